@@ -1,0 +1,1 @@
+"""Times Sortilege beside the fastest peers, on the same inputs in the same run."""

@@ -1,0 +1,32 @@
+"""Prints the report, as a Markdown table."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+
+from . import categorical, engine  # noqa: F401 (they register their workloads)
+from .harness import WORKLOADS
+
+
+def main() -> None:
+    """Runs the workloads whose names contain an argument, or all."""
+    torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+    huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    print("Transparent huge pages:", huge_pages.read_text() if huge_pages.exists() else "none\n")
+    print("| Workload | Sortilege | Fastest peer | Ratio | Floor |\n|---|---|---|---|---|")
+    for name, run in WORKLOADS.items():
+        if not any(wanted in name for wanted in sys.argv[1:] or [""]):
+            continue
+        for row in run():
+            ratio = row.theirs / row.ours
+            print(
+                f"| {row.name} | {row.ours:.3g} {row.unit} | {row.peer} {row.theirs:.3g} {row.unit}"
+                f" | {ratio:.2f}x | {row.floor:.3g}x{' (missed)' * (ratio < row.floor)} |",
+                flush=True,
+            )
+
+
+main()

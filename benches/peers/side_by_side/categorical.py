@@ -1,0 +1,81 @@
+"""Draws from logits, on one thread."""
+
+from collections.abc import Iterator
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import softmax
+from scipy.stats.sampling import DiscreteAliasUrn
+
+from .harness import Call, Result, compare, in_memory, real_logits, workload
+
+Matrix = NDArray[np.float32]
+RNG = np.random.default_rng(1)
+
+
+def sample_loop(logits: Matrix, uniforms: NDArray[np.float64]) -> NDArray[np.int32]:
+    """The loop that one would write by hand."""
+    rows, classes = logits.shape
+    out = np.empty(rows, np.int32)
+    cdf = np.empty(classes, np.float32)
+    for row in range(rows):
+        largest = logits[row, 0]
+        for at in range(classes):
+            largest = max(largest, logits[row, at])
+        total = np.float32(0)
+        for at in range(classes):
+            total += np.exp(logits[row, at] - largest)
+            cdf[at] = total
+        out[row] = np.searchsorted(cdf, np.float32(uniforms[row]) * total, side="right")
+    return out
+
+
+numba_sample = numba.njit(fastmath=True)(sample_loop)
+
+
+def torch_sample(logits: torch.Tensor, draws: int = 1) -> torch.Tensor:
+    """Faster than torch.multinomial."""
+    cdf = logits.softmax(1).cumsum_(1)
+    return torch.searchsorted(cdf, torch.rand(len(cdf), draws), right=True)
+
+
+def one_draw(name: str, logits: Matrix, floor: float) -> Result:
+    """One draw from each row."""
+    peers: dict[str, Call] = {
+        "Numba": lambda: numba_sample(logits, RNG.random(len(logits))),
+        "torch": lambda: torch_sample(torch.from_numpy(logits)),
+    }
+    ours = in_memory("op = 'sample', logits = 'x'", x=logits)
+    return compare(f"sample, {name}, per logit", logits.size, floor, ours, peers)
+
+
+@workload
+def sample() -> Iterator[Result]:
+    """Wide and narrow rows."""
+    flat = real_logits().reshape(-1)
+    yield one_draw("512 x 50,257", real_logits(), 5)
+    yield one_draw("500k x 32", flat[:16_000_000].reshape(-1, 32), 3)
+    yield one_draw("2M x 5", flat[:10_000_000].reshape(-1, 5), 3)
+
+
+@workload
+def many_draws() -> Iterator[Result]:
+    """100,000 draws from each row."""
+    logits, draws = np.ascontiguousarray(real_logits()[::8, :4096]), 100_000
+    peers: dict[str, Call] = {
+        "SciPy": lambda: [DiscreteAliasUrn(p, random_state=RNG).rvs(draws) for p in softmax(logits, 1)],
+        "torch": lambda: torch_sample(torch.from_numpy(logits), draws),
+    }
+    ours = in_memory(f"op = 'sample', logits = 'x', draws = {draws}", x=logits)
+    yield compare("100k draws from 4,096 classes, per draw", len(logits) * draws, 3, ours, peers)
+
+
+@workload
+def softmax_cdf() -> Iterator[Result]:
+    """The float32 CDF of wide rows."""
+    logits = real_logits()
+    peers: dict[str, Call] = {"torch": lambda: torch.from_numpy(logits).softmax(1).cumsum_(1)}
+    ours = in_memory("op = 'softmax_cdf', logits = 'x', dtype = 'float32'", x=logits)
+    yield compare("softmax_cdf to float32, per logit", logits.size, 2, ours, peers)

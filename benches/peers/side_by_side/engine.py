@@ -1,0 +1,75 @@
+"""Whole jobs, and what the engine adds to the kernels."""
+
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from .categorical import torch_sample
+from .harness import (
+    WORK,
+    Result,
+    column,
+    command,
+    compare,
+    in_memory,
+    real_logits,
+    timed_command,
+    workload,
+    write_arrow,
+)
+
+COPIES = 20
+SAMPLE = ("--logits", "logits", "-o", WORK / "tokens.arrow")
+
+
+def torch_job(source: Path) -> None:
+    """Maps the file, and samples it batch by batch on two threads."""
+    torch.set_num_threads(2)
+    reader = pa.ipc.open_file(pa.memory_map(str(source)))
+    tokens = []
+    for index in range(reader.num_record_batches):
+        logits = reader.get_batch(index)["logits"]
+        matrix = logits.values.to_numpy().reshape(len(logits), -1)
+        tokens.append(torch_sample(torch.from_numpy(matrix)).numpy().ravel())
+    write_arrow("tokens.arrow", pa.table({"token": np.concatenate(tokens)}))
+    torch.set_num_threads(1)
+
+
+def peak_heap(*arguments: object) -> float:
+    """The most anonymous resident memory seen while the command runs, in MiB. Linux only."""
+    peak = 0
+    with subprocess.Popen(command(*arguments)) as process:
+        while process.poll() is None:
+            for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+                if line.startswith("RssAnon"):
+                    peak = max(peak, int(line.split()[1]))
+            time.sleep(0.0005)
+    return peak / 1024
+
+
+@workload
+def whole_job() -> Iterator[Result]:
+    """2 GB of real logits, from an Arrow file to tokens in another."""
+    table = pa.table({"logits": column(real_logits())})
+    small = write_arrow("small.arrow", table, COPIES // 10, batch_rows=64)
+    large = write_arrow("large.arrow", table, COPIES, batch_rows=64)
+    units = real_logits().size * COPIES
+    one, two = (timed_command("sample", large, *SAMPLE, "--workers", count) for count in (1, 2))
+    peers = {"pyarrow + torch": lambda: torch_job(large)}
+    yield compare("2 GB file to tokens on 2 cores, per logit", units, 6, two, peers)
+    yield Result("the same, two workers against one", two * 1e9 / units, "one worker", one * 1e9 / units, 1.7)
+    heaps = [peak_heap("sample", source, *SAMPLE) for source in (large, small)]
+    yield Result("peak heap at 2 GB", heaps[0], "at 0.2 GB", heaps[1], 1 / 1.2, "MiB")
+
+
+@workload
+def overhead() -> Iterator[Result]:
+    """The dataflow on one worker against its kernels alone."""
+    logits = real_logits()
+    run, alone = (in_memory("op = 'sample', logits = 'x'", count, x=logits) * 1e9 / logits.size for count in (1, 0))
+    yield Result("a run in memory, per logit", run, "kernels alone", alone, 1 / 1.15)

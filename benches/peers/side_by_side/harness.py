@@ -1,0 +1,104 @@
+"""Timing, inputs and the form of a result."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+WORK = Path(__file__).parents[1] / ".work"
+RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[3] / "target")) / "release"
+
+Call = Callable[[], object]
+
+
+@dataclass
+class Result:
+    """One line of the report. The ratio is `theirs / ours`, and should reach `floor`."""
+
+    name: str
+    ours: float
+    peer: str
+    theirs: float
+    floor: float
+    unit: str = "ns"
+
+
+Workload = Callable[[], Iterator[Result]]
+WORKLOADS: dict[str, Workload] = {}
+
+
+def workload(function: Workload) -> Workload:
+    """Registers a workload under its function's name."""
+    WORKLOADS[function.__name__] = function
+    return function
+
+
+def best(call: Call, runs: int = 5) -> float:
+    """The best time in seconds of at least `runs` calls, and of a second's worth."""
+    times: list[float] = []
+    while len(times) < runs or sum(times) < 1:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def compare(name: str, units: int, floor: float, ours: float, peers: Mapping[str, Call]) -> Result:
+    """Sets our time against the fastest peer's, in nanoseconds for each of `units`."""
+    theirs, peer = min((best(call, runs=3), peer) for peer, call in peers.items())
+    return Result(name, ours * 1e9 / units, peer, theirs * 1e9 / units, floor)
+
+
+@cache
+def real_logits() -> NDArray[np.float32]:
+    """512 rows of distilgpt2's logits."""
+    path = WORK / "distilgpt2.npy"
+    if not path.exists():
+        from make_logits import PROMPTS, rollouts
+
+        np.save(path, rollouts(PROMPTS, steps=256).reshape(512, -1))
+    logits: NDArray[np.float32] = np.load(path)
+    return logits
+
+
+def column(values: NDArray[Any]) -> pa.Array:
+    """A vector or matrix as an Arrow column."""
+    if values.ndim == 1:
+        return pa.array(values)
+    return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
+
+
+def write_arrow(name: str, table: pa.Table, copies: int = 1, batch_rows: int | None = None) -> Path:
+    """Writes `copies` copies of a table to an Arrow file in the work directory."""
+    path = WORK / name
+    with pa.ipc.new_file(path, table.schema) as writer:
+        for _ in range(copies):
+            writer.write_table(table, batch_rows)
+    return path
+
+
+def in_memory(step: str, workers: int = 0, **columns: NDArray[Any]) -> float:
+    """Our best time for one step. With no workers it runs on one thread, with no dataflow."""
+    source = write_arrow("input.arrow", pa.table({name: column(x) for name, x in columns.items()}))
+    pipeline = WORK / "pipeline.toml"
+    pipeline.write_text(f"seed = 1\nstep = [{{ {step}, output = 'y' }}]\nsink.columns = ['y']")
+    timer = RELEASE / "examples" / "time_pipeline"
+    return float(subprocess.check_output([timer, pipeline, source, str(workers)]))
+
+
+def command(*arguments: object) -> list[str]:
+    """A call of the command line that replaces its output quietly."""
+    return [str(RELEASE / "sortilege"), *map(str, arguments), "--seed=1", "--overwrite", "--quiet"]
+
+
+def timed_command(*arguments: object) -> float:
+    """The best time of the command line, from start to exit."""
+    return best(lambda: subprocess.run(command(*arguments), check=True))

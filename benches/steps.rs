@@ -1,0 +1,67 @@
+//! Each step on one thread, over a range of shapes: `cargo bench`.
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use sortilege::Pipeline;
+use sortilege::arrow::array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
+use sortilege::arrow::compute::cast;
+use sortilege::arrow::datatypes::{DataType, Field};
+use sortilege::random::{RowNumbers, Stream};
+use sortilege::step::Operator;
+use sortilege::steps::{Sample, Softmax, SoftmaxCdf};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const VALUES: usize = 1 << 22;
+
+/// Gumbel values, which have a few large ones as logits do.
+fn noise(count: usize) -> Float32Array {
+    let uniforms = Stream::new(0, "noise", 0).uniforms((0..count).map(|row| (row as u64, 0)));
+    uniforms.into_iter().map(|uniform| -2.0 * (-uniform.ln()).ln() as f32).collect()
+}
+
+fn logits(classes: usize, element: &DataType) -> RecordBatch {
+    let values = cast(&noise(VALUES / classes * classes), element).unwrap();
+    let item = Arc::new(Field::new_list_field(element.clone(), true));
+    let column: ArrayRef = Arc::new(FixedSizeListArray::new(item, classes as i32, values, None));
+    RecordBatch::try_from_iter([("x", column)]).unwrap()
+}
+
+/// Times a step, and reports the rate of `units`.
+fn measure(criterion: &mut Criterion, name: &str, step: impl Operator, batch: &RecordBatch, units: usize) {
+    let mut prepared = Pipeline::new().seed(1).step(step).prepare(&batch.schema()).unwrap();
+    let (group, case) = name.split_once('/').unwrap();
+    let mut group = criterion.benchmark_group(group);
+    group.throughput(Throughput::Elements(units as u64));
+    group.bench_function(case, |bencher| bencher.iter(|| prepared.process(batch).unwrap()));
+}
+
+fn categorical(criterion: &mut Criterion) {
+    for classes in [2, 5, 32, 200, 1000, 50_257, 262_144] {
+        let batch = logits(classes, &DataType::Float32);
+        measure(criterion, &format!("sample/{classes}"), Sample::new().logits("x"), &batch, VALUES);
+        measure(criterion, &format!("softmax/{classes}"), Softmax::new().logits("x"), &batch, VALUES);
+        measure(criterion, &format!("softmax_cdf/{classes}"), SoftmaxCdf::new().logits("x"), &batch, VALUES);
+    }
+    for element in [DataType::Float16, DataType::Float64] {
+        let batch = logits(50_257, &element);
+        measure(criterion, &format!("sample/{element}"), Sample::new().logits("x"), &batch, VALUES);
+    }
+    let batch = logits(4096, &DataType::Float32).slice(0, 40);
+    measure(criterion, "sample/many draws", Sample::new().logits("x").draws(100_000), &batch, 4_000_000);
+}
+
+fn generator(criterion: &mut Criterion) {
+    let (stream, mut digits) = (Stream::new(1, "bench", 0), vec![0; 4096]);
+    let mut group = criterion.benchmark_group("philox");
+    group.throughput(Throughput::Bytes(2 * digits.len() as u64));
+    group.bench_function("digits", |bencher| {
+        bencher.iter(|| stream.digits_down_rows(0, &RowNumbers::From(0), 0, black_box(&mut digits)));
+    });
+}
+
+criterion_group!(benches, categorical, generator);
+criterion_main!(benches);

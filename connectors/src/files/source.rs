@@ -1,0 +1,111 @@
+//! Files and pipes of any format, read as one input.
+
+use std::fs::File;
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use sortilege_engine::{Error, Result, Source, Split, Splits};
+use sortilege_operators::step::BatchSize;
+
+use super::{InputFile, guard, paths, unify};
+use crate::ipc::{IpcFile, IpcPipe};
+use crate::npy::Npy;
+use crate::parquet::ParquetFile;
+use crate::{Failure, Format};
+
+/// Opens files, glob patterns, directories or `-` (standard input) as one source, and checks that
+/// their columns agree. Without `format`, each file's extension names its format.
+pub fn open_files(paths: &[PathBuf], format: Option<Format>) -> Result<Arc<dyn Source>> {
+    let mut files = Vec::new();
+    let mut schema: Option<Schema> = None;
+    for path in paths::expand(paths, format)? {
+        let (name, source) = open(&path, format)?;
+        let own = source.schema();
+        schema = Some(guard(&name, || {
+            schema.map_or_else(|| unify::first(&own), |so_far| unify::merge(&so_far, &own))
+        })?);
+        files.push(source);
+    }
+    let schema = schema.ok_or_else(|| Error::invalid("source", "it needs a `path` or `rows`"))?;
+    Ok(Arc::new(Files { schema: Arc::new(schema), files }))
+}
+
+fn open(path: &Path, format: Option<Format>) -> Result<(Arc<str>, Arc<dyn Source>)> {
+    let stdin = path == Path::new("-");
+    let name: Arc<str> = if stdin { "standard input".into() } else { path.display().to_string().into() };
+    if stdin && std::io::stdin().is_terminal() {
+        return Err(Error::invalid(name, "it is a terminal; pipe data in, or name a file"));
+    }
+    let pipe = stdin || !path.is_file();
+    let format = match format.map_or_else(|| Format::of_path(path), Ok) {
+        Err(_) if pipe => Format::ArrowStream,
+        named => named.map_err(|unknown| Error::pipeline(format!("the extension of {name}"), unknown))?,
+    };
+    let source = guard(&name, || {
+        if !pipe {
+            return open_file(InputFile::at(path), format);
+        }
+        let pipe: Box<dyn Read + Send> =
+            if stdin { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
+        match format {
+            Format::ArrowStream => Ok(Arc::new(IpcPipe::open(name.clone(), pipe)?)),
+            _ => open_file(InputFile::spool(name.clone(), pipe)?, format),
+        }
+    })?;
+    Ok((name, source))
+}
+
+fn open_file(file: InputFile, format: Format) -> Result<Arc<dyn Source>, Failure> {
+    if file.open()?.length == 0 {
+        return Err("it is empty".into());
+    }
+    Ok(match format {
+        Format::Arrow | Format::ArrowStream => Arc::new(IpcFile::open(file)?),
+        Format::Parquet => Arc::new(ParquetFile::open(file)?),
+        Format::Npy => Arc::new(Npy::open(file)?),
+    })
+}
+
+struct Files {
+    schema: SchemaRef,
+    files: Vec<Arc<dyn Source>>,
+}
+
+impl Source for Files {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn rows(&self) -> Option<u64> {
+        self.files.iter().try_fold(0u64, |rows, file| rows.checked_add(file.rows()?))
+    }
+
+    fn is_live(&self) -> bool {
+        self.files.iter().any(|file| file.is_live())
+    }
+
+    fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
+        let wanted = wanted.clone();
+        let files = self.files.clone().into_iter();
+        Ok(Box::new(
+            files.flat_map(move |file| Split::or_failure(converted(file.as_ref(), wanted.clone(), size))),
+        ))
+    }
+}
+
+/// One file's splits, with its columns in the order and types of `wanted`.
+fn converted(file: &dyn Source, wanted: SchemaRef, size: BatchSize) -> Result<Splits> {
+    let own = file.schema();
+    let fields = wanted.fields().iter().filter_map(|field| Some(own.fields().find(field.name())?.1.clone()));
+    let splits = file.splits(&Arc::new(Schema::new(fields.collect::<Vec<_>>())), size)?;
+    Ok(Box::new(splits.map(move |split| {
+        let split = split?;
+        let (wanted, origin) = (wanted.clone(), split.origin.clone());
+        let batches = split
+            .batches
+            .map(move |batch| batch.and_then(|batch| guard(&origin, || unify::convert(&batch, &wanted))));
+        Ok(Split { batches: Box::new(batches), ..split })
+    })))
+}

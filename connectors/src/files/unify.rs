@@ -1,0 +1,85 @@
+//! One schema for several files, which different tools may have written.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use sortilege_operators::columns::nested;
+
+use crate::Failure;
+
+/// The file's columns, all nullable and without metadata that may not hold for the output.
+pub(super) fn first(schema: &Schema) -> Result<Schema, Failure> {
+    let mut names = HashSet::new();
+    if let Some(repeated) = schema.fields().iter().find(|field| !names.insert(field.name())) {
+        return Err(format!("it has two columns named `{}`", repeated.name()).into());
+    }
+    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+    Ok(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// The schema that holds the rows of the files so far and of one more.
+pub(super) fn merge(so_far: &Schema, next: &Schema) -> Result<Schema, Failure> {
+    if let Some(extra) = first(next)?.fields().iter().find(|field| so_far.index_of(field.name()).is_err()) {
+        return Err(format!("it has a column `{}`, which the files before it lack", extra.name()).into());
+    }
+    let fields = so_far.fields().iter().map(|field| {
+        let name = field.name();
+        let other = next
+            .field_with_name(name)
+            .map_err(|_| format!("it lacks column `{name}`, which the files before it have"))?;
+        let (before, now) = (field.data_type(), other.data_type());
+        let tensors = [field.as_ref(), other]
+            .iter()
+            .any(|field| nested::shape(field).len() > 1 && field.extension_type_name().is_some());
+        let common =
+            common_type(before, now).filter(|_| !tensors || nested::shape(field) == nested::shape(other));
+        match common
+            .ok_or_else(|| format!("column `{name}` has type {now}, but {before} in the files before it"))?
+        {
+            common if common == *before => Ok(field.as_ref().clone()),
+            common => Ok(Field::new(name, common, true)),
+        }
+    });
+    Ok(Schema::new(fields.collect::<Result<Vec<_>, Failure>>()?))
+}
+
+fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::{
+        Dictionary, FixedSizeList, Float64, Int64, LargeList, LargeUtf8, Null, Timestamp, UInt8, UInt16,
+    };
+    Some(match (a, b) {
+        _ if a == b => a.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        (Dictionary(_, values), other) | (other, Dictionary(_, values)) => common_type(values, other)?,
+        // These may be the codes of small floats, which must not be taken for numbers.
+        (UInt8 | UInt16, other) | (other, UInt8 | UInt16) if other.is_floating() => return None,
+        _ if a.is_integer() && b.is_integer() => Int64,
+        _ if a.is_numeric() && b.is_numeric() => Float64,
+        _ if a.is_string() && b.is_string() => LargeUtf8,
+        (Timestamp(unit, zone), Timestamp(other, other_zone)) if zone == other_zone => {
+            Timestamp(*unit.max(other), zone.clone())
+        }
+        _ => {
+            let item = common_type(nested::item(a)?.data_type(), nested::item(b)?.data_type())?;
+            let item = Arc::new(Field::new_list_field(item, true));
+            match (a, b) {
+                (FixedSizeList(_, width), FixedSizeList(_, other)) if width == other => {
+                    FixedSizeList(item, *width)
+                }
+                _ => LargeList(item),
+            }
+        }
+    })
+}
+
+/// The batch with its columns cast to those of `wanted`. A value that does not fit is an error.
+pub(crate) fn convert(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch, Failure> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = batch.columns().iter().zip(wanted.fields());
+    let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(wanted.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+}

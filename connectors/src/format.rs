@@ -1,0 +1,57 @@
+//! The file formats, and their names.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use sortilege_operators::step::Unknown;
+
+/// A file format.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Format {
+    /// The Arrow IPC file format, also known as Feather 2.
+    Arrow,
+    /// The Arrow IPC stream format.
+    ArrowStream,
+    /// Apache Parquet.
+    Parquet,
+    /// A NumPy array, for input only.
+    Npy,
+}
+
+/// A format's first name is the extension that it is written with.
+const NAMES: &[(&str, Format)] = &[
+    ("parquet", Format::Parquet),
+    ("arrow", Format::Arrow),
+    ("feather", Format::Arrow),
+    ("arrows", Format::ArrowStream),
+    ("npy", Format::Npy),
+];
+
+impl Format {
+    /// The format that a path's extension names.
+    pub fn of_path(path: &Path) -> Result<Self, Unknown> {
+        path.extension().unwrap_or_default().to_string_lossy().parse()
+    }
+
+    /// Whether people can read it.
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Arrow | Self::ArrowStream | Self::Parquet | Self::Npy)
+    }
+
+    /// The usual extension.
+    pub fn extension(self) -> &'static str {
+        NAMES.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
+    }
+}
+
+impl FromStr for Format {
+    type Err = Unknown;
+
+    fn from_str(name: &str) -> Result<Self, Unknown> {
+        let found = NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found
+            .map(|(_, format)| *format)
+            .ok_or_else(|| Unknown::new("format", name, NAMES.iter().map(|(name, _)| name)))
+    }
+}

@@ -1,0 +1,112 @@
+//! From IPC messages to splits.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::{read_dictionary, read_record_batch};
+use sortilege_engine::{Result, Split, Splits};
+use sortilege_operators::columns::memory::batch_bytes;
+use sortilege_operators::step::BatchSize;
+
+use super::message::Header;
+use crate::Failure;
+use crate::files::{Region, guard};
+
+/// A large mapped batch gives its pages back after this many slices.
+const SLICES_RESIDENT: u64 = 8;
+/// Neither LZ4 nor Zstandard can shrink data by more than this.
+const MAX_COMPRESSION: usize = 1 << 16;
+
+/// Takes a stream's messages in order.
+#[derive(Clone)]
+pub(super) struct Decoder {
+    name: Arc<str>,
+    schema: SchemaRef,
+    projection: Arc<[usize]>,
+    dictionaries: Arc<HashMap<i64, ArrayRef>>,
+    size: BatchSize,
+}
+
+impl Decoder {
+    pub(super) fn new(name: Arc<str>, schema: SchemaRef, wanted: &SchemaRef, size: BatchSize) -> Self {
+        let projection =
+            wanted.fields().iter().filter_map(|field| schema.index_of(field.name()).ok()).collect();
+        Self { name, schema, projection, dictionaries: Arc::default(), size }
+    }
+
+    /// The splits of a record batch; a dictionary has none, and is kept for later batches.
+    pub(super) fn splits(&mut self, header: Header, body: Region) -> Result<Splits, Failure> {
+        let message = header.message()?;
+        if let Some(dictionary) = message.header_as_dictionary_batch() {
+            let dictionaries = Arc::make_mut(&mut self.dictionaries);
+            read_dictionary(&body.bytes, dictionary, &self.schema, dictionaries, &message.version())?;
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let (batch, rows) = message
+            .header_as_record_batch()
+            .zip(header.rows)
+            .ok_or("it holds a message of an unexpected kind")?;
+        if batch.compression().is_none() {
+            return Ok(self.clone().sliced(header, body, rows));
+        }
+        // Each compressed buffer starts with its full length.
+        let lengths =
+            batch.buffers().into_iter().flatten().filter(|buffer| buffer.length() >= 8).map(|buffer| {
+                let prefix = body.bytes.get(buffer.offset() as usize..).and_then(|bytes| bytes.first_chunk());
+                prefix.map_or(0, |&prefix| i64::from_le_bytes(prefix).max(buffer.length()) as usize)
+            });
+        let decoding_bytes = lengths.fold(0, usize::saturating_add);
+        if decoding_bytes / MAX_COMPRESSION > body.bytes.len() {
+            return Err("it is damaged: a buffer states an impossible length".into());
+        }
+        Ok(Box::new(std::iter::once(Ok(self.clone().whole(header, body, rows, decoding_bytes)))))
+    }
+
+    fn decode(&self, header: &Header, body: &Region) -> Result<RecordBatch> {
+        guard(&self.name, || {
+            let message = header.message()?;
+            let batch = message.header_as_record_batch().ok_or("it is damaged")?;
+            let projection = Some(&self.projection[..]);
+            Ok(read_record_batch(
+                &body.bytes,
+                batch,
+                self.schema.clone(),
+                &self.dictionaries,
+                projection,
+                &message.version(),
+            )?)
+        })
+    }
+
+    /// Decoding copies nothing, so all workers can take slices of the same batch.
+    fn sliced(self, header: Header, body: Region, rows: u64) -> Splits {
+        let batch_rows = self.size.rows_of((header.body_bytes / rows.max(1)) as usize);
+        let (name, pages) = (self.name.clone(), body.clone());
+        let batch = LazyLock::new(move || self.decode(&header, &body));
+        Split::ranges(name, rows, batch_rows, move |rows| {
+            if (rows.start / batch_rows as u64 + 1).is_multiple_of(SLICES_RESIDENT) {
+                pages.release_pages();
+            }
+            Ok(batch
+                .as_ref()
+                .map_err(Clone::clone)?
+                .slice(rows.start as usize, (rows.end - rows.start) as usize))
+        })
+    }
+
+    /// One worker decompresses the batch and works through it.
+    fn whole(self, header: Header, body: Region, rows: u64, decoding_bytes: usize) -> Split {
+        let (origin, size) = (self.name.clone(), self.size);
+        let batches = std::iter::once_with(move || self.decode(&header, &body)).flat_map(move |batch| {
+            let rows = batch.as_ref().map_or(1, RecordBatch::num_rows);
+            let batch_rows = size.rows_of(batch.as_ref().map_or(0, batch_bytes) / rows.max(1));
+            let slice = move |first: usize| {
+                Ok(batch.as_ref().map_err(Clone::clone)?.slice(first, batch_rows.min(rows - first)))
+            };
+            (0..rows).step_by(batch_rows).map(slice)
+        });
+        Split { origin, first_row: 0, rows, decoding_bytes, batches: Box::new(batches) }
+    }
+}

@@ -1,0 +1,19 @@
+//! Where Sortilege's data comes from and goes.
+
+mod files;
+mod format;
+mod ipc;
+mod memory;
+mod npy;
+mod parquet;
+mod preview;
+mod rows;
+
+pub use files::{FileSink, open_files};
+pub use format::Format;
+pub use memory::{Collect, MemorySource};
+pub use preview::Preview;
+pub use rows::RowsSource;
+
+/// The cause of a failure to read or write, before the file's name is put to it.
+type Failure = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,7 @@
+//! Apache Parquet.
+
+mod read;
+mod write;
+
+pub(crate) use read::ParquetFile;
+pub(crate) use write::ParquetEncoding;

@@ -1,0 +1,199 @@
+//! Reads row groups in batches of bounded size.
+
+use std::io::BufReader;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::Type;
+use parquet::column::page::PageReader;
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
+use sortilege_engine::{Result, Source, Split, Splits, conform};
+use sortilege_operators::step::BatchSize;
+
+use crate::Failure;
+use crate::files::{Cursor, InputFile, Opened};
+
+/// A row group is shared out in splits of this many batches, or of this many pages if those are
+/// larger, provided that the file says where its pages start.
+const SPLIT_LENGTH: usize = 8;
+
+pub(crate) struct ParquetFile {
+    file: InputFile,
+    schema: SchemaRef,
+    rows: u64,
+}
+
+impl ParquetFile {
+    pub(crate) fn open(file: InputFile) -> Result<Self, Failure> {
+        let opened = file.open()?;
+        if *opened.copy(0, 4)? == *b"PAR1" && *opened.copy(opened.length - 4, 4)? != *b"PAR1" {
+            return Err("it is truncated or damaged: the footer is missing".into());
+        }
+        let metadata = ArrowReaderMetadata::load(&opened, ArrowReaderOptions::new())?;
+        let rows = metadata.metadata().file_metadata().num_rows().try_into()?;
+        Ok(Self { file, schema: metadata.schema().clone(), rows })
+    }
+}
+
+impl Source for ParquetFile {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn rows(&self) -> Option<u64> {
+        Some(self.rows)
+    }
+
+    fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
+        let reading = Arc::new(self.file.guard(|| {
+            let opened = self.file.open()?;
+            let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Optional);
+            let metadata = ArrowReaderMetadata::load(&opened, options)?;
+            let roots = wanted.fields().iter().filter_map(|field| self.schema.index_of(field.name()).ok());
+            let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
+            Ok(Reading { file: self.file.clone(), opened, metadata, mask, wanted: wanted.clone(), size })
+        })?);
+        let groups = 0..reading.metadata.metadata().num_row_groups();
+        Ok(Split::chain(groups.map(move |group| reading.file.guard(|| reading.clone().splits(group)))))
+    }
+}
+
+struct Reading {
+    file: InputFile,
+    opened: Opened,
+    metadata: ArrowReaderMetadata,
+    mask: ProjectionMask,
+    wanted: SchemaRef,
+    size: BatchSize,
+}
+
+impl Reading {
+    fn splits(self: Arc<Self>, group: usize) -> Result<Splits, Failure> {
+        let metadata = self.metadata.metadata().row_group(group);
+        let rows = usize::try_from(metadata.num_rows())?;
+        let (mut group_bytes, mut decoding_bytes, mut page_rows) = (0usize, 0usize, 0);
+        let mut indexed = true;
+        for (_, column) in
+            metadata.columns().iter().enumerate().filter(|(leaf, _)| self.mask.leaf_included(*leaf))
+        {
+            let (bytes, pages) = (decoded_bytes(column), self.page_count(column, rows)?);
+            group_bytes = group_bytes.saturating_add(bytes);
+            // A page is held both compressed and decompressed.
+            let stored = column.uncompressed_size().saturating_add(column.compressed_size());
+            decoding_bytes = decoding_bytes.saturating_add(stored.max(0) as usize / pages);
+            // Decoding a small column once for each split costs little.
+            if bytes > self.size.bytes {
+                page_rows = page_rows.max(rows / pages);
+                indexed &= column.offset_index_offset().is_some();
+            }
+        }
+        let batch_rows = self.size.rows_of(group_bytes / rows.max(1));
+        let split_rows =
+            if indexed && page_rows > 0 { SPLIT_LENGTH * batch_rows.max(page_rows) } else { rows.max(1) };
+        Ok(Box::new((0..rows).step_by(split_rows).map(move |first| {
+            let rows = first..rows.min(first + split_rows);
+            let (origin, count) = (self.file.name.clone(), rows.len() as u64);
+            let batches = Box::new(Batches { reading: self.clone(), group, rows, batch_rows, reader: None });
+            Ok(Split { origin, first_row: 0, rows: count, decoding_bytes, batches })
+        })))
+    }
+
+    /// An estimate from the first page's header, since the footer does not say.
+    fn page_count(&self, column: &ColumnChunkMetaData, rows: usize) -> Result<usize, Failure> {
+        if column.uncompressed_size() <= self.size.bytes as i64 {
+            return Ok(1);
+        }
+        let mut pages = SerializedPageReader::new(Arc::new(self.opened.clone()), column, rows, None)?;
+        if pages.peek_next_page()?.is_some_and(|page| page.is_dict) {
+            pages.skip_next_page()?;
+        }
+        let values = column.num_values().max(1) as usize;
+        Ok(values.div_ceil(pages.peek_next_page()?.and_then(|page| page.num_levels).unwrap_or(values).max(1)))
+    }
+}
+
+/// A column chunk's size in memory, which encodings can make far larger than on disk.
+fn decoded_bytes(column: &ColumnChunkMetaData) -> usize {
+    let width = match column.column_type() {
+        Type::BOOLEAN => 1,
+        Type::INT32 | Type::FLOAT => 4,
+        Type::FIXED_LEN_BYTE_ARRAY => column.column_descr().type_length().into(),
+        _ => 8,
+    };
+    let fixed = column
+        .num_values()
+        .saturating_mul(width)
+        .saturating_add(column.unencoded_byte_array_data_bytes().unwrap_or(0));
+    fixed.max(column.uncompressed_size()).max(0) as usize
+}
+
+struct Batches {
+    reading: Arc<Reading>,
+    group: usize,
+    /// The group's rows that are still to come.
+    rows: Range<usize>,
+    batch_rows: usize,
+    reader: Option<ParquetRecordBatchReader>,
+}
+
+impl Iterator for Batches {
+    type Item = Result<arrow::array::RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let reading = &self.reading;
+        (!self.rows.is_empty()).then(|| {
+            reading.file.guard(|| {
+                if self.reader.is_none() {
+                    let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+                        reading.opened.clone(),
+                        reading.metadata.clone(),
+                    )
+                    .with_row_groups(vec![self.group])
+                    .with_projection(reading.mask.clone())
+                    .with_batch_size(self.batch_rows);
+                    if self.rows.len() as i64 != reading.metadata.metadata().row_group(self.group).num_rows()
+                    {
+                        builder = builder.with_offset(self.rows.start).with_limit(self.rows.len());
+                    }
+                    self.reader = Some(builder.build()?);
+                }
+                let batch = self.reader.as_mut().and_then(Iterator::next).transpose()?;
+                let batch = batch.filter(|batch| batch.num_rows() <= self.rows.len());
+                let batch =
+                    batch.ok_or("it is damaged: a row group does not have the rows that it states")?;
+                self.rows.start += batch.num_rows();
+                Ok(conform(&batch, &reading.wanted)?)
+            })
+        })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, Some(self.rows.len()))
+    }
+}
+
+impl Length for Opened {
+    fn len(&self) -> u64 {
+        self.length
+    }
+}
+
+impl ChunkReader for Opened {
+    type T = BufReader<Cursor>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(BufReader::new(self.reader(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        Ok(self.copy(start, length as u64)?.into())
+    }
+}

@@ -1,0 +1,113 @@
+//! Runs batches through consecutive steps on one thread.
+//!
+//! It works depth first and yields after each result, so that it holds one batch for each step
+//! however much a step expands. The timely stages and [`Prepared`](crate::Prepared) share it.
+
+use std::sync::Arc;
+
+use sortilege_operators::step::{Batch, BatchSize, Kernel, RowStatus, Scan};
+
+use crate::plan::Node;
+use crate::{Control, Error, Result};
+
+pub(crate) type Input = Box<dyn Iterator<Item = Result<Batch>> + Send>;
+
+enum Work {
+    One(Batch),
+    Many(Input),
+}
+
+pub(crate) struct Cascade {
+    nodes: Vec<Arc<Node>>,
+    scans: Vec<Option<Box<dyn Scan>>>,
+    /// The step that the results go to next, for which they must be cut small enough too.
+    ahead: Option<Arc<Node>>,
+    size: BatchSize,
+    control: Control,
+    /// Unfinished work, each with the index of the node it is for.
+    stack: Vec<(usize, Work)>,
+}
+
+impl Cascade {
+    pub(crate) fn new(
+        nodes: &[Arc<Node>],
+        ahead: Option<Arc<Node>>,
+        size: BatchSize,
+        control: Control,
+    ) -> Self {
+        let scans = nodes.iter().map(|_| None).collect();
+        Self { nodes: nodes.to_vec(), scans, ahead, size, control, stack: Vec::new() }
+    }
+
+    pub(crate) fn feed(&mut self, input: Input) {
+        self.stack.push((0, Work::Many(input)));
+    }
+
+    pub(crate) fn feed_one(&mut self, batch: Batch) {
+        self.stack.push((0, Work::One(batch)));
+    }
+
+    /// Whether it is certain that nothing is left of what was fed.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.stack.is_empty()
+    }
+
+    /// The bytes that the next step will add to `batch`.
+    pub(crate) fn bytes_ahead(&self, batch: &Batch) -> usize {
+        self.ahead.as_ref().map_or(0, |node| node.output_bytes(batch))
+    }
+
+    /// The next result, which may have no rows. A failure abandons the rest of the input.
+    pub(crate) fn next(&mut self) -> Result<Option<Batch>> {
+        self.advance().inspect_err(|_| self.stack.clear())
+    }
+
+    fn advance(&mut self) -> Result<Option<Batch>> {
+        while let Some((index, work)) = self.stack.pop() {
+            let batch = match work {
+                Work::One(batch) => batch,
+                Work::Many(mut batches) => {
+                    let Some(batch) = batches.next() else { continue };
+                    if batches.size_hint().1 != Some(0) {
+                        self.stack.push((index, Work::Many(batches)));
+                    }
+                    batch?
+                }
+            };
+            let (rows, next) = (batch.rows(), self.nodes.get(index).or(self.ahead.as_ref()));
+            if rows > 1 && next.is_some_and(|node| node.output_bytes(&batch) / 2 > self.size.bytes) {
+                self.stack.push((index, Work::One(batch.slice(rows / 2..rows))));
+                self.stack.push((index, Work::One(batch.slice(0..rows / 2))));
+            } else if index == self.nodes.len() || rows == 0 {
+                return Ok(Some(batch));
+            } else {
+                let work = self.apply(index, batch)?;
+                self.stack.push((index + 1, work));
+            }
+        }
+        Ok(None)
+    }
+
+    fn apply(&mut self, index: usize, batch: Batch) -> Result<Work> {
+        let node = &self.nodes[index];
+        let mut status = RowStatus::new(batch.rows());
+        let columns = match &node.kernel {
+            Kernel::Row(step) => step.compute(&batch, &mut status),
+            Kernel::Scan(step) => {
+                self.scans[index].get_or_insert_with(|| step.clone().start()).advance(&batch, &mut status)
+            }
+            Kernel::Expand(step) => {
+                step.check(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
+                let batch = node.record(batch, status.into_bad_rows(), &self.control)?;
+                let node = node.clone();
+                let batches =
+                    step.clone().expand(batch, self.size).map_err(|cause| Error::step(&node.label, cause))?;
+                let pruned = batches
+                    .map(move |batch| node.prune(batch.map_err(|cause| Error::step(&node.label, cause))?));
+                return Ok(Work::Many(Box::new(pruned)));
+            }
+        };
+        let columns = columns.map_err(|error| node.failure(&batch, error))?;
+        node.complete(batch, columns, status.into_bad_rows(), &self.control).map(Work::One)
+    }
+}

@@ -1,0 +1,126 @@
+//! Brings chunks to a sink: in order, encoded in parallel, and written one piece at a time.
+//!
+//! There is no writer thread. The worker that completes a piece encodes it, and the one that
+//! brings the next piece due writes all that are ready.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use parking_lot::{Mutex, MutexGuard};
+use sortilege_operators::columns::memory;
+use sortilege_operators::step::BatchSize;
+
+use super::chunk::{Chunk, Content};
+use super::credit::Lease;
+use super::position::InOrder;
+use crate::plan::Tap;
+use crate::{Result, Write, Writer};
+
+/// What each column of a gathered batch costs besides its values.
+const COLUMN_BYTES: usize = 256;
+
+pub(super) struct Delivery {
+    pub(super) tap: Tap,
+    writer: Arc<dyn Writer>,
+    piece_size: BatchSize,
+    gathering: Mutex<Gathering>,
+    writing: Mutex<Writing>,
+}
+
+#[derive(Default)]
+struct Gathering {
+    order: InOrder<Chunk>,
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+    pieces: u64,
+    total_rows: u64,
+}
+
+struct Piece {
+    number: u64,
+    batches: Vec<RecordBatch>,
+    /// What follows the batches.
+    then: Content,
+    lease: Arc<Lease>,
+}
+
+#[derive(Default)]
+struct Writing {
+    ready: BTreeMap<u64, Write>,
+    next: u64,
+}
+
+impl Delivery {
+    pub(super) fn new(tap: Tap, writer: Arc<dyn Writer>, piece_bytes: usize) -> Self {
+        let size = writer.piece_size().unwrap_or(BatchSize { rows: 0, bytes: 0 });
+        let piece_size = BatchSize { bytes: size.bytes.min(piece_bytes), ..size };
+        Self { tap, writer, piece_size, gathering: Mutex::default(), writing: Mutex::default() }
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.gathering.lock().total_rows
+    }
+
+    pub(super) fn deliver(&self, chunk: Chunk) -> Result<()> {
+        self.gathering.lock().order.push(chunk.position.clone(), chunk);
+        while let Some(Piece { number, batches, then, lease }) = self.next_piece()? {
+            let encoded = (!batches.is_empty()).then(|| self.writer.clone().encode(batches)).transpose()?;
+            let writer = self.writer.clone();
+            let write = move || {
+                let _held_until_written = lease;
+                encoded.map_or(Ok(()), |write| write())?;
+                match then {
+                    Content::End => writer.finish(),
+                    Content::Failed(error) => Err(error),
+                    _ => Ok(()),
+                }
+            };
+            self.write(number, Box::new(write))?;
+        }
+        Ok(())
+    }
+
+    fn next_piece(&self) -> Result<Option<Piece>> {
+        let gathering = &mut *self.gathering.lock();
+        while let Some(Chunk { content, lease, .. }) = gathering.order.pop() {
+            let then = match content {
+                Content::Nothing => continue,
+                Content::Rows(batch) => {
+                    let batch = self.tap.project(&batch)?;
+                    // The lease already covers this batch, and is about to cover the others.
+                    let earlier_bytes = gathering.bytes;
+                    gathering.rows += batch.num_rows();
+                    gathering.total_rows += batch.num_rows() as u64;
+                    gathering.bytes += memory::batch_bytes(&batch) + COLUMN_BYTES * batch.num_columns();
+                    gathering.batches.push(batch);
+                    if gathering.rows < self.piece_size.rows && gathering.bytes < self.piece_size.bytes {
+                        continue;
+                    }
+                    lease.grow(earlier_bytes);
+                    Content::Nothing
+                }
+                last => last,
+            };
+            (gathering.rows, gathering.bytes) = (0, 0);
+            gathering.pieces += 1;
+            let batches = std::mem::take(&mut gathering.batches);
+            return Ok(Some(Piece { number: gathering.pieces - 1, batches, then, lease }));
+        }
+        Ok(None)
+    }
+
+    /// `next` moves on only after a write has succeeded, so no other can start before that.
+    fn write(&self, number: u64, write: Write) -> Result<()> {
+        let mut writing = self.writing.lock();
+        writing.ready.insert(number, write);
+        let mut due = writing.next;
+        while let Some(write) = writing.ready.remove(&due) {
+            MutexGuard::unlocked(&mut writing, write)?;
+            due += 1;
+            writing.next = due;
+        }
+        Ok(())
+    }
+}

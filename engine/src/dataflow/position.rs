@@ -1,0 +1,79 @@
+//! A chunk's place in the order of the output, and the buffer that restores that order.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// A split's number, and then the chunk's index among those made from its parent, at each stage.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Position {
+    path: Vec<u64>,
+    /// How many trailing indices are the last of their parent. It tells which position is next.
+    closes: usize,
+}
+
+impl Position {
+    pub(super) fn of_split(number: u64) -> Self {
+        Self { path: vec![number], closes: 0 }
+    }
+
+    pub(super) fn child(&self, index: u64, last: bool) -> Self {
+        Self { path: [&self.path[..], &[index]].concat(), closes: if last { self.closes + 1 } else { 0 } }
+    }
+}
+
+/// Takes items in any order, and gives them back in the order of their positions.
+pub(super) struct InOrder<T> {
+    /// The next position is this, followed by zeros.
+    next: Vec<u64>,
+    waiting: BTreeMap<Vec<u64>, (usize, T)>,
+}
+
+impl<T> Default for InOrder<T> {
+    fn default() -> Self {
+        Self { next: Vec::new(), waiting: BTreeMap::new() }
+    }
+}
+
+impl<T> InOrder<T> {
+    pub(super) fn push(&mut self, position: Position, item: T) {
+        self.waiting.insert(position.path, (position.closes, item));
+    }
+
+    pub(super) fn pop(&mut self) -> Option<T> {
+        let first = self.waiting.first_entry()?;
+        if first.key().strip_prefix(&self.next[..])?.iter().any(|&index| index != 0) {
+            return None;
+        }
+        let (mut path, (closes, item)) = first.remove_entry();
+        path.truncate(path.len() - closes);
+        *path.last_mut()? += 1;
+        self.next = path;
+        Some(item)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_positions_come_back_in_order_from_any_arrival() {
+        let mut positions = Vec::new();
+        for split in 0..3 {
+            for part in 0..=split {
+                let parent = Position::of_split(split).child(part, part == split);
+                positions.extend((0..2).map(|index| parent.child(index, index == 1)));
+            }
+        }
+        for stride in [1, 5, 7, 11] {
+            let (mut order, mut popped) = (InOrder::default(), Vec::new());
+            for arrival in 1..=positions.len() {
+                let index = arrival * stride % positions.len();
+                order.push(positions[index].clone(), index);
+                popped.extend(std::iter::from_fn(|| order.pop()));
+            }
+            assert_eq!(popped, (0..positions.len()).collect::<Vec<_>>());
+        }
+    }
+}

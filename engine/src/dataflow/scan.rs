@@ -1,0 +1,206 @@
+//! The timely operators for a step with state.
+//!
+//! A chunk stays on its worker. Only the columns that the step reads go to the shards that hold
+//! their keys' state; each shard works in order, and sends the new columns back.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::{concat, take, take_record_batch};
+use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
+use sortilege_operators::columns::keys;
+use sortilege_operators::step::{BadRow, Batch, RowStatus, Scan, ScanStep, StepError};
+use timely::dataflow::channels::pact::{Exchange, Pipeline};
+use timely::dataflow::operators::Operator;
+
+use super::chunk::{Chunk, Chunks, Content};
+use super::position::{InOrder, Position};
+use super::wire::Wire;
+use crate::plan::Node;
+use crate::{Control, Error, Result};
+
+/// Every chunk sends one to every shard, with rows or without, so that each sees every position.
+#[derive(Clone, Serialize, Deserialize)]
+struct Request {
+    shard: usize,
+    home: usize,
+    position: Position,
+    rows: Option<Wire>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Reply {
+    shard: usize,
+    home: usize,
+    answer: Answer,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Answer {
+    Nothing,
+    Columns(Wire, Vec<BadRow>),
+    Fatal(BadRow),
+    Failed(String),
+}
+
+/// Which of a chunk's rows went to each shard; empty if all went to one.
+type Routes = Vec<UInt32Array>;
+
+pub(super) fn scan<'scope>(
+    chunks: Chunks<'scope>,
+    node: Arc<Node>,
+    step: Arc<dyn ScanStep>,
+    control: Control,
+) -> Chunks<'scope> {
+    let (home, workers) = (chunks.scope().index(), chunks.scope().peers());
+    let shards = if step.by().is_empty() { 1 } else { workers };
+    let waiting = Rc::new(RefCell::new(VecDeque::<(Chunk, Routes)>::new()));
+
+    let (sent, asking, by) = (waiting.clone(), node.clone(), step.by().to_vec());
+    let requests = chunks.unary(Pipeline, "ScanAsk", |_, _| {
+        move |input, output| {
+            input.for_each(|time, chunks: &mut Vec<Chunk>| {
+                for mut chunk in chunks.drain(..) {
+                    let (parts, routes) = match &chunk.content {
+                        Content::Rows(batch) => divide(batch, &asking, &by, shards),
+                        _ => Ok(Default::default()),
+                    }
+                    .unwrap_or_else(|cause| {
+                        chunk.content = Content::Failed(Error::step(&asking.label, cause));
+                        Default::default()
+                    });
+                    let request = |shard| {
+                        let rows = parts
+                            .get(shard)
+                            .filter(|part: &&RecordBatch| part.num_rows() > 0)
+                            .cloned()
+                            .map(Wire);
+                        Request { shard, home, position: chunk.position.clone(), rows }
+                    };
+                    output.session(&time).give_container(&mut (0..shards).map(request).collect::<Vec<_>>());
+                    sent.borrow_mut().push_back((chunk, routes));
+                }
+            });
+        }
+    });
+
+    let (mut order, mut state, answering) = (InOrder::default(), step.start(), node.clone());
+    let replies =
+        requests.unary(Exchange::new(|request: &Request| request.shard as u64), "ScanShard", |_, _| {
+            move |input, output| {
+                input.for_each(|time, requests: &mut Vec<Request>| {
+                    requests.drain(..).for_each(|request| order.push(request.position.clone(), request));
+                    while let Some(Request { shard, home, rows, .. }) = order.pop() {
+                        let answer =
+                            rows.map_or(Answer::Nothing, |rows| answer(state.as_mut(), &answering, rows.0));
+                        output.session(&time).give_container(&mut vec![Reply { shard, home, answer }]);
+                    }
+                });
+            }
+        });
+
+    // A shard answers this worker's chunks in their order, and the channel keeps that order.
+    let mut answers = vec![VecDeque::new(); shards];
+    replies.unary(Exchange::new(|reply: &Reply| reply.home as u64), "ScanJoin", |_, _| {
+        move |input, output| {
+            input.for_each(|time, replies: &mut Vec<Reply>| {
+                replies.drain(..).for_each(|reply| answers[reply.shard].push_back(reply.answer));
+                while answers.iter().all(|queue| !queue.is_empty())
+                    && let Some((mut chunk, routes)) = waiting.borrow_mut().pop_front()
+                {
+                    let answers = answers.iter_mut().filter_map(VecDeque::pop_front).collect();
+                    if let Content::Rows(batch) = chunk.content {
+                        chunk.content = join(batch, &node, &routes, answers, &control)
+                            .map_or_else(Content::Failed, Content::Rows);
+                    }
+                    output.session(&time).give_container(&mut vec![chunk]);
+                }
+            });
+        }
+    })
+}
+
+fn divide(
+    batch: &Batch,
+    node: &Node,
+    by: &[String],
+    shards: usize,
+) -> Result<(Vec<RecordBatch>, Routes), ArrowError> {
+    let read = batch.clone().retain(|name| node.declared.reads.contains(name))?.data;
+    if shards == 1 {
+        return Ok((vec![read], Routes::new()));
+    }
+    let columns = by.iter().map(|name| batch.column(name).cloned()).collect::<Result<Vec<_>, _>>()?;
+    let mut routes: Vec<_> = (0..shards).map(|_| Vec::with_capacity(2 * batch.rows() / shards)).collect();
+    for (row, id) in keys::identities(&columns)?.into_iter().enumerate() {
+        let hash = id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
+        routes[((hash * shards as u64) >> 32) as usize].push(row as u32);
+    }
+    let routes: Routes = routes.into_iter().map(UInt32Array::from).collect();
+    Ok((routes.iter().map(|rows| take_record_batch(&read, rows)).collect::<Result<_, _>>()?, routes))
+}
+
+fn answer(state: &mut dyn Scan, node: &Node, rows: RecordBatch) -> Answer {
+    let batch = Batch::numbered(rows, Arc::default(), 0);
+    let mut status = RowStatus::new(batch.rows());
+    let added = (state.advance(&batch, &mut status))
+        .and_then(|columns| Ok(batch.with_columns(node.declared.adds.iter().cloned().zip(columns))?));
+    match added {
+        Ok(added) => Answer::Columns(Wire(added.data), status.into_bad_rows()),
+        Err(StepError::Fatal(row)) => Answer::Fatal(row),
+        Err(cause) => Answer::Failed(cause.to_string()),
+    }
+}
+
+fn join(
+    batch: Batch,
+    node: &Node,
+    routes: &Routes,
+    answers: Vec<Answer>,
+    control: &Control,
+) -> Result<Batch> {
+    let (mut parts, mut bad, mut fatal) = (Vec::new(), Vec::new(), Vec::new());
+    for (shard, answer) in answers.into_iter().enumerate() {
+        let restore = |bad: BadRow| BadRow {
+            row: routes.get(shard).map_or(bad.row, |rows| rows.value(bad.row) as usize),
+            ..bad
+        };
+        match answer {
+            Answer::Nothing => {}
+            Answer::Columns(columns, rows) => {
+                parts.push(columns.0);
+                bad.extend(rows.into_iter().map(restore));
+            }
+            Answer::Fatal(row) => fatal.push(restore(row)),
+            Answer::Failed(cause) => return Err(Error::step(&node.label, cause)),
+        }
+    }
+    if let Some(first) = fatal.into_iter().min_by_key(|bad| bad.row) {
+        return Err(node.failure(&batch, StepError::Fatal(first)));
+    }
+    let columns = interleave(&parts, routes).map_err(|cause| Error::step(&node.label, cause))?;
+    node.complete(batch, columns, bad, control)
+}
+
+/// Puts the shards' rows back where they came from.
+fn interleave(parts: &[RecordBatch], routes: &Routes) -> Result<Vec<ArrayRef>, ArrowError> {
+    if let [only] = parts {
+        return Ok(only.columns().to_vec());
+    }
+    let mut sources = vec![0; parts.iter().map(RecordBatch::num_rows).sum()];
+    let mut source = 0;
+    for &row in routes.iter().flat_map(|rows| rows.values()) {
+        sources[row as usize] = source;
+        source += 1;
+    }
+    let sources = UInt32Array::from(sources);
+    let column = |index| {
+        let parts: Vec<&dyn Array> = parts.iter().map(|part| part.column(index).as_ref()).collect();
+        take(&concat(&parts)?, &sources, None)
+    };
+    (0..parts.first().map_or(0, RecordBatch::num_columns)).map(column).collect()
+}

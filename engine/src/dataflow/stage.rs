@@ -1,0 +1,151 @@
+//! The timely operator for consecutive steps that need no other worker.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use sortilege_operators::columns::memory;
+use sortilege_operators::step::Batch;
+use timely::dataflow::Scope;
+use timely::dataflow::channels::pact::Pipeline;
+use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
+
+use super::chunk::{Chunk, Chunks, Content};
+use super::credit::{Credit, Lease};
+use super::position::Position;
+use super::splits::SplitQueue;
+use crate::cascade::{Cascade, Input};
+use crate::{Error, Result};
+
+/// A stage starts no task while this many of its chunks are on their way. Running further ahead
+/// gains nothing, and would fill the whole budget whenever the sink is the slower side.
+const RUN_AHEAD: usize = 8;
+
+/// A split or a chunk, from which a stage makes one chunk or more.
+pub(super) struct Task {
+    pub(super) position: Position,
+    pub(super) input: TaskInput,
+    pub(super) lease: Option<Arc<Lease>>,
+}
+
+pub(super) enum TaskInput {
+    Batches(Input),
+    Content(Content),
+}
+
+/// Where a stage's tasks come from.
+pub(super) enum Upstream<'scope> {
+    Source(Arc<SplitQueue>),
+    Chunks(Chunks<'scope>),
+}
+
+/// Builds a stage that may have `credit` bytes on their way.
+pub(super) fn stage<'scope>(
+    scope: Scope<'scope, u64>,
+    upstream: Upstream<'scope>,
+    cascade: Cascade,
+    credit: usize,
+) -> Chunks<'scope> {
+    let mut builder = OperatorBuilder::new("Stage".into(), scope);
+    let activator = |builder: &OperatorBuilder<u64>| {
+        scope.worker().sync_activator_for(builder.operator_info().address.to_vec())
+    };
+    let again = scope.worker().activator_for(builder.operator_info().address);
+    let mut producer = Producer { cascade, credit: Credit::new(credit, activator(&builder)), current: None };
+    let (splits, mut input) = match upstream {
+        Upstream::Source(splits) => {
+            splits.subscribe(activator(&builder));
+            (Some(splits), None)
+        }
+        Upstream::Chunks(chunks) => (None, Some(builder.new_input(chunks, Pipeline))),
+    };
+    let (mut output, chunks) = builder.new_output();
+    builder.build(|mut capabilities| {
+        let mut queue = VecDeque::new();
+        move |frontiers| {
+            if let Some(input) = &mut input {
+                input.for_each(|_, chunks| queue.extend(chunks.drain(..).map(Task::from)));
+            }
+            let Some(capability) = capabilities.first() else { return };
+            // One chunk at a time, so that the operators downstream take it while it is in cache.
+            if let Some(chunk) = producer.produce(|| queue.pop_front().or_else(|| splits.as_ref()?.take())) {
+                output.activate().give(capability, &mut vec![chunk]);
+                again.activate();
+            } else if producer.current.is_none()
+                && queue.is_empty()
+                && frontiers.iter().all(|frontier| frontier.is_empty())
+                && splits.as_ref().is_none_or(|splits| splits.is_finished())
+            {
+                capabilities.clear();
+            }
+        }
+    });
+    chunks
+}
+
+impl From<Chunk> for Task {
+    fn from(chunk: Chunk) -> Self {
+        Self { position: chunk.position, input: TaskInput::Content(chunk.content), lease: Some(chunk.lease) }
+    }
+}
+
+struct Producer {
+    cascade: Cascade,
+    credit: Arc<Credit>,
+    current: Option<Progress>,
+}
+
+/// The task that the cascade is working on.
+struct Progress {
+    position: Position,
+    made: u64,
+    /// What to send when the cascade has no more rows.
+    closing: Content,
+    _lease: Option<Arc<Lease>>,
+}
+
+impl Producer {
+    /// The next chunk, or `None` if there is no work or no credit for it.
+    fn produce(&mut self, next_task: impl FnOnce() -> Option<Task>) -> Option<Chunk> {
+        if !self.credit.allows(if self.current.is_some() { usize::MAX } else { RUN_AHEAD }) {
+            return None;
+        }
+        let mut progress = self.current.take().or_else(|| Some(self.start(next_task()?)))?;
+        let (content, last) = match self.cascade.next().and_then(|batch| batch.map(detached).transpose()) {
+            Ok(Some(batch)) => {
+                let last = self.cascade.is_drained() && matches!(progress.closing, Content::Nothing);
+                (if batch.rows() == 0 { Content::Nothing } else { Content::Rows(batch) }, last)
+            }
+            Ok(None) => (progress.closing.clone(), true),
+            Err(error) => (Content::Failed(error), true),
+        };
+        let bytes = match &content {
+            Content::Rows(batch) => {
+                memory::batch_bytes(&batch.data).saturating_add(self.cascade.bytes_ahead(batch))
+            }
+            _ => 0,
+        };
+        let position = progress.position.child(progress.made, last);
+        progress.made += 1;
+        self.current = (!last).then_some(progress);
+        Some(Chunk { position, content, lease: self.credit.lease(bytes) })
+    }
+
+    fn start(&mut self, task: Task) -> Progress {
+        let mut closing = Content::Nothing;
+        match task.input {
+            TaskInput::Batches(batches) => self.cascade.feed(batches),
+            TaskInput::Content(Content::Rows(batch)) => self.cascade.feed_one(batch),
+            TaskInput::Content(other) => closing = other,
+        }
+        Progress { position: task.position, made: 0, closing, _lease: task.lease }
+    }
+}
+
+/// The batch, holding little more memory than its lease accounts for.
+fn detached(batch: Batch) -> Result<Batch> {
+    let columns = batch.columns().map(|(field, column)| Ok((field, memory::detach(&column)?)));
+    let columns = columns.collect::<Result<Vec<_>, _>>();
+    columns
+        .and_then(|columns| batch.with_columns(columns.into_iter()))
+        .map_err(|cause| Error::step("stage", cause))
+}

@@ -1,0 +1,94 @@
+//! What to compute, before it is checked.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sortilege_operators::step::{Operator, SettingError};
+
+use crate::Error;
+
+/// The steps of a pipeline and the settings that they share.
+#[derive(Clone, Default)]
+pub struct Job {
+    /// Taken from the operating system if absent.
+    pub seed: Option<u64>,
+    /// The columns that identify a row. With none, its number does.
+    pub key: Vec<String>,
+    /// What a bad row does.
+    pub on_error: OnError,
+    /// How often to replay the input.
+    pub replications: Option<u64>,
+    /// The steps, in order.
+    pub steps: Vec<Step>,
+    /// Where the settings above were written.
+    pub place: Place,
+}
+
+/// What a bad row does.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum OnError {
+    /// It stops the run.
+    #[default]
+    Fail,
+    /// It gets null outputs, and the reason in a column `error`.
+    Null,
+}
+
+/// One step of a [`Job`].
+#[derive(Clone)]
+pub struct Step {
+    /// Its kind and settings.
+    pub operator: Arc<dyn Operator>,
+    /// A name that a sink's `after` may use.
+    pub name: Option<String>,
+    /// Where it was written.
+    pub place: Place,
+}
+
+/// What one sink receives.
+#[derive(Debug, Clone, Default)]
+pub struct Output {
+    /// The output or name of the step whose rows it takes; by default the last.
+    pub after: Option<String>,
+    /// Which of their columns.
+    pub columns: OutputColumns,
+    /// Where the sink was written.
+    pub place: Place,
+}
+
+/// The columns that a sink receives.
+#[derive(Debug, Clone, Default)]
+pub enum OutputColumns {
+    /// Every column.
+    #[default]
+    All,
+    /// All but the vectors that steps have read.
+    Unconsumed,
+    /// These, in this order.
+    Listed(Vec<String>),
+}
+
+/// Where a group of settings stands in a pipeline file, if it came from one.
+#[derive(Debug, Clone, Default)]
+pub struct Place {
+    /// "file:line" of the group.
+    pub start: Option<String>,
+    /// "file:line" of each setting.
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Place {
+    /// The error for a wrong setting in the part of the pipeline called `part`.
+    pub fn blame(&self, part: &str, error: SettingError) -> Error {
+        let line = self.settings.get(&error.setting).or(self.start.as_ref());
+        let line = line.map(|line| format!("{line}: ")).unwrap_or_default();
+        Error::pipeline(format!("{line}{part}, setting `{}`", error.setting), error.problem)
+    }
+}
+
+impl Step {
+    /// How messages name the step at `index`.
+    pub fn label(index: usize, op: &str) -> String {
+        format!("step {} ({op})", index + 1)
+    }
+}

@@ -1,0 +1,100 @@
+//! The steps that the engine puts before the user's: its own columns, and identities from `key`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, new_null_array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, Field};
+use sortilege_operators::Fault;
+use sortilege_operators::columns::keys;
+use sortilege_operators::random::RowNumbers;
+use sortilege_operators::step::{
+    Batch, BatchSize, Batches, Binder, ExpandStep, Kernel, Operator, Problem, RowStatus, RowStep,
+    SettingError, StepError,
+};
+
+use super::ERROR_COLUMN;
+use crate::{Job, OnError};
+
+pub(super) fn steps(job: &Job) -> Vec<Box<dyn Operator>> {
+    let mut steps: Vec<Box<dyn Operator>> = Vec::new();
+    if job.on_error == OnError::Null {
+        steps.push(Box::new(EngineColumn::Error));
+    }
+    if job.replications.is_some() {
+        steps.push(Box::new(EngineColumn::Replication));
+    }
+    if !job.key.is_empty() {
+        steps.push(Box::new(Key(job.key.clone())));
+    }
+    steps
+}
+
+#[derive(Clone, Copy)]
+enum EngineColumn {
+    Error,
+    Replication,
+}
+
+impl Operator for EngineColumn {
+    fn op(&self) -> &str {
+        match self {
+            Self::Error => "on_error",
+            Self::Replication => "replications",
+        }
+    }
+
+    fn bind(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        let field = match self {
+            Self::Error => Field::new(ERROR_COLUMN, DataType::Utf8, true),
+            Self::Replication => Field::new("replication", DataType::Int64, true),
+        };
+        let taken = format!("it adds a column `{}`, which the input already has", field.name());
+        binder.add(self.op(), field).map_err(|_| Problem::Invalid(taken).at(self.op()))?;
+        Ok(Kernel::Row(Arc::new(*self)))
+    }
+}
+
+impl RowStep for EngineColumn {
+    fn compute(&self, batch: &Batch, _: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
+        Ok(vec![match self {
+            Self::Error => new_null_array(&DataType::Utf8, batch.rows()),
+            Self::Replication => Arc::new(Int64Array::from_value(batch.replication as i64, batch.rows())),
+        }])
+    }
+}
+
+#[derive(Clone)]
+struct Key(Vec<String>);
+
+impl Operator for Key {
+    fn op(&self) -> &str {
+        "key"
+    }
+
+    fn bind(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        for column in &self.0 {
+            binder.read_typed("key", column, keys::KEY_TYPES, keys::is_key)?;
+        }
+        Ok(Kernel::Expand(Arc::new(self.clone())))
+    }
+}
+
+impl ExpandStep for Key {
+    fn check(&self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
+        for column in &self.0 {
+            if let Some(nulls) = batch.column(column)?.logical_nulls() {
+                (!nulls.inner()).set_indices().for_each(|row| status.report(row, column, Fault::NullKey));
+            }
+        }
+        Ok(())
+    }
+
+    fn expand(self: Arc<Self>, mut batch: Batch, _: BatchSize) -> Result<Batches, StepError> {
+        let columns = self.0.iter().map(|name| batch.column(name).cloned()).collect::<Result<Vec<_>, _>>()?;
+        batch.ids = RowNumbers::Listed(keys::identities(&columns)?);
+        batch.identified = (columns.iter())
+            .fold(None, |valid, column| NullBuffer::union(valid.as_ref(), column.logical_nulls().as_ref()));
+        Ok(Box::new(std::iter::once(Ok(batch))))
+    }
+}

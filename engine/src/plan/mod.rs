@@ -1,0 +1,249 @@
+//! Checks a job against its input, and works out which columns each step must pass on.
+
+mod entry;
+mod explain;
+mod node;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
+use sortilege_operators::random::LAYOUT_VERSION;
+use sortilege_operators::simd;
+use sortilege_operators::step::{Batch, Binder, Context, Operator, Problem, SettingError, Unknown};
+
+pub(crate) use self::node::Node;
+use crate::{Error, Job, OnError, Output, OutputColumns, Place, Result, Step};
+
+/// The column that holds the reason for a bad row, under [`OnError::Null`].
+pub const ERROR_COLUMN: &str = "error";
+
+/// The metadata key under which every output stores its seed.
+pub const SEED_KEY: &str = "sortilege.seed";
+
+/// A job that is known to fit its input.
+pub struct Plan {
+    context: Context,
+    pub(crate) replications: u64,
+    /// The source's columns that are needed.
+    pub(crate) input: SchemaRef,
+    pub(crate) nodes: Vec<Arc<Node>>,
+    pub(crate) taps: Vec<Tap>,
+}
+
+/// The rows and columns that one sink receives.
+#[derive(Clone)]
+pub(crate) struct Tap {
+    /// How many nodes come before it.
+    pub(crate) after: usize,
+    pub(crate) schema: SchemaRef,
+}
+
+impl Tap {
+    pub(crate) fn project(&self, batch: &Batch) -> Result<RecordBatch> {
+        let columns = self.schema.fields().iter().map(|field| batch.column(field.name()).cloned());
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.rows()));
+        (columns.collect::<Result<_, _>>())
+            .and_then(|columns| RecordBatch::try_new_with_options(self.schema.clone(), columns, &options))
+            .map_err(|cause| Error::step("sink", cause))
+    }
+}
+
+impl Plan {
+    /// Checks every setting. No data is read.
+    pub fn new(job: &Job, source: &Schema, outputs: &[Output]) -> Result<Self> {
+        simd::chosen().map_err(|error| Error::invalid("environment", error))?;
+        let seed = job.seed.map_or_else(fresh_seed, Ok)?;
+        let context = Context { seed, explicit_seed: job.seed.is_some(), keyed: !job.key.is_empty() };
+        let mut binding = Binding {
+            context: &context,
+            on_error: job.on_error,
+            schemas: vec![source.clone()],
+            nodes: Vec::new(),
+        };
+        for operator in entry::steps(job) {
+            binding.push(operator.op().into(), operator.as_ref(), None, &job.place)?;
+        }
+        for (index, step) in job.steps.iter().enumerate() {
+            let label = Step::label(index, step.operator.op());
+            binding.push(label, step.operator.as_ref(), step.name.clone(), &step.place)?;
+        }
+        let metadata = metadata(job, seed);
+        let taps = outputs
+            .iter()
+            .map(|output| binding.tap(output, &metadata).map_err(|e| output.place.blame("sink", e)));
+        let taps = taps.collect::<Result<Vec<_>>>()?;
+        let mut nodes = binding.nodes;
+        let needed = prune(&mut nodes, &taps);
+        let input = source.fields().iter().filter(|field| needed.contains(field.name())).cloned();
+        Ok(Self {
+            replications: job.replications.unwrap_or(1),
+            input: Arc::new(Schema::new(input.collect::<Vec<_>>())),
+            nodes: nodes.into_iter().map(Arc::new).collect(),
+            taps,
+            context,
+        })
+    }
+
+    /// The seed in use.
+    pub fn seed(&self) -> u64 {
+        self.context.seed
+    }
+
+    /// How often the input is read.
+    pub fn replications(&self) -> u64 {
+        self.replications
+    }
+
+    /// The seed, if it came from the operating system and the output depends on it.
+    pub fn fresh_seed(&self) -> Option<u64> {
+        let random = self.nodes.iter().any(|node| node.declared.stream.is_some());
+        (random && !self.context.explicit_seed).then_some(self.seed())
+    }
+
+    /// The schema that each sink receives.
+    pub fn output_schemas(&self) -> impl Iterator<Item = &SchemaRef> {
+        self.taps.iter().map(|tap| &tap.schema)
+    }
+}
+
+/// 53 bits, so that the seed survives TOML, JSON and spreadsheets.
+fn fresh_seed() -> Result<u64> {
+    getrandom::u64()
+        .map(|bits| bits >> 11)
+        .map_err(|cause| Error::read("a seed from the system", cause.to_string()))
+}
+
+struct Binding<'a> {
+    context: &'a Context,
+    on_error: OnError,
+    /// Before each node, and after the last.
+    schemas: Vec<Schema>,
+    nodes: Vec<Node>,
+}
+
+impl Binding<'_> {
+    fn push(
+        &mut self,
+        label: String,
+        operator: &dyn Operator,
+        name: Option<String>,
+        place: &Place,
+    ) -> Result<()> {
+        let schema = &self.schemas[self.nodes.len()];
+        let mut binder = Binder::new(operator.op(), schema, self.context);
+        let kernel = operator.bind(&mut binder).map_err(|error| place.blame(&label, error))?;
+        let declared = binder.declared;
+        let node = Node {
+            label,
+            name,
+            settings: operator.settings(),
+            kernel,
+            declared,
+            on_error: self.on_error,
+            keeps: HashSet::new(),
+        };
+        self.check_names(&node).map_err(|error| place.blame(&node.label, error))?;
+        let fields = schema.fields().iter().chain(&node.declared.adds).cloned();
+        self.schemas.push(Schema::new(fields.collect::<Vec<_>>()));
+        self.nodes.push(node);
+        Ok(())
+    }
+
+    fn check_names(&self, node: &Node) -> Result<(), SettingError> {
+        for other in &self.nodes {
+            if node.name.is_some() && node.name == other.name {
+                return Err(Problem::Invalid(format!("{} has this name too", other.label)).at("name"));
+            }
+            if let (Some(own), Some(theirs)) = (&node.declared.stream, &other.declared.stream)
+                && own.name == theirs.name
+                && !(own.explicit && theirs.explicit)
+            {
+                let problem = format!(
+                    "{} also draws from `{}`; to share a stream, name it in both steps",
+                    other.label, own.name
+                );
+                return Err(Problem::Invalid(problem).at("stream"));
+            }
+        }
+        Ok(())
+    }
+
+    fn tap(&self, output: &Output, metadata: &Metadata) -> Result<Tap, SettingError> {
+        let after = match &output.after {
+            None => self.nodes.len(),
+            Some(name) => {
+                let named = self.nodes.iter().position(|node| node.name.as_ref() == Some(name));
+                let found =
+                    named.or_else(|| self.nodes.iter().position(|node| node.names().any(|own| own == name)));
+                let unknown = || Unknown::new("step", name, self.nodes.iter().flat_map(Node::names));
+                found.ok_or_else(|| Problem::from(unknown()).at("after"))? + 1
+            }
+        };
+        let schema = &self.schemas[after];
+        let mut fields: Vec<FieldRef> = schema.fields().to_vec();
+        fields.sort_by_key(|field| self.on_error == OnError::Null && field.name() == ERROR_COLUMN);
+        match &output.columns {
+            OutputColumns::All => {}
+            OutputColumns::Unconsumed => {
+                fields.retain(|field| {
+                    !self.nodes.iter().any(|node| node.declared.consumes.contains(field.name()))
+                });
+            }
+            OutputColumns::Listed(names) => {
+                let mut binder = Binder::new("sink", schema, self.context);
+                fields = names
+                    .iter()
+                    .map(|name| binder.read("columns", name).cloned())
+                    .collect::<Result<_, _>>()?;
+                if names.is_empty() || names.iter().collect::<HashSet<_>>().len() < names.len() {
+                    return Err(
+                        Problem::Invalid("list at least one column, and each only once".into()).at("columns")
+                    );
+                }
+            }
+        }
+        Ok(Tap { after, schema: Arc::new(Schema::new_with_metadata(fields, metadata.clone())) })
+    }
+}
+
+/// Drops the nodes that no sink follows, tells the others which columns to keep, and returns the
+/// columns that the first one needs.
+fn prune(nodes: &mut Vec<Node>, taps: &[Tap]) -> HashSet<String> {
+    nodes.truncate(taps.iter().map(|tap| tap.after).max().unwrap_or(0));
+    let mut needed = HashSet::new();
+    for position in (0..=nodes.len()).rev() {
+        let tapped = taps.iter().filter(|tap| tap.after == position);
+        needed.extend(tapped.flat_map(|tap| tap.schema.fields()).map(|field| field.name().clone()));
+        if let Some(node) = position.checked_sub(1).map(|before| &mut nodes[before]) {
+            if node.on_error == OnError::Null {
+                needed.insert(ERROR_COLUMN.into());
+            }
+            node.keeps = needed.clone();
+            needed.retain(|name| node.declared.adds.iter().all(|added| added.name() != name));
+            needed.extend(node.declared.reads.iter().cloned());
+        }
+    }
+    needed
+}
+
+/// What an output needs to be made again. It holds no paths.
+fn metadata(job: &Job, seed: u64) -> Metadata {
+    let steps = job.steps.iter().map(|step| {
+        let op = [("op".to_string(), step.operator.op().into())];
+        op.into_iter().chain(step.operator.settings()).collect::<toml::Table>()
+    });
+    let mut pipeline = toml::Table::new();
+    pipeline.extend((!job.key.is_empty()).then(|| ("key".into(), job.key.clone().into())));
+    pipeline.extend((job.on_error == OnError::Null).then(|| ("on_error".into(), "null".into())));
+    let source = |count| toml::Table::from_iter([("replications".into(), (count as i64).into())]);
+    pipeline.extend(job.replications.map(|count| ("source".into(), source(count).into())));
+    pipeline.insert("step".into(), steps.collect::<Vec<_>>().into());
+    Metadata::from([
+        (SEED_KEY, seed.to_string()),
+        ("sortilege.version", env!("CARGO_PKG_VERSION").into()),
+        ("sortilege.random_layout", LAYOUT_VERSION.to_string()),
+        ("sortilege.pipeline", pipeline.to_string()),
+    ])
+}

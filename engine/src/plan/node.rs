@@ -1,0 +1,91 @@
+//! One bound step, with what the engine does around it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use sortilege_operators::step::{BadRow, Batch, Declared, Kernel, StepError};
+
+use super::ERROR_COLUMN;
+use crate::{Control, Error, OnError, Result};
+
+pub(crate) struct Node {
+    pub(crate) label: String,
+    pub(crate) name: Option<String>,
+    pub(crate) settings: toml::Table,
+    pub(crate) kernel: Kernel,
+    pub(crate) declared: Declared,
+    pub(crate) on_error: OnError,
+    /// The columns that are still needed after it.
+    pub(crate) keeps: HashSet<String>,
+}
+
+impl Node {
+    /// What a sink's `after` may call it.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
+        self.name.iter().chain(self.declared.adds.iter().map(|field| field.name()))
+    }
+
+    pub(crate) fn output_bytes(&self, batch: &Batch) -> usize {
+        match &self.kernel {
+            Kernel::Row(step) => step.output_bytes(batch),
+            Kernel::Scan(step) => step.output_bytes(batch),
+            Kernel::Expand(_) => 0,
+        }
+    }
+
+    /// Appends the step's columns, deals with its bad rows, and drops what is no longer needed.
+    pub(crate) fn complete(
+        &self,
+        batch: Batch,
+        columns: Vec<ArrayRef>,
+        bad: Vec<BadRow>,
+        control: &Control,
+    ) -> Result<Batch> {
+        let batch = self.record(batch, bad, control)?;
+        self.prune(
+            batch.append(&self.declared.adds, columns).map_err(|cause| Error::step(&self.label, cause))?,
+        )
+    }
+
+    pub(crate) fn prune(&self, batch: Batch) -> Result<Batch> {
+        batch.retain(|name| self.keeps.contains(name)).map_err(|cause| Error::step(&self.label, cause))
+    }
+
+    /// Fails at the first bad row, or notes each one's reason unless it already has one.
+    pub(crate) fn record(&self, batch: Batch, bad: Vec<BadRow>, control: &Control) -> Result<Batch> {
+        let Some(first) = bad.iter().min_by_key(|bad| bad.row) else {
+            return Ok(batch);
+        };
+        let earlier =
+            batch.data.column_by_name(ERROR_COLUMN).and_then(|column| column.as_string_opt::<i32>());
+        let (OnError::Null, Some(earlier)) = (self.on_error, earlier) else {
+            return Err(self.failure(&batch, StepError::Fatal(first.clone())));
+        };
+        let mut reasons: Vec<_> = earlier.iter().map(|reason| reason.map(String::from)).collect();
+        for BadRow { row, column, fault } in bad {
+            reasons[row].get_or_insert_with(|| format!("{}: column `{column}`: {fault}", self.label));
+        }
+        let reasons: ArrayRef = Arc::new(StringArray::from(reasons));
+        control.count_bad(earlier.null_count() - reasons.null_count());
+        let columns = batch.columns().map(|(field, column)| match field.name() == ERROR_COLUMN {
+            true => (field, reasons.clone()),
+            false => (field, column),
+        });
+        batch.with_columns(columns).map_err(|cause| Error::step(&self.label, cause))
+    }
+
+    /// Says where in the input the step failed on `batch`.
+    pub(crate) fn failure(&self, batch: &Batch, error: StepError) -> Error {
+        match error {
+            StepError::Arrow(cause) => Error::step(&self.label, cause),
+            StepError::Fatal(BadRow { row, column, fault }) => Error::BadRow {
+                step: self.label.clone(),
+                column,
+                input: batch.origin.clone(),
+                row: batch.origin_rows.get(row),
+                fault: Box::new(fault),
+            },
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Where rows come from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use sortilege_operators::step::BatchSize;
+
+use crate::Result;
+
+/// Batches that are decoded only when asked for.
+pub type RecordBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// A source's splits, in row order.
+pub type Splits = Box<dyn Iterator<Item = Result<Split>> + Send>;
+
+/// An input, cut into splits that workers decode side by side.
+pub trait Source: Send + Sync {
+    /// All the columns on offer.
+    fn schema(&self) -> SchemaRef;
+
+    /// The number of rows, if it is known without reading them.
+    fn rows(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether the input can be read only once, and may keep its reader waiting.
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    /// Cuts the input. Batches must have the columns of `wanted`, a subset of the schema.
+    /// Listing a split should be cheap; decoding belongs in its `batches`.
+    fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits>;
+}
+
+/// Consecutive rows that one worker decodes.
+pub struct Split {
+    /// The input's name in messages.
+    pub origin: Arc<str>,
+    /// The number of the first row in that input.
+    pub first_row: u64,
+    /// How many rows `batches` yields.
+    pub rows: u64,
+    /// The memory that decoding takes beyond a batch, such as a large page.
+    /// Fewer splits are read at once when it is large.
+    pub decoding_bytes: usize,
+    /// The rows.
+    pub batches: RecordBatches,
+}
+
+impl Split {
+    /// Cuts `rows` rows into splits of one batch each, which `decode` makes on a worker.
+    pub fn ranges(
+        origin: Arc<str>,
+        rows: u64,
+        batch_rows: usize,
+        decode: impl Fn(Range<u64>) -> Result<RecordBatch> + Send + Sync + 'static,
+    ) -> Splits {
+        let decode = Arc::new(decode);
+        Box::new((0..rows).step_by(batch_rows).map(move |first_row| {
+            let (decode, rows) = (decode.clone(), (rows - first_row).min(batch_rows as u64));
+            let batches = Box::new(std::iter::once_with(move || decode(first_row..first_row + rows)));
+            Ok(Self { origin: origin.clone(), first_row, rows, decoding_bytes: 0, batches })
+        }))
+    }
+
+    /// Joins the splits of consecutive parts of one input, numbering their rows throughout.
+    pub fn chain(parts: impl Iterator<Item = Result<Splits>> + Send + 'static) -> Splits {
+        let mut rows = 0u64;
+        Box::new(parts.flat_map(Self::or_failure).map(move |split| {
+            let split = Self { first_row: rows, ..split? };
+            rows = rows.saturating_add(split.rows);
+            Ok(split)
+        }))
+    }
+
+    /// The splits, or else one that is the error.
+    pub fn or_failure(splits: Result<Splits>) -> Splits {
+        splits.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+    }
+}
+
+/// The columns of `wanted`, taken from `batch` by name. Their types must match, apart from the
+/// names and nullability of nested fields.
+pub fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    let columns = wanted.fields().iter().map(|field| {
+        let column = batch.column(batch.schema_ref().index_of(field.name())?);
+        match column.data_type() {
+            found if found == field.data_type() => Ok(column.clone()),
+            found if found.equals_datatype(field.data_type()) => cast(column, field.data_type()),
+            found => {
+                let (name, expected) = (field.name(), field.data_type());
+                Err(ArrowError::SchemaError(format!(
+                    "column `{name}` has type {found}, but {expected} was expected"
+                )))
+            }
+        }
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    RecordBatch::try_new_with_options(wanted.clone(), columns.collect::<Result<_, _>>()?, &options)
+}

@@ -1,0 +1,15 @@
+//! Between Arrow columns and the slices that kernels work on.
+
+mod encoding;
+pub mod keys;
+pub mod memory;
+pub mod nested;
+mod numbers;
+mod unfold;
+mod vectors;
+
+pub use encoding::Encoding;
+pub use numbers::{Limits, MAX_ROW_VALUES, NumberSetting, Numbers, doubles, is_number};
+pub(crate) use unfold::along_last_axis;
+pub(crate) use vectors::for_each_run;
+pub use vectors::{Floats, VectorInput, Vectors};

@@ -1,0 +1,159 @@
+//! List and tensor columns, taken apart into flat values and put together again.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, OffsetSizeTrait, UInt32Array, make_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::error::ArrowError;
+use arrow_schema::extension::{ExtensionType, FixedShapeTensor};
+
+use crate::kernels::Bounds;
+
+/// The field of a list type's elements.
+pub fn item(data_type: &DataType) -> Option<&FieldRef> {
+    match data_type {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item),
+        _ => None,
+    }
+}
+
+/// The type inside all levels of lists.
+pub fn leaf_type(data_type: &DataType) -> &DataType {
+    item(data_type).map_or(data_type, |item| leaf_type(item.data_type()))
+}
+
+/// The size of each axis inside a row, or `None` for an axis whose size varies.
+pub fn shape(field: &Field) -> Vec<Option<usize>> {
+    if let Ok(tensor) = field.try_extension_type::<FixedShapeTensor>() {
+        return tensor.shape().iter().copied().map(Some).collect();
+    }
+    let size = match field.data_type() {
+        DataType::FixedSizeList(_, size) => Some(*size as usize),
+        _ => None,
+    };
+    item(field.data_type()).map_or(Vec::new(), |item| [vec![size], shape(item)].concat())
+}
+
+/// Whether a tensor's axes are stored in another order than they are meant.
+pub fn is_permuted(field: &Field) -> bool {
+    let tensor = field.try_extension_type::<FixedShapeTensor>();
+    tensor.is_ok_and(|tensor| tensor.permutations().is_some_and(|order| !order.is_sorted()))
+}
+
+/// A column that holds a tensor of this shape in each row: a scalar, a fixed-size list or a
+/// fixed-shape tensor. The shape's product must fit an `i32`.
+pub fn tensor_field(name: &str, leaf: DataType, shape: &[usize]) -> Field {
+    if shape.is_empty() {
+        return Field::new(name, leaf, true);
+    }
+    let size = shape.iter().product::<usize>() as i32;
+    let field = Field::new(name, DataType::new_fixed_size_list(leaf, size, true), true);
+    if shape.len() == 1 {
+        return field;
+    }
+    field.with_metadata([
+        ("ARROW:extension:name", FixedShapeTensor::NAME.into()),
+        ("ARROW:extension:metadata", serde_json::json!({ "shape": shape }).to_string()),
+    ])
+}
+
+/// A column laid out as `field`, with another name and element type.
+pub fn field_like(field: &Field, name: &str, leaf: &DataType) -> Field {
+    let inner = |item: &FieldRef| Arc::new(field_like(item, Field::LIST_FIELD_DEFAULT_NAME, leaf));
+    let data_type = match field.data_type() {
+        DataType::List(item) => DataType::List(inner(item)),
+        DataType::LargeList(item) => DataType::LargeList(inner(item)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(inner(item), *size),
+        _ => leaf.clone(),
+    };
+    let mut like = Field::new(name, data_type, true);
+    if field.extension_type_name() == Some(FixedShapeTensor::NAME) {
+        like.set_metadata(field.metadata().clone());
+    }
+    like
+}
+
+/// The elements of a list column, and where each row's lie among them.
+pub fn unwrap(array: &dyn Array) -> Option<(ArrayRef, Bounds)> {
+    fn ragged<O: OffsetSizeTrait>(list: &GenericListArray<O>) -> (ArrayRef, Bounds) {
+        let first = list.offsets()[0].as_usize();
+        let bounds = Bounds::from_offsets(list.offsets().iter().map(|at| at.as_usize() - first).collect());
+        (list.values().slice(first, bounds.total()), bounds)
+    }
+    match array.data_type() {
+        DataType::List(_) => Some(ragged(array.as_list::<i32>())),
+        DataType::LargeList(_) => Some(ragged(array.as_list::<i64>())),
+        DataType::FixedSizeList(_, width) => {
+            let bounds = Bounds::Fixed { rows: array.len(), width: *width as usize };
+            Some((array.as_fixed_size_list().values().slice(0, bounds.total()), bounds))
+        }
+        _ => None,
+    }
+}
+
+/// As [`unwrap`], with a scalar column read as lists of one.
+pub fn elements(array: &ArrayRef) -> (ArrayRef, Bounds) {
+    unwrap(array).unwrap_or_else(|| (array.clone(), Bounds::Fixed { rows: array.len(), width: 1 }))
+}
+
+/// The reverse of [`elements`]: a column of `data_type`, which is a list type or that of `values`.
+pub fn wrap(
+    data_type: &DataType,
+    values: ArrayRef,
+    bounds: &Bounds,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef, ArrowError> {
+    fn ragged<O: OffsetSizeTrait>(
+        item: &FieldRef,
+        values: ArrayRef,
+        bounds: &Bounds,
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef, ArrowError> {
+        O::from_usize(bounds.total()).ok_or(ArrowError::OffsetOverflowError(bounds.total()))?;
+        let offsets =
+            OffsetBuffer::new((0..=bounds.rows()).map(|row| O::usize_as(bounds.start(row))).collect());
+        let list = GenericListArray::try_new(item.clone(), offsets, values, None)?;
+        match nulls {
+            // Taking makes null rows empty, which some readers and writers demand.
+            Some(nulls) => {
+                take(&list, &UInt32Array::new((0..list.len() as u32).collect(), Some(nulls)), None)
+            }
+            None => Ok(Arc::new(list)),
+        }
+    }
+    match data_type {
+        _ if data_type == values.data_type() => with_nulls(values, nulls),
+        DataType::List(item) => ragged::<i32>(item, values, bounds, nulls),
+        DataType::LargeList(item) => ragged::<i64>(item, values, bounds, nulls),
+        DataType::FixedSizeList(item, width) => {
+            let list =
+                FixedSizeListArray::try_new_with_length(item.clone(), *width, values, nulls, bounds.rows());
+            Ok(Arc::new(list?))
+        }
+        _ => Err(ArrowError::InvalidArgumentError(format!("{data_type} cannot hold {}", values.data_type()))),
+    }
+}
+
+/// Makes more of a column's rows null.
+pub fn with_nulls(array: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef, ArrowError> {
+    if nulls.is_none() || array.data_type().is_null() {
+        return Ok(array);
+    }
+    let nulls = NullBuffer::union(array.nulls(), nulls.as_ref());
+    Ok(make_array(array.into_data().into_builder().nulls(nulls).build()?))
+}
+
+/// The scalars of a column of fixed shape. Those under a null at any level are null.
+pub fn flatten(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    match array.as_fixed_size_list_opt().zip(unwrap(array)) {
+        Some((list, (values, _))) => flatten(&with_nulls(
+            values,
+            list.nulls().map(|nulls| nulls.expand(list.value_length() as usize)),
+        )?),
+        None => Ok(array.clone()),
+    }
+}

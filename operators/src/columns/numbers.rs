@@ -1,0 +1,169 @@
+//! Numeric settings, which are a constant or a column.
+
+use arrow::array::{Array, AsArray, Float64Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+
+use crate::Fault;
+use crate::kernels::{Bounds, PerRow};
+use crate::step::{Batch, Binder, Number, Problem, RowStatus, SettingError};
+
+/// The most values that a step makes for one row.
+pub const MAX_ROW_VALUES: usize = 1 << 28;
+
+/// Whether a column of this type can be read as numbers.
+pub fn is_number(data_type: &DataType) -> bool {
+    data_type.is_numeric() || data_type.is_null()
+}
+
+/// A column of numbers as float64.
+pub fn doubles(array: &dyn Array) -> Result<Float64Array, ArrowError> {
+    Ok(cast(array, &DataType::Float64)?.as_primitive().clone())
+}
+
+/// The values that a numeric setting may take.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// Completes "must be".
+    pub expected: &'static str,
+    /// The test. NaN must fail it.
+    pub accepts: fn(f64) -> bool,
+    /// The value when the setting is absent. Kernels also see it in place of a bad one.
+    pub default: f64,
+}
+
+impl Limits {
+    /// A finite number that is not negative.
+    pub const fn not_negative(default: f64) -> Self {
+        Self { expected: "finite and not negative", accepts: |x| (0.0..f64::INFINITY).contains(&x), default }
+    }
+
+    /// A number of values for one row.
+    pub const fn count(default: f64) -> Self {
+        let accepts = |x: f64| (0.0..=MAX_ROW_VALUES as f64).contains(&x) && x == f64::from(x as u32);
+        Self { expected: "a whole number from 0 to 268435456", accepts, default }
+    }
+
+    /// The fault of a row whose `setting` has this value.
+    pub fn fault(&self, setting: &str, value: f64) -> Fault {
+        Fault::OutOfRange { setting: setting.into(), value, expected: self.expected.into() }
+    }
+}
+
+/// A numeric setting that is bound to a schema.
+#[derive(Debug, Clone)]
+pub struct NumberSetting {
+    setting: &'static str,
+    number: Number,
+    limits: Limits,
+}
+
+/// A numeric setting's values for one batch, all within its limits.
+#[derive(Debug, Clone)]
+pub enum Numbers {
+    /// From a constant.
+    Same(f64),
+    /// From a column.
+    Each(ScalarBuffer<f64>),
+}
+
+impl Numbers {
+    /// The values as kernels take them.
+    #[inline]
+    pub fn per_row(&self) -> PerRow<'_> {
+        match self {
+            Self::Same(value) => PerRow::Same(*value),
+            Self::Each(values) => PerRow::Each(values),
+        }
+    }
+
+    /// One row's value.
+    #[inline]
+    pub fn get(&self, row: usize) -> f64 {
+        self.per_row().get(row)
+    }
+
+    /// Rows with these lengths.
+    pub fn as_lengths(&self, rows: usize) -> Bounds {
+        match self {
+            Self::Same(width) => Bounds::Fixed { rows, width: *width as usize },
+            Self::Each(lengths) => Bounds::from_lengths(lengths.iter().map(|&length| length as usize)),
+        }
+    }
+}
+
+impl NumberSetting {
+    /// Checks a constant now, and a column's type.
+    pub fn bind(
+        binder: &mut Binder,
+        setting: &'static str,
+        number: &Option<Number>,
+        limits: Limits,
+    ) -> Result<Self, SettingError> {
+        let number = number.clone().unwrap_or(Number::Constant(limits.default));
+        match &number {
+            &Number::Constant(value) if !(limits.accepts)(value) => {
+                return Err(Problem::OutOfRange { value, expected: limits.expected }.at(setting));
+            }
+            Number::Constant(_) => {}
+            Number::Column(column) => {
+                binder.read_typed(setting, column, "numbers", is_number)?;
+            }
+        }
+        Ok(Self { setting, number, limits })
+    }
+
+    /// The value, if it is the same for all rows.
+    pub fn constant(&self) -> Option<f64> {
+        match self.number {
+            Number::Constant(value) => Some(value),
+            Number::Column(_) => None,
+        }
+    }
+
+    /// The column's name, or else the setting's.
+    pub fn place(&self) -> &str {
+        match &self.number {
+            Number::Constant(_) => self.setting,
+            Number::Column(column) => column,
+        }
+    }
+
+    /// Reads a batch's values. A row whose value is null or out of range is bad.
+    pub fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<Numbers, ArrowError> {
+        let column = match &self.number {
+            Number::Constant(value) => return Ok(Numbers::Same(*value)),
+            Number::Column(column) => column,
+        };
+        let values = doubles(batch.column(column)?)?;
+        if values.null_count() == 0 && values.values().iter().all(|&value| (self.limits.accepts)(value)) {
+            return Ok(Numbers::Each(values.values().clone()));
+        }
+        let checked = values.iter().enumerate().map(|(row, value)| {
+            let fault = match value {
+                Some(value) if (self.limits.accepts)(value) => return value,
+                Some(value) => self.limits.fault(self.setting, value),
+                None => Fault::NullSetting { setting: self.setting.into() },
+            };
+            status.report(row, column, fault);
+            self.limits.default
+        });
+        Ok(Numbers::Each(checked.collect()))
+    }
+
+    /// As [`read`](Self::read), but a null gives null outputs and is no fault.
+    pub fn read_input(&self, batch: &Batch, status: &mut RowStatus) -> Result<Numbers, ArrowError> {
+        if let Number::Column(column) = &self.number {
+            status.skip(batch.column(column)?.logical_nulls().as_ref());
+        }
+        self.read(batch, status)
+    }
+
+    /// The sum of a batch's values, for sizing outputs.
+    pub fn total(&self, batch: &Batch) -> usize {
+        let numbers = self.read(batch, &mut RowStatus::new(batch.rows()));
+        numbers.map_or(0, |numbers| numbers.as_lengths(batch.rows()).total())
+    }
+}

@@ -1,0 +1,36 @@
+//! Why a row cannot be computed.
+
+use serde::{Deserialize, Serialize};
+
+/// What is wrong with a bad row.
+#[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Fault {
+    #[error("the logit of class {class} is {value}")]
+    Logit { class: usize, value: f64 },
+    #[error("the weight of class {class} is {value:?}, but must be finite and not negative")]
+    Weight { class: usize, value: f64 },
+    #[error("entry {class} is {value:?}, but a CDF is finite, not negative and never decreases")]
+    Cdf { class: usize, value: f64 },
+    #[error("no class is possible")]
+    NoPossibleClass,
+    #[error("the key is null")]
+    NullKey,
+    #[error("`{setting}` is null")]
+    NullSetting { setting: String },
+    #[error("`{setting}` is {value:?}, but must be {expected}")]
+    OutOfRange { setting: String, value: f64, expected: String },
+}
+
+/// The bad rows that a kernel found, by their position in its input.
+pub type RowFaults = Vec<(usize, Fault)>;
+
+impl Fault {
+    /// The class whose value is at fault.
+    pub fn class(&self) -> Option<usize> {
+        match self {
+            Self::Logit { class, .. } | Self::Weight { class, .. } | Self::Cdf { class, .. } => Some(*class),
+            _ => None,
+        }
+    }
+}

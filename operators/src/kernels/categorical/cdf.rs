@@ -1,0 +1,45 @@
+//! The order of the running sum, and the rule that turns a uniform number into a class.
+
+use crate::kernels::Real;
+
+/// Sums restart every this many classes, so that groups can be summed side by side.
+const GROUP: usize = 16;
+
+/// Replaces weights by their running sum, and returns the last entry.
+///
+/// An entry is the sum of its group so far, plus the entry that ends the group before. So entries
+/// never decrease, and a weight of zero repeats the entry before it exactly.
+#[inline(always)]
+pub(super) fn accumulate(weights: &mut [f64]) -> f64 {
+    let mut base = 0.0;
+    let (groups, rest) = weights.as_chunks_mut::<GROUP>();
+    for group in groups {
+        base = accumulate_group(group, base);
+    }
+    accumulate_group(rest, base)
+}
+
+#[inline(always)]
+fn accumulate_group(weights: &mut [f64], base: f64) -> f64 {
+    let mut sum = -0.0;
+    for weight in weights {
+        sum += *weight;
+        *weight = base + sum;
+    }
+    base + sum
+}
+
+/// What a CDF's entry must exceed for `uniform` to fall at or before it.
+///
+/// It stays below the last entry, so a uniform of 1 takes the last possible class.
+#[inline(always)]
+pub(super) fn target(uniform: f64, last: f64) -> f64 {
+    let (target, highest) = (uniform * last, f64::from_bits(last.to_bits() - 1));
+    if target < highest { target } else { highest }
+}
+
+/// The first class whose entry is strictly above `target`.
+#[inline(always)]
+pub(super) fn first_above<T: Real>(cdf: &[T], target: f64) -> usize {
+    cdf.partition_point(|&entry| entry.into() <= target)
+}

@@ -1,0 +1,32 @@
+//! Draws from categorical distributions.
+//!
+//! `weights` and `cdf` define a draw, in float64. `narrow` and `wide` estimate it in float32 and
+//! keep the answer only when their error bound proves it equal, so tuning them can never change
+//! a result.
+
+mod cdf;
+mod guide;
+mod multinomial;
+mod narrow;
+mod sample;
+mod softmax;
+mod weights;
+mod wide;
+
+pub use guide::Guide;
+pub use multinomial::multinomial;
+pub use sample::sample;
+pub use softmax::{Softmax, softmax};
+pub use weights::Scale;
+
+/// The most by which one rounding changes a float32, relative to it.
+const ROUNDING: f32 = f32::EPSILON / 2.0;
+
+/// The factor from logits to base-2 exponents, or NaN where estimates are not to be trusted.
+#[inline(always)]
+fn exponent_factor(temperature: f64) -> f32 {
+    match (1e-6..=1e6).contains(&temperature) {
+        true => (std::f64::consts::LOG2_E / temperature) as f32,
+        false => f32::NAN,
+    }
+}

@@ -1,0 +1,211 @@
+//! Estimates draws for short rows, with one row in each vector lane.
+
+use std::ops::Range;
+
+use fearless_simd::{f32x8, i32x8, prelude::*, u32x8};
+
+use super::{ROUNDING, Scale, exponent_factor};
+use crate::kernels::exp::estimate_exp2;
+use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
+
+const LANES: usize = 8;
+/// Beyond these, searching one row at a time is cheaper.
+const MAX_CLASSES: usize = 512;
+const MAX_DRAWS: usize = 64;
+
+/// Fills the slots of the rows whose draws it can prove, and returns the other rows.
+#[inline(always)]
+pub(super) fn estimate<S: Simd, T: Real>(
+    simd: S,
+    rows: &Rows<T>,
+    scale: Scale,
+    temperature: PerRow,
+    draws: &Draws,
+    out: &mut [i32],
+) -> Vec<usize> {
+    let range = rows.range();
+    let slots = draws.bounds.span(&range);
+    let too_wide = matches!(rows.bounds(), Bounds::Fixed { width, .. } if *width > MAX_CLASSES);
+    if range.len() < LANES || too_wide || slots.len() > MAX_DRAWS * range.len() {
+        return range.collect();
+    }
+    let mut digits = vec![0; slots.len()];
+    draws.digits(0, slots.start, &mut digits);
+    let mut columns = [f32x8::splat(simd, 0.0); MAX_CLASSES];
+    let mut open = Vec::new();
+    let tiled = range.start..range.end - range.len() % LANES;
+    for first in tiled.clone().step_by(LANES) {
+        let mut proven = 0;
+        if let Some(classes) = transpose(simd, rows, first, scale, &mut columns) {
+            let columns = &mut columns[..classes];
+            let margin = match scale {
+                Scale::Logits => sum_logits::<S, T>(simd, columns, factors(simd, temperature, first)),
+                Scale::Weights => sum_weights(simd, columns, factors(simd, temperature, first)),
+            };
+            let own = draws.bounds.span(&(first..first + LANES));
+            let digits = &digits[own.start - slots.start..own.end - slots.start];
+            proven = decide(columns, margin, draws.bounds, first..first + LANES, digits, &mut out[own]);
+        }
+        if proven != 0xFF {
+            open.extend((0..LANES).filter(|lane| proven >> lane & 1 == 0).map(|lane| first + lane));
+        }
+    }
+    open.extend(tiled.end..range.end);
+    open
+}
+
+#[inline(always)]
+fn factors<S: Simd>(simd: S, temperature: PerRow, first: usize) -> f32x8<S> {
+    match temperature {
+        PerRow::Same(temperature) => f32x8::splat(simd, exponent_factor(temperature)),
+        PerRow::Each(all) => f32x8::from_fn(simd, |lane| exponent_factor(all[first + lane])),
+    }
+}
+
+/// Puts class j of eight rows in `columns[j]`, and returns the length of the longest row.
+#[inline(always)]
+fn transpose<S: Simd, T: Real>(
+    simd: S,
+    rows: &Rows<T>,
+    first: usize,
+    scale: Scale,
+    columns: &mut [f32x8<S>; MAX_CLASSES],
+) -> Option<usize> {
+    let bounds = rows.bounds();
+    let mut starts = [0; LANES + 1];
+    let mut classes = 0;
+    for lane in 1..=LANES {
+        starts[lane] = bounds.start(first + lane) - bounds.start(first);
+        classes = classes.max(starts[lane] - starts[lane - 1]);
+    }
+    // Loads run past a row's end into the next row, so the last rows may not be loadable.
+    let (values, loaded) = (rows.onward(first), classes.next_multiple_of(4));
+    if !(1..=MAX_CLASSES).contains(&classes) || starts[LANES - 1] + loaded > values.len() {
+        return None;
+    }
+    let mut lanes: [&[[T; 4]]; LANES] = [&[]; LANES];
+    for lane in 0..LANES {
+        lanes[lane] = values[starts[lane]..][..loaded].as_chunks().0;
+    }
+    for (quad, out) in columns[..loaded].as_chunks_mut::<4>().0.iter_mut().enumerate() {
+        for lane in 0..4 {
+            let low = T::singles4(simd, &lanes[lane][quad]);
+            out[lane] = low.combine(T::singles4(simd, &lanes[lane + 4][quad]));
+        }
+        for _ in 0..2 {
+            let ([a, b], [c, d]) = (zip_halves(out[0], out[2]), zip_halves(out[1], out[3]));
+            *out = [a, b, c, d];
+        }
+    }
+    if let Bounds::Ragged(_) = bounds {
+        let lengths = i32x8::from_fn(simd, |lane| (starts[lane + 1] - starts[lane]) as i32);
+        let unavailable = f32x8::splat(simd, scale.unavailable() as f32);
+        for (class, column) in columns[..classes].iter_mut().enumerate() {
+            *column = lengths.simd_gt(class as i32).select(*column, unavailable);
+        }
+    }
+    Some(classes)
+}
+
+/// Interleaves within each half of the vectors, which is one instruction per result.
+#[inline(always)]
+fn zip_halves<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> [f32x8<S>; 2] {
+    [
+        [a[0], b[0], a[1], b[1], a[4], b[4], a[5], b[5]].simd_into(a.simd),
+        [a[2], b[2], a[3], b[3], a[6], b[6], a[7], b[7]].simd_into(a.simd),
+    ]
+}
+
+/// Replaces logits by running sums of their weights. Returns a bound on the error of each sum
+/// relative to the total, or NaN for a row that may be bad.
+#[inline(always)]
+fn sum_logits<S: Simd, T: Real>(simd: S, columns: &mut [f32x8<S>], factor: f32x8<S>) -> f32x8<S> {
+    let (mut max, mut check) = (columns[0], columns[0]);
+    for &column in &columns[1..] {
+        max = max.max(column);
+        check += column;
+    }
+    let mut sum = f32x8::splat(simd, 0.0);
+    for column in &mut *columns {
+        sum += estimate_exp2((*column - max) * factor);
+        *column = sum;
+    }
+    // One rounding per addition; three in the exponent, whose weighted mean is at most ln(512);
+    // five in the exponential; and a few in `decide`. Float64 logits were rounded as well.
+    let mut roundings = f32x8::splat(simd, (columns.len() + 36) as f32);
+    if T::DOUBLE {
+        roundings += max.abs() * factor * 2.0 + 8.0;
+    }
+    // The product is NaN if the maximum is infinite or the temperature is out of range.
+    let margin = roundings * ROUNDING + max * factor * 0.0;
+    check.is_nan().select(check, margin)
+}
+
+/// As [`sum_logits`], for weights.
+#[inline(always)]
+fn sum_weights<S: Simd>(simd: S, columns: &mut [f32x8<S>], factor: f32x8<S>) -> f32x8<S> {
+    let (mut sum, mut signs) = (f32x8::splat(simd, 0.0), u32x8::splat(simd, 0));
+    for column in &mut *columns {
+        signs |= column.to_bits();
+        sum += *column;
+        *column = sum;
+    }
+    let usable = signs.cast_signed().simd_ge(0) & sum.simd_gt(1e-20) & sum.simd_lt(1e30);
+    let margin = f32x8::splat(simd, (columns.len() + 8) as f32 * ROUNDING);
+    (usable & factor.simd_eq(exponent_factor(1.0))).select(margin, f32x8::splat(simd, f32::NAN))
+}
+
+/// Writes each draw's class, and returns a bit for each row whose classes are all certain.
+/// `digits` and `out` hold the slots of `tile`.
+#[inline(always)]
+fn decide<S: Simd>(
+    sums: &[f32x8<S>],
+    margin: f32x8<S>,
+    draws: &Bounds,
+    tile: Range<usize>,
+    digits: &[u16],
+    out: &mut [i32],
+) -> u64 {
+    let simd = margin.simd;
+    if let Bounds::Fixed { width: 1, .. } = draws {
+        let digits = &digits[..LANES];
+        let (classes, proven) = search(sums, margin, i32x8::from_fn(simd, |lane| digits[lane].into()));
+        classes.store_slice(out);
+        return proven;
+    }
+    let mut starts = [0; LANES + 1];
+    let mut most = 0;
+    for lane in 1..=LANES {
+        starts[lane] = draws.start(tile.start + lane) - draws.start(tile.start);
+        most = most.max(starts[lane] - starts[lane - 1]);
+    }
+    // A row with no draws is still checked.
+    let mut all_proven = margin.simd_gt(0.0).to_bitmask();
+    for draw in 0..most {
+        let digit = |lane: usize| digits.get(starts[lane] + draw).map_or(0, |&digit| digit.into());
+        let (classes, proven) = search(sums, margin, i32x8::from_fn(simd, digit));
+        for lane in 0..LANES {
+            if starts[lane] + draw < starts[lane + 1] {
+                out[starts[lane] + draw] = classes[lane];
+            }
+        }
+        all_proven &= proven;
+    }
+    all_proven
+}
+
+/// Searches for both ends of the interval that the digit and the margin leave open.
+#[inline(always)]
+fn search<S: Simd>(sums: &[f32x8<S>], margin: f32x8<S>, digits: i32x8<S>) -> (i32x8<S>, u64) {
+    const STEP: f32 = 1.0 / 65536.0;
+    let total = sums[sums.len() - 1];
+    let uniform = digits.to_float::<f32x8<S>>() * STEP;
+    let (low, high) = ((uniform - margin) * total, (uniform + STEP + margin) * total);
+    let mut below_low = i32x8::splat(margin.simd, 0);
+    let mut below_high = below_low;
+    for sum in sums {
+        below_low -= sum.simd_le(low).to_vector();
+        below_high -= sum.simd_le(high).to_vector();
+    }
+    (below_low, (below_low.simd_eq(below_high) & low.simd_gt(0.0)).to_bitmask())
+}

@@ -1,0 +1,104 @@
+//! The draws that a batch asks for, and their uniform numbers.
+
+use std::ops::Range;
+
+use super::Bounds;
+use crate::random::{RowNumbers, Stream};
+
+/// Where uniform numbers come from.
+#[derive(Debug, Clone, Copy)]
+pub enum Uniforms<'a> {
+    /// The keyed generator, for rows with these identities.
+    Keyed(Stream, &'a RowNumbers),
+    /// One number in [0, 1] for each draw, row after row.
+    Given(&'a [f64]),
+}
+
+/// How many draws each row takes, and their uniform numbers. A draw's *slot* is its position
+/// among all draws, row after row.
+#[derive(Debug, Clone, Copy)]
+pub struct Draws<'a> {
+    /// The slots of each row.
+    pub bounds: &'a Bounds,
+    /// The source of their uniform numbers.
+    pub uniforms: Uniforms<'a>,
+}
+
+/// Rows with fewer draws than this do not fill the generator's vectors on their own.
+const LONG_ROW: usize = 48;
+
+impl Draws<'_> {
+    /// Writes the 16-bit digit at `place` of the uniform number of each slot from `first` on.
+    pub fn digits(&self, place: u32, first: usize, out: &mut [u16]) {
+        let slots = first..first + out.len();
+        match self.uniforms {
+            Uniforms::Given(given) => {
+                let scale = 65536f64.powi(place as i32 + 1);
+                for (digit, uniform) in out.iter_mut().zip(&given[slots]) {
+                    *digit = (uniform.min(1f64.next_down()) * scale) as u128 as u16;
+                }
+            }
+            Uniforms::Keyed(stream, ids) if matches!(self.bounds, Bounds::Fixed { width: 1, .. }) => {
+                stream.digits_down_rows(place, ids, first, out);
+            }
+            Uniforms::Keyed(stream, ids) if self.bounds.total() < LONG_ROW * self.bounds.rows() => {
+                let draws = self.pieces(slots).flat_map(|(row, draws)| {
+                    let id = ids.get(row);
+                    draws.map(move |draw| (id, draw as u64))
+                });
+                stream.digits_at(place, draws, out);
+            }
+            Uniforms::Keyed(stream, ids) => {
+                for (row, draws) in self.pieces(slots) {
+                    let out = &mut out[self.bounds.start(row) + draws.start - first..];
+                    let first_draw = draws.start as u64;
+                    stream.digits_along_draws(place, ids.get(row), first_draw, &mut out[..draws.len()]);
+                }
+            }
+        }
+    }
+
+    /// The uniform numbers of a range of slots.
+    pub fn uniforms(&self, slots: Range<usize>) -> Vec<f64> {
+        match self.uniforms {
+            Uniforms::Given(given) => given[slots].to_vec(),
+            Uniforms::Keyed(..) => {
+                Stream::assemble(slots.len(), |place, out| self.digits(place, slots.start, out))
+            }
+        }
+    }
+
+    /// The uniform numbers of scattered slots.
+    pub fn uniforms_at(&self, slots: &[usize]) -> Vec<f64> {
+        match self.uniforms {
+            Uniforms::Given(given) => slots.iter().map(|&slot| given[slot]).collect(),
+            Uniforms::Keyed(stream, ids) => {
+                let draws: Vec<_> = (slots.iter().map(|&slot| self.locate(slot)))
+                    .map(|(row, draw)| (ids.get(row), draw as u64))
+                    .collect();
+                stream.uniforms(draws.iter().copied())
+            }
+        }
+    }
+
+    /// The row and draw number of a slot.
+    #[inline]
+    pub fn locate(&self, slot: usize) -> (usize, usize) {
+        let row = match self.bounds {
+            Bounds::Fixed { width: 0 | 1, .. } => slot,
+            Bounds::Fixed { width, .. } => slot / width,
+            Bounds::Ragged(offsets) => offsets.partition_point(|&start| start <= slot) - 1,
+        };
+        (row, slot - self.bounds.start(row))
+    }
+
+    /// The rows that `slots` touches, each with its draw numbers among them.
+    pub fn pieces(&self, slots: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+        (self.locate(slots.start).0..self.bounds.rows())
+            .map(|row| (row, self.bounds.range(row)))
+            .take_while(move |(_, own)| own.start < slots.end)
+            .map(move |(row, own)| {
+                (row, slots.start.saturating_sub(own.start)..own.end.min(slots.end) - own.start)
+            })
+    }
+}

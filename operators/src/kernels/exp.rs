@@ -1,0 +1,95 @@
+//! The exponential function for arguments that are not positive.
+
+use fearless_simd::{f32x8, f64x8, prelude::*};
+
+/// A polynomial q, highest power first, with exp(r) = 1 + r + r² q(r) for |r| <= ln(2) / 2.
+pub(crate) type Precision = &'static [f64];
+
+/// Good to one unit in the last place of a float64.
+pub(crate) const DOUBLE: Precision = &[
+    2.510038549551032e-8,
+    2.7620088445409746e-7,
+    2.7557268459997064e-6,
+    2.4801521295954376e-5,
+    1.9841269863053618e-4,
+    1.3888888917213717e-3,
+    8.333333333330062e-3,
+    4.166666666662413e-2,
+    1.6666666666666669e-1,
+    0.5000000000000001,
+];
+
+/// Good to 1.2e-8, for results that are rounded to float32.
+pub(crate) const SINGLE: Precision =
+    &[1.3926183587713494e-3, 8.363179052722578e-3, 4.1666554617204574e-2, 1.6666576989698775e-1, 0.5];
+
+/// ln(2) in two parts; the first has few enough bits that its small multiples are exact.
+pub(crate) const LN_2: [f64; 2] = [0.6931471803691238, 1.9082149292705877e-10];
+
+/// Below this the result would be subnormal, and is taken as 0.
+pub(crate) const LOWEST: f64 = -708.0;
+
+/// The exponential that defines draws. It uses no fused operation, so its bits are the same on
+/// every device. NaN gives 0.
+#[inline(always)]
+pub(crate) fn exp<S: Simd>(x: f64x8<S>, precision: Precision) -> f64x8<S> {
+    // Adding this rounds to an integer, and leaves a biased exponent in the low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64 + 1023.0;
+    let simd = x.simd;
+    let biased = x * std::f64::consts::LOG2_E + ROUNDER;
+    let whole = biased - ROUNDER;
+    let r = (x - whole * LN_2[0]) - whole * LN_2[1];
+    // Even and odd powers are summed apart, which halves the chain of dependent operations.
+    let square = r * r;
+    let mut halves = [f64x8::splat(simd, precision[0]), f64x8::splat(simd, precision[1])];
+    for index in 2..precision.len() {
+        halves[index % 2] = halves[index % 2] * square + precision[index];
+    }
+    let q = halves[precision.len() % 2] * r + halves[1 - precision.len() % 2];
+    let power_of_two = f64x8::from_bits(biased.to_bits() << 52);
+    let result = ((q * square + r) + 1.0) * power_of_two;
+    x.simd_ge(LOWEST).select(result, f64x8::splat(simd, 0.0))
+}
+
+/// An estimate of 2^x, within 5 x 2^-24 of it, or below 2^-100 if x is below -120.
+/// Its bits vary between instruction sets, so it may only feed decisions that have a margin.
+#[inline(always)]
+pub(crate) fn estimate_exp2<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+    const ROUNDER: f32 = (3u32 << 22) as f32;
+    let x = x.max(-120.0);
+    let rounded = x + ROUNDER;
+    let r = x - (rounded - ROUNDER);
+    let mut sum = f32x8::splat(x.simd, 1.339_086_3e-3);
+    for coefficient in [9.676_032e-3, 5.550_357e-2, 0.240_221_07, 0.693_147_2, 1.000_000_1] {
+        sum = sum.mul_add(r, coefficient);
+    }
+    f32x8::from_bits(sum.to_bits() + (rounded.to_bits() << 23))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::vectorized;
+
+    #[test]
+    fn errors_stay_within_their_bounds() {
+        for step in 0..200_000 {
+            let x = f64::from(step) * -0.003_539;
+            let error = |got: f64| (got / x.exp() - 1.0).abs();
+            assert!(error(vectorized!(s => exp(f64x8::splat(s, x), DOUBLE)[0])) < 3e-16, "{x}");
+            assert!(error(vectorized!(s => exp(f64x8::splat(s, x), SINGLE)[0])) < 1.2e-8, "{x}");
+
+            let x = (x / 6.0) as f32;
+            let estimate = vectorized!(s => estimate_exp2(f32x8::splat(s, x))[0]);
+            let error = (f64::from(estimate) / f64::from(x).exp2() - 1.0).abs();
+            assert!(error < 5.0 / 16_777_216.0, "{x}");
+        }
+    }
+
+    #[test]
+    fn the_ends_are_exact() {
+        for (x, expected) in [(0.0, 1.0), (-709.0, 0.0), (f64::NEG_INFINITY, 0.0)] {
+            assert_eq!(vectorized!(s => exp(f64x8::splat(s, x), DOUBLE)[0]), expected);
+        }
+    }
+}

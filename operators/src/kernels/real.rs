@@ -1,0 +1,78 @@
+//! The two float types that kernels read; narrower types are widened first.
+
+use fearless_simd::{SimdFloatElement, f32x4, f32x8, f64x4, f64x8, prelude::*};
+
+/// `f32` or `f64`.
+pub trait Real: SimdFloatElement + Into<f64> + Send + Sync + 'static {
+    /// Whether this is `f64`.
+    const DOUBLE: bool;
+
+    /// Rounds to nearest.
+    fn rounded(value: f64) -> Self;
+
+    /// Loads four values, rounded to float32.
+    fn singles4<S: Simd>(simd: S, values: &[Self; 4]) -> f32x4<S>;
+
+    /// Loads eight values, rounded to float32.
+    fn singles8<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S>;
+
+    /// Loads eight values exactly.
+    fn doubles8<S: Simd>(simd: S, values: &[Self; 8]) -> f64x8<S>;
+}
+
+impl Real for f32 {
+    const DOUBLE: bool = false;
+
+    #[inline(always)]
+    fn rounded(value: f64) -> Self {
+        value as f32
+    }
+
+    #[inline(always)]
+    fn singles4<S: Simd>(simd: S, values: &[Self; 4]) -> f32x4<S> {
+        f32x4::from_slice(simd, values)
+    }
+
+    #[inline(always)]
+    fn singles8<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
+        f32x8::from_slice(simd, values)
+    }
+
+    #[inline(always)]
+    fn doubles8<S: Simd>(simd: S, values: &[Self; 8]) -> f64x8<S> {
+        let (low, high) = f32x8::from_slice(simd, values).widen();
+        low.combine(high)
+    }
+}
+
+impl Real for f64 {
+    const DOUBLE: bool = true;
+
+    #[inline(always)]
+    fn rounded(value: f64) -> Self {
+        value
+    }
+
+    #[inline(always)]
+    fn singles4<S: Simd>(simd: S, values: &[Self; 4]) -> f32x4<S> {
+        let (low, high) = f64x4::from_slice(simd, values).split();
+        low.narrow(high)
+    }
+
+    #[inline(always)]
+    fn singles8<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
+        let (low, high) = f64x8::from_slice(simd, values).split();
+        low.narrow(high)
+    }
+
+    #[inline(always)]
+    fn doubles8<S: Simd>(simd: S, values: &[Self; 8]) -> f64x8<S> {
+        f64x8::from_slice(simd, values)
+    }
+}
+
+/// Up to `N` values, followed by `fill`.
+#[inline(always)]
+pub(crate) fn padded<T: Copy, const N: usize>(values: &[T], fill: T) -> [T; N] {
+    std::array::from_fn(|index| values.get(index).copied().unwrap_or(fill))
+}

@@ -1,0 +1,22 @@
+//! What Sortilege computes: [`kernels`] on slices, and the Arrow [`steps`] built on them.
+//!
+//! Nothing here does I/O or knows about workers.
+
+pub mod columns;
+mod fault;
+pub mod kernels;
+pub mod random;
+pub mod simd;
+pub mod step;
+pub mod steps;
+
+pub use fault::{Fault, RowFaults};
+
+#[cfg(test)]
+fn seeded_cases() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

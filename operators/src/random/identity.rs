@@ -1,0 +1,47 @@
+//! The 64-bit numbers that identify rows.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// One number per row of a batch.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum RowNumbers {
+    /// The first row's number; each later row has the next.
+    From(u64),
+    /// Each row's number.
+    Listed(Vec<u64>),
+}
+
+impl RowNumbers {
+    /// The number of one row.
+    #[inline]
+    pub fn get(&self, row: usize) -> u64 {
+        match self {
+            Self::From(first) => first.wrapping_add(row as u64),
+            Self::Listed(numbers) => numbers[row],
+        }
+    }
+
+    /// The numbers of a range of rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        match self {
+            Self::From(_) => Self::From(self.get(rows.start)),
+            Self::Listed(numbers) => Self::Listed(numbers[rows].to_vec()),
+        }
+    }
+
+    /// The numbers of the given rows.
+    pub fn take(&self, rows: &[u32]) -> Self {
+        Self::Listed(rows.iter().map(|&row| self.get(row as usize)).collect())
+    }
+}
+
+/// The identity of a row's `ordinal`-th child: SplitMix64's output for `parent`, plus `ordinal`.
+#[inline]
+pub fn child(parent: u64, ordinal: u64) -> u64 {
+    let mut mixed = parent.wrapping_add(0x9E37_79B9_7F4A_7C15);
+    mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    (mixed ^ (mixed >> 31)).wrapping_add(ordinal)
+}

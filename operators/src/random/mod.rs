@@ -1,0 +1,13 @@
+//! Random numbers as a pure function of seed, stream, replication, row identity and draw number.
+//!
+//! `docs/reproducibility.md` specifies the layout.
+
+mod identity;
+pub mod philox;
+mod stream;
+
+pub use identity::{RowNumbers, child};
+pub use stream::{PLACES, Stream};
+
+/// The version of the layout, which is stored in every output.
+pub const LAYOUT_VERSION: u32 = 1;

@@ -1,0 +1,158 @@
+//! How row identities and draw numbers map to Philox counters.
+
+use twox_hash::XxHash3_64;
+
+use super::RowNumbers;
+use super::philox::{self, Block};
+
+/// The 16-bit digits in a uniform number.
+pub const PLACES: u32 = 4;
+/// The digits in a block.
+const DIGITS: u64 = 8;
+
+/// The random numbers of one seed, stream name and replication.
+///
+/// Each draw of each row has a uniform number, written as four 16-bit digits. A block holds the
+/// digit at one place for eight neighbouring rows or draws, so a kernel that can decide from the
+/// leading digit pays for an eighth of a block.
+///
+/// ```
+/// use sortilege_operators::random::Stream;
+///
+/// let stream = Stream::new(42, "token", 0);
+/// let (row, draw) = (7, 0);
+/// assert!(stream.uniforms([(row, draw)].into_iter())[0] < 1.0);
+/// ```
+#[derive(Debug, Clone, Copy)]
+pub struct Stream {
+    key: u64,
+}
+
+impl Stream {
+    /// Derives the Philox key.
+    pub fn new(seed: u64, name: &str, replication: u64) -> Self {
+        let bytes = [&seed.to_le_bytes(), &replication.to_le_bytes(), name.as_bytes()].concat();
+        Self { key: XxHash3_64::oneshot(&bytes) }
+    }
+
+    /// Writes the digit at `place` of draw 0 of each row from `first_row` on.
+    pub fn digits_down_rows(self, place: u32, ids: &RowNumbers, first_row: usize, out: &mut [u16]) {
+        match ids {
+            RowNumbers::From(_) => self.digit_run(ids.get(first_row), out, |id| shared(id, place)),
+            RowNumbers::Listed(ids) => {
+                let ids = &ids[first_row..][..out.len()];
+                self.digits_at(place, ids.iter().map(|&id| (id, 0)), out);
+            }
+        }
+    }
+
+    /// Writes the digit at `place` of each of one row's draws from `first_draw` on.
+    pub fn digits_along_draws(self, place: u32, id: u64, first_draw: u64, out: &mut [u16]) {
+        self.digit_run(first_draw, out, |draw| own(id, draw, place));
+        if first_draw == 0 && !out.is_empty() {
+            self.digit_run(id, &mut out[..1], |id| shared(id, place));
+        }
+    }
+
+    /// Writes the digit at `place` of each (row identity, draw number).
+    pub fn digits_at(self, place: u32, draws: impl Iterator<Item = (u64, u64)>, out: &mut [u16]) {
+        const CHUNK: usize = 64;
+        let mut draws = draws;
+        let mut blocks = [[0; 2]; CHUNK];
+        for out in out.chunks_mut(CHUNK) {
+            let (mut used, mut previous) = (0, [u64::MAX; 2]);
+            for (slot, (id, draw)) in out.iter_mut().zip(&mut draws) {
+                let (counter, index) = match draw {
+                    0 => (shared(id, place), id),
+                    _ => (own(id, draw, place), draw),
+                };
+                blocks[used % CHUNK] = counter;
+                used += usize::from((counter[0] ^ previous[0]) | (counter[1] ^ previous[1]) != 0);
+                previous = counter;
+                *slot = ((used as u64 - 1) * DIGITS + index % DIGITS) as u16;
+            }
+            philox::encrypt(self.key, &mut blocks[..used]);
+            let digits: &[u16] = bytemuck::cast_slice(&blocks);
+            for slot in out {
+                *slot = digits[usize::from(*slot)];
+            }
+        }
+    }
+
+    /// The uniform number in [0, 1) of each (row identity, draw number).
+    pub fn uniforms(self, draws: impl ExactSizeIterator<Item = (u64, u64)> + Clone) -> Vec<f64> {
+        Self::assemble(draws.len(), |place, out| self.digits_at(place, draws.clone(), out))
+    }
+
+    /// Joins the digits that `fill` writes for each place into numbers of 53 bits.
+    pub fn assemble(count: usize, mut fill: impl FnMut(u32, &mut [u16])) -> Vec<f64> {
+        let mut digits = vec![0; count];
+        let mut uniforms = vec![0.0; count];
+        let mut unit = 1.0;
+        for place in 0..PLACES {
+            fill(place, &mut digits);
+            unit /= 65536.0;
+            let kept = if place + 1 == PLACES { 0xF800 } else { 0xFFFF };
+            for (uniform, digit) in uniforms.iter_mut().zip(&digits) {
+                *uniform += f64::from(digit & kept) * unit;
+            }
+        }
+        uniforms
+    }
+
+    /// Copies out the digits with indices from `first` on, which lie in order in their blocks.
+    fn digit_run(self, mut first: u64, mut out: &mut [u16], counter: impl Fn(u64) -> Block) {
+        let mut blocks = [[0; 2]; 128];
+        while !out.is_empty() {
+            let skipped = (first % DIGITS) as usize;
+            let count = out.len().min(blocks.len() * DIGITS as usize - skipped);
+            let blocks = &mut blocks[..(skipped + count).div_ceil(DIGITS as usize)];
+            for (index, block) in blocks.iter_mut().enumerate() {
+                *block = counter(first.wrapping_add(index as u64 * DIGITS));
+            }
+            philox::encrypt(self.key, blocks);
+            let (now, later) = out.split_at_mut(count);
+            now.copy_from_slice(&bytemuck::cast_slice(blocks)[skipped..][..count]);
+            (first, out) = (first.wrapping_add(count as u64), later);
+        }
+    }
+}
+
+/// The counter of the block that eight neighbouring rows share for draw 0.
+#[inline]
+fn shared(id: u64, place: u32) -> Block {
+    [id / DIGITS, u64::from(place) << 32]
+}
+
+/// The counter of the block that eight later draws of one row share.
+#[inline]
+fn own(id: u64, draw: u64, place: u32) -> Block {
+    [id, (u64::from(place) << 32) | (1 + draw / DIGITS)]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn runs_equal_single_digits(id: u64, first in 0..20usize, count in 0..2500usize, place in 0..PLACES) {
+            let stream = Stream::new(1, "s", 2);
+            let id = if id % 2 == 0 { id } else { u64::MAX - id % 100 };
+            let (mut run, mut singles) = (vec![0; count], vec![0; count]);
+
+            let ids = RowNumbers::From(id);
+            stream.digits_down_rows(place, &ids, first, &mut run);
+            stream.digits_at(place, (first..).map(|row| (ids.get(row), 0)), &mut singles);
+            prop_assert_eq!(&run, &singles);
+
+            stream.digits_along_draws(place, id, first as u64, &mut run);
+            stream.digits_at(place, (first as u64..).map(|draw| (id, draw)), &mut singles);
+            prop_assert_eq!(&run, &singles);
+        }
+    }
+}

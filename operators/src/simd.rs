@@ -1,0 +1,63 @@
+//! The choice of instruction set, made once per process.
+
+use std::sync::LazyLock;
+
+use fearless_simd::Level;
+
+/// `SORTILEGE_SIMD` names an instruction set that this processor or build lacks.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("SORTILEGE_SIMD is `{asked}`, but this machine offers only {}", available().join(", "))]
+pub struct UnknownInstructionSet {
+    asked: String,
+}
+
+static CHOSEN: LazyLock<Result<(&str, Level), UnknownInstructionSet>> = LazyLock::new(|| {
+    let asked = std::env::var("SORTILEGE_SIMD").unwrap_or_default();
+    levels()
+        .into_iter()
+        .rfind(|(name, _)| asked.is_empty() || asked.eq_ignore_ascii_case(name))
+        .ok_or(UnknownInstructionSet { asked })
+});
+
+/// Narrowest first.
+fn levels() -> Vec<(&'static str, Level)> {
+    let best = Level::new();
+    [
+        ("baseline", Some(Level::baseline())),
+        #[cfg(target_arch = "x86_64")]
+        ("sse4.2", best.as_sse4_2().map(Level::Sse4_2)),
+        #[cfg(target_arch = "x86_64")]
+        ("avx2", best.as_avx2().map(Level::Avx2)),
+        #[cfg(target_arch = "x86_64")]
+        ("avx512", best.as_avx512().map(Level::Avx512)),
+        #[cfg(not(target_arch = "x86_64"))]
+        ("native", Some(best)),
+    ]
+    .into_iter()
+    .filter_map(|(name, level)| Some((name, level?)))
+    .collect()
+}
+
+/// The values that `SORTILEGE_SIMD` may take on this machine.
+pub fn available() -> Vec<&'static str> {
+    levels().into_iter().map(|(name, _)| name).collect()
+}
+
+/// The name of the instruction set in use.
+pub fn chosen() -> Result<&'static str, UnknownInstructionSet> {
+    CHOSEN.clone().map(|(name, _)| name)
+}
+
+pub(crate) fn level() -> Level {
+    CHOSEN.as_ref().map_or(Level::baseline(), |&(_, level)| level)
+}
+
+/// Compiles an expression once per instruction set and runs the chosen one.
+///
+/// Whatever it calls must be `#[inline(always)]`, or is compiled for the baseline only.
+macro_rules! vectorized {
+    ($simd:pat => $body:expr) => {
+        fearless_simd::dispatch!($crate::simd::level(), $simd => $body)
+    };
+}
+pub(crate) use vectorized;

@@ -1,0 +1,105 @@
+//! Rows on their way through a pipeline.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::take_arrays;
+use arrow::datatypes::{FieldRef, Schema};
+use arrow::error::ArrowError;
+
+use crate::random::RowNumbers;
+
+/// Arrow rows, with what identifies each to the generator and in messages.
+#[derive(Debug, Clone)]
+pub struct Batch {
+    /// The columns.
+    pub data: RecordBatch,
+    /// Each row's identity.
+    pub ids: RowNumbers,
+    /// Null for a row that has no identity, on which random steps give null.
+    pub identified: Option<NullBuffer>,
+    /// The replication that all these rows belong to.
+    pub replication: u64,
+    /// The input that the rows come from.
+    pub origin: Arc<str>,
+    /// Each row's number in that input.
+    pub origin_rows: RowNumbers,
+}
+
+impl Batch {
+    /// Rows that are identified by their number, counted from `first`.
+    pub fn numbered(data: RecordBatch, origin: Arc<str>, first: u64) -> Self {
+        let ids = RowNumbers::From(first);
+        Self { data, origin_rows: ids.clone(), ids, identified: None, replication: 0, origin }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.data.num_rows()
+    }
+
+    /// The column with this name.
+    pub fn column(&self, name: &str) -> Result<&ArrayRef, ArrowError> {
+        Ok(self.data.column(self.data.schema_ref().index_of(name)?))
+    }
+
+    /// A range of the rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        Self {
+            data: self.data.slice(rows.start, rows.len()),
+            ids: self.ids.slice(rows.clone()),
+            identified: self.identified.as_ref().map(|valid| valid.slice(rows.start, rows.len())),
+            replication: self.replication,
+            origin: self.origin.clone(),
+            origin_rows: self.origin_rows.slice(rows),
+        }
+    }
+
+    /// The given rows, which keep their identities.
+    pub fn take(&self, rows: &[u32]) -> Result<Self, ArrowError> {
+        let columns = take_arrays(self.data.columns(), &UInt32Array::from(rows.to_vec()), None)?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+        let identified = self.identified.as_ref();
+        Ok(Self {
+            data: RecordBatch::try_new_with_options(self.data.schema(), columns, &options)?,
+            ids: self.ids.take(rows),
+            identified: identified
+                .map(|valid| rows.iter().map(|&row| valid.is_valid(row as usize)).collect()),
+            replication: self.replication,
+            origin: self.origin.clone(),
+            origin_rows: self.origin_rows.take(rows),
+        })
+    }
+
+    /// The same rows with other columns.
+    pub fn with_columns(
+        mut self,
+        columns: impl Iterator<Item = (FieldRef, ArrayRef)>,
+    ) -> Result<Self, ArrowError> {
+        let (fields, columns): (Vec<_>, Vec<_>) = columns.unzip();
+        let options = RecordBatchOptions::new().with_row_count(Some(self.rows()));
+        self.data = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
+        Ok(self)
+    }
+
+    /// Each column with its field.
+    pub fn columns(&self) -> impl Iterator<Item = (FieldRef, ArrayRef)> + use<> {
+        let data = self.data.clone();
+        (0..data.num_columns())
+            .map(move |at| (data.schema_ref().fields()[at].clone(), data.column(at).clone()))
+    }
+
+    /// Adds columns at the end.
+    pub fn append(self, fields: &[FieldRef], columns: Vec<ArrayRef>) -> Result<Self, ArrowError> {
+        let all = self.columns().chain(fields.iter().cloned().zip(columns));
+        self.with_columns(all)
+    }
+
+    /// Keeps the columns whose names pass a test.
+    pub fn retain(self, keep: impl Fn(&String) -> bool) -> Result<Self, ArrowError> {
+        let kept = self.columns().filter(|(field, _)| keep(field.name()));
+        self.with_columns(kept)
+    }
+}

@@ -1,0 +1,154 @@
+//! Checks a step against its input, and records what it reads and adds.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+
+use super::{Batch, Problem, RowStatus, SettingError, Unknown};
+use crate::random::Stream;
+
+/// What every step of a pipeline may know.
+#[derive(Debug, Clone, Default)]
+pub struct Context {
+    /// The seed in use.
+    pub seed: u64,
+    /// Whether the user chose it.
+    pub explicit_seed: bool,
+    /// Whether rows are identified by `key` columns.
+    pub keyed: bool,
+}
+
+/// A step's stream of random numbers.
+#[derive(Debug, Clone)]
+pub struct StreamName {
+    seed: u64,
+    /// Its name.
+    pub name: String,
+    /// Whether the step named it, as opposed to taking its output's name.
+    pub explicit: bool,
+}
+
+impl StreamName {
+    /// The stream for a batch's replication.
+    pub fn of(&self, batch: &Batch) -> Stream {
+        Stream::new(self.seed, &self.name, batch.replication)
+    }
+
+    /// The same, giving null outputs to the rows that have no identity.
+    pub fn open(&self, batch: &Batch, status: &mut RowStatus) -> Stream {
+        status.skip(batch.identified.as_ref());
+        self.of(batch)
+    }
+}
+
+/// What a step declared while binding.
+#[derive(Debug, Clone, Default)]
+pub struct Declared {
+    /// The columns it reads.
+    pub reads: Vec<String>,
+    /// The vector columns among them, which a one-step command leaves out of its output.
+    pub consumes: Vec<String>,
+    /// The columns it appends.
+    pub adds: Vec<FieldRef>,
+    /// Its stream, if it uses the keyed generator.
+    pub stream: Option<StreamName>,
+}
+
+/// A step's view of the pipeline while it binds.
+#[derive(Debug)]
+pub struct Binder<'a> {
+    /// The step's input.
+    pub schema: &'a Schema,
+    /// The pipeline's settings.
+    pub context: &'a Context,
+    /// What the step has declared so far.
+    pub declared: Declared,
+    op: &'a str,
+}
+
+impl<'a> Binder<'a> {
+    /// Starts to bind a step of kind `op`.
+    pub fn new(op: &'a str, schema: &'a Schema, context: &'a Context) -> Self {
+        Self { schema, context, declared: Declared::default(), op }
+    }
+
+    /// Declares that the step reads a column, which `setting` names.
+    pub fn read(&mut self, setting: &str, column: &str) -> Result<&'a FieldRef, SettingError> {
+        let fields = self.schema.fields();
+        let Some((_, field)) = fields.find(column) else {
+            let valid = fields.iter().map(|field| field.name());
+            return Err(Problem::from(Unknown::new("column", column, valid)).at(setting));
+        };
+        self.declared.reads.push(column.into());
+        Ok(field)
+    }
+
+    /// As [`read`](Self::read), for a column whose type must pass a test.
+    pub fn read_typed(
+        &mut self,
+        setting: &str,
+        column: &str,
+        expected: &'static str,
+        accepts: impl Fn(&DataType) -> bool,
+    ) -> Result<&'a FieldRef, SettingError> {
+        let field = self.read(setting, column)?;
+        match accepts(field.data_type()) {
+            true => Ok(field),
+            false => Err(Self::wrong_type(setting, field, expected)),
+        }
+    }
+
+    /// The error for a column of the wrong type.
+    pub fn wrong_type(setting: &str, field: &Field, expected: &'static str) -> SettingError {
+        let (column, found) = (field.name().clone(), field.data_type().clone());
+        Problem::WrongType { column, found, expected }.at(setting)
+    }
+
+    /// Declares a new column, which `setting` names.
+    pub fn add(&mut self, setting: &str, field: Field) -> Result<(), SettingError> {
+        let mut taken = self.schema.fields().iter().chain(&self.declared.adds);
+        if taken.any(|other| other.name() == field.name()) {
+            return Err(Problem::NameTaken(field.name().clone()).at(setting));
+        }
+        self.declared.adds.push(Arc::new(field.with_nullable(true)));
+        Ok(())
+    }
+
+    /// The name of the step's main column.
+    pub fn output_name(&self, output: &Option<String>) -> String {
+        output.clone().unwrap_or_else(|| self.op.into())
+    }
+
+    /// Declares that the step draws from the keyed generator.
+    pub fn stream(&mut self, stream: &Option<String>, output: &str) -> StreamName {
+        let name = stream.as_deref().unwrap_or(output).into();
+        let stream = StreamName { seed: self.context.seed, name, explicit: stream.is_some() };
+        self.declared.stream.insert(stream).clone()
+    }
+
+    /// The value of a setting that has no default.
+    pub fn required<'v, T>(setting: &str, value: &'v Option<T>) -> Result<&'v T, SettingError> {
+        value.as_ref().ok_or_else(|| Problem::Missing.at(setting))
+    }
+
+    /// The option that a setting names. The first is the default.
+    pub fn choice<T: Clone>(
+        setting: &str,
+        value: &Option<String>,
+        options: &[(&str, T)],
+    ) -> Result<T, SettingError> {
+        let name = value.as_deref().unwrap_or(options[0].0);
+        let chosen = options.iter().find(|(option, _)| *option == name);
+        chosen.map(|(_, value)| value.clone()).ok_or_else(|| {
+            Problem::from(Unknown::new("value", name, options.iter().map(|option| option.0))).at(setting)
+        })
+    }
+
+    /// Refuses each of the settings that is given, as it cannot be combined with `other`.
+    pub fn forbid(other: &'static str, given: &[(&str, bool)]) -> Result<(), SettingError> {
+        match given.iter().find(|(_, given)| *given) {
+            Some((setting, _)) => Err(Problem::Conflict(other).at(setting)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What can go wrong in a step, before and while data flows.
+
+use std::fmt;
+
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+
+use super::BadRow;
+
+/// A name that does not exist, with the nearest that does.
+#[derive(Debug, Clone, thiserror::Error)]
+pub struct Unknown {
+    kind: &'static str,
+    name: String,
+    /// Nearest first.
+    valid: Vec<String>,
+}
+
+impl Unknown {
+    /// `kind` says what the names are, such as "column".
+    pub fn new<S: ToString>(kind: &'static str, name: &str, valid: impl IntoIterator<Item = S>) -> Self {
+        let mut valid: Vec<_> = valid.into_iter().map(|name| name.to_string()).collect();
+        let lower = name.to_lowercase();
+        valid.sort_by_cached_key(|other| {
+            let likeness = strsim::jaro_winkler(&lower, &other.to_lowercase());
+            std::cmp::Reverse(likeness.to_bits())
+        });
+        Self { kind, name: name.into(), valid }
+    }
+}
+
+impl fmt::Display for Unknown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const LISTED: usize = 8;
+        write!(f, "unknown {} `{}`", self.kind, self.name)?;
+        let Some((nearest, others)) = self.valid.split_first() else {
+            return write!(f, "; there are none");
+        };
+        write!(f, "; did you mean `{nearest}`?")?;
+        if !others.is_empty() {
+            let more = if others.len() > LISTED { ", ..." } else { "" };
+            write!(f, " (others: {}{more})", others[..others.len().min(LISTED)].join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+/// What is wrong with a setting.
+#[derive(Debug, Clone, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Problem {
+    #[error(transparent)]
+    Unknown(#[from] Unknown),
+    #[error("it is required")]
+    Missing,
+    #[error("there is already a column `{0}`; choose another name")]
+    NameTaken(String),
+    #[error("column `{column}` has type {found}, but must hold {expected}")]
+    WrongType { column: String, found: DataType, expected: &'static str },
+    #[error("it is {value:?}, but must be {expected}")]
+    OutOfRange { value: f64, expected: &'static str },
+    #[error("it cannot be combined with `{0}`")]
+    Conflict(&'static str),
+    #[error("it needs `{0}`")]
+    Needs(&'static str),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Problem {
+    /// Names the setting that has this problem.
+    pub fn at(self, setting: &str) -> SettingError {
+        SettingError { setting: setting.into(), problem: self }
+    }
+}
+
+/// A setting that does not fit the step or its input.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("setting `{setting}`: {problem}")]
+pub struct SettingError {
+    /// The setting's name.
+    pub setting: String,
+    /// What is wrong with it.
+    pub problem: Problem,
+}
+
+/// A failure that ends the run, whatever `on_error` says.
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    /// An Arrow kernel failed.
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+    /// A row after which no result would be right, such as one that overflows a running sum.
+    #[error("{}", .0.fault)]
+    Fatal(BadRow),
+}

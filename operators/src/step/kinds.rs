@@ -1,0 +1,82 @@
+//! The kinds of step. The engine has one adapter for each kind, and knows no single step.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+
+use super::{Batch, RowStatus, StepError};
+
+/// The most that one batch should hold. A single row may exceed it.
+#[derive(Debug, Clone, Copy)]
+pub struct BatchSize {
+    /// In rows.
+    pub rows: usize,
+    /// In bytes.
+    pub bytes: usize,
+}
+
+impl BatchSize {
+    /// How many rows of a given size fit; at least one.
+    pub fn rows_of(self, row_bytes: usize) -> usize {
+        (self.bytes / row_bytes.max(1)).min(self.rows).max(1)
+    }
+}
+
+/// Batches that are made only when asked for.
+pub type Batches = Box<dyn Iterator<Item = Result<Batch, StepError>> + Send>;
+
+/// A step that is bound to its input's schema.
+#[derive(Clone)]
+pub enum Kernel {
+    /// See [`RowStep`].
+    Row(Arc<dyn RowStep>),
+    /// See [`ExpandStep`].
+    Expand(Arc<dyn ExpandStep>),
+    /// See [`ScanStep`].
+    Scan(Arc<dyn ScanStep>),
+}
+
+/// Appends columns that depend on each row alone.
+pub trait RowStep: Send + Sync {
+    /// One array for each column that the step declared.
+    fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError>;
+
+    /// About how many bytes `compute` would return, if that can be far more than the batch holds.
+    /// The engine cuts batches until it fits.
+    fn output_bytes(&self, _batch: &Batch) -> usize {
+        0
+    }
+}
+
+/// Turns each row into any number of rows.
+pub trait ExpandStep: Send + Sync {
+    /// Finds the bad rows, before any is expanded.
+    fn check(&self, _batch: &Batch, _status: &mut RowStatus) -> Result<(), StepError> {
+        Ok(())
+    }
+
+    /// The resulting rows in order, with the declared columns appended.
+    fn expand(self: Arc<Self>, batch: Batch, size: BatchSize) -> Result<Batches, StepError>;
+}
+
+/// Appends columns that depend on earlier rows.
+pub trait ScanStep: Send + Sync {
+    /// Rows that differ in these columns do not affect each other, and may go to different states.
+    fn by(&self) -> &[String] {
+        &[]
+    }
+
+    /// The state before the first row.
+    fn start(self: Arc<Self>) -> Box<dyn Scan>;
+
+    /// As [`RowStep::output_bytes`].
+    fn output_bytes(&self, _batch: &Batch) -> usize {
+        0
+    }
+}
+
+/// The state of a [`ScanStep`], which sees its rows in order.
+pub trait Scan: Send {
+    /// One array for each column that the step declared.
+    fn advance(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError>;
+}

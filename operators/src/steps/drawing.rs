@@ -1,0 +1,200 @@
+//! What the steps that draw share: how many draws a row takes, their uniform numbers, and the
+//! columns that hold the classes drawn.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int32Array, Int64Array};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field};
+use arrow::error::ArrowError;
+
+use crate::Fault;
+use crate::columns::{Limits, NumberSetting, VectorInput, doubles, is_number, nested};
+use crate::kernels::{Bounds, Draws, Uniforms};
+use crate::random::Stream;
+use crate::step::{Batch, Binder, Number, RowStatus, SettingError, StreamName};
+
+const UNIFORM: Limits =
+    Limits { expected: "from 0 to 1", accepts: |x| (0.0..=1.0).contains(&x), default: 0.0 };
+
+/// The `draws` setting: absent for one scalar a row, present for a list.
+#[derive(Debug, Clone)]
+pub(super) struct DrawCount {
+    count: NumberSetting,
+    listed: bool,
+}
+
+impl DrawCount {
+    pub(super) fn bind(binder: &mut Binder, draws: &Option<Number>) -> Result<Self, SettingError> {
+        let count = NumberSetting::bind(binder, "draws", draws, Limits::count(1.0))?;
+        Ok(Self { count, listed: draws.is_some() })
+    }
+
+    pub(super) fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<Bounds, ArrowError> {
+        Ok(self.count.read(batch, status)?.as_lengths(batch.rows()))
+    }
+
+    /// The type of a column with one `leaf` for each draw.
+    pub(super) fn column_type(&self, leaf: DataType) -> DataType {
+        if self.listed { DataType::new_list(leaf, true) } else { leaf }
+    }
+
+    pub(super) fn output_bytes(&self, batch: &Batch) -> usize {
+        self.count.total(batch).saturating_mul(8)
+    }
+}
+
+/// Where a step's uniform numbers come from.
+#[derive(Debug, Clone)]
+pub(super) enum DrawSource {
+    Keyed(StreamName, DrawCount),
+    Column { name: String, listed: bool },
+}
+
+/// The draws of one batch.
+pub(super) struct BatchDraws {
+    pub(super) bounds: Bounds,
+    numbers: DrawNumbers,
+}
+
+enum DrawNumbers {
+    Keyed(Stream),
+    Given(ScalarBuffer<f64>),
+}
+
+impl BatchDraws {
+    pub(super) fn of<'a>(&'a self, batch: &'a Batch) -> Draws<'a> {
+        let uniforms = match &self.numbers {
+            DrawNumbers::Keyed(stream) => Uniforms::Keyed(*stream, &batch.ids),
+            DrawNumbers::Given(given) => Uniforms::Given(given),
+        };
+        Draws { bounds: &self.bounds, uniforms }
+    }
+}
+
+impl DrawSource {
+    /// Binds the settings of the same names.
+    pub(super) fn bind(
+        binder: &mut Binder,
+        input: Option<&VectorInput>,
+        (draws, uniforms): (&Option<Number>, &Option<String>),
+        (stream, output): (&Option<String>, &str),
+    ) -> Result<Self, SettingError> {
+        let Some(name) = uniforms else {
+            return Ok(Self::Keyed(binder.stream(stream, output), DrawCount::bind(binder, draws)?));
+        };
+        Binder::forbid("uniforms", &[("draws", draws.is_some()), ("stream", stream.is_some())])?;
+        let field = binder.read("uniforms", name)?;
+        let leading: Vec<_> =
+            input.iter().flat_map(|input| input.leading_axes()).map(|&size| Some(size)).collect();
+        let shape = nested::shape(field);
+        let axes = shape.strip_prefix(&leading[..]).unwrap_or(&shape).len();
+        match axes <= 1 && is_number(nested::leaf_type(field.data_type())) {
+            true => Ok(Self::Column { name: name.clone(), listed: axes == 1 }),
+            false => Err(Binder::wrong_type("uniforms", field, "numbers, or lists of them")),
+        }
+    }
+
+    /// The type of a column with one `leaf` for each draw.
+    pub(super) fn column_type(&self, leaf: DataType) -> DataType {
+        match self {
+            Self::Keyed(_, count) => count.column_type(leaf),
+            Self::Column { listed: true, .. } => DataType::new_list(leaf, true),
+            Self::Column { listed: false, .. } => leaf,
+        }
+    }
+
+    pub(super) fn output_bytes(&self, batch: &Batch) -> usize {
+        match self {
+            Self::Keyed(_, count) => count.output_bytes(batch),
+            Self::Column { .. } => 0,
+        }
+    }
+
+    pub(super) fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<BatchDraws, ArrowError> {
+        match self {
+            Self::Keyed(stream, count) => {
+                let numbers = DrawNumbers::Keyed(stream.open(batch, status));
+                Ok(BatchDraws { bounds: count.read(batch, status)?, numbers })
+            }
+            Self::Column { name, .. } => Self::read_column(name, batch.column(name)?, status),
+        }
+    }
+
+    fn read_column(name: &str, column: &ArrayRef, status: &mut RowStatus) -> Result<BatchDraws, ArrowError> {
+        status.skip(column.logical_nulls().as_ref());
+        let (values, bounds) = nested::elements(column);
+        let values = doubles(&values)?;
+        let mut given = values.values().clone();
+        if values.null_count() > 0 || !given.iter().all(|&value| (UNIFORM.accepts)(value)) {
+            let mut usable = given.to_vec();
+            for row in 0..bounds.rows() {
+                for slot in bounds.range(row) {
+                    let fault = match values.is_null(slot) {
+                        true => Fault::NullSetting { setting: "uniforms".into() },
+                        false if (UNIFORM.accepts)(given[slot]) => continue,
+                        false => UNIFORM.fault("uniforms", given[slot]),
+                    };
+                    status.report(row, name, fault);
+                    usable[slot] = UNIFORM.default;
+                }
+            }
+            given = usable.into();
+        }
+        Ok(BatchDraws { bounds, numbers: DrawNumbers::Given(given) })
+    }
+}
+
+/// Reads a `dtype` setting for indices, given the default.
+pub(super) fn index_type(dtype: &Option<String>, default: DataType) -> Result<DataType, SettingError> {
+    match dtype {
+        Some(_) => Binder::choice("dtype", dtype, &[("int32", DataType::Int32), ("int64", DataType::Int64)]),
+        None => Ok(default),
+    }
+}
+
+/// The column of classes drawn, and perhaps one of how often each was.
+#[derive(Debug, Clone)]
+pub(super) struct ClassColumns {
+    classes: DataType,
+    counts: Option<DataType>,
+}
+
+impl ClassColumns {
+    pub(super) fn bind(
+        binder: &mut Binder,
+        input: &VectorInput,
+        classes: Field,
+        counts: &Option<String>,
+    ) -> Result<Self, SettingError> {
+        let counts = counts.as_ref().map(|name| input.parallel_field(name, &DataType::Int64));
+        let types = Self {
+            classes: classes.data_type().clone(),
+            counts: counts.as_ref().map(|f| f.data_type().clone()),
+        };
+        binder.add("output", classes)?;
+        counts.map(|field| binder.add("counts", field)).transpose()?;
+        Ok(types)
+    }
+
+    /// `drawn` is laid out by `draws`, and indexes rows laid out by `classes`.
+    pub(super) fn build(
+        &self,
+        drawn: Vec<i32>,
+        draws: &Bounds,
+        classes: &Bounds,
+        status: &RowStatus,
+    ) -> Result<Vec<ArrayRef>, ArrowError> {
+        let counts = self.counts.as_ref().map(|data_type| {
+            let mut counts = vec![0i64; classes.total()];
+            for row in (0..draws.rows()).filter(|&row| status.is_good(row)) {
+                let counts = &mut counts[classes.range(row)];
+                drawn[draws.range(row)].iter().for_each(|&class| counts[class as usize] += 1);
+            }
+            nested::wrap(data_type, Arc::new(Int64Array::from(counts)), classes, status.nulls())
+        });
+        let indices = cast(&Int32Array::from(drawn), nested::leaf_type(&self.classes))?;
+        std::iter::once(nested::wrap(&self.classes, indices, draws, status.nulls())).chain(counts).collect()
+    }
+}

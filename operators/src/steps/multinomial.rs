@@ -1,0 +1,70 @@
+//! `multinomial`.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field};
+
+use super::drawing::{ClassColumns, DrawSource, index_type};
+use crate::columns::{VectorInput, along_last_axis, for_each_run};
+use crate::kernels::categorical;
+use crate::step::{
+    Batch, Binder, Kernel, Names, Number, RowStatus, RowStep, SettingError, StepError, settings,
+};
+
+settings! {
+    /// Draw classes from stored CDFs
+    ///
+    /// A draw is the first class whose entry is strictly above u x the last entry.
+    Multinomial as "multinomial" {
+        /// A list or tensor column, or several scalar columns, that never decrease along a row
+        cdf: Names,
+        /// The floats that uint16 or uint8 values stand for: bfloat16, float8_e4m3fnuz,
+        /// float8_e4m3fn or float8_e5m2
+        encoding: String,
+        /// Give a list of this many draws, instead of one
+        draws: Number,
+        /// A column of numbers from 0 to 1, or of lists of them, to use instead of the generator
+        uniforms: String,
+        /// int32 (default) or int64
+        dtype: String,
+        /// A new column for how often each class was drawn
+        counts: String,
+        /// The name of the random stream (default: the output's name)
+        stream: String,
+        /// The new column
+        output: String,
+    }
+}
+
+impl Multinomial {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        let cdf = VectorInput::bind(binder, "cdf", Binder::required("cdf", &self.cdf)?, &self.encoding)?;
+        let output = binder.output_name(&self.output);
+        let source =
+            DrawSource::bind(binder, Some(&cdf), (&self.draws, &self.uniforms), (&self.stream, &output))?;
+        let classes = Field::new(output, source.column_type(index_type(&self.dtype, DataType::Int32)?), true);
+        let columns = ClassColumns::bind(binder, &cdf, classes, &self.counts)?;
+        Ok(along_last_axis(binder, &cdf, Step { cdf: cdf.clone(), source, columns }))
+    }
+}
+
+struct Step {
+    cdf: VectorInput,
+    source: DrawSource,
+    columns: ClassColumns,
+}
+
+impl RowStep for Step {
+    fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
+        let mut cdfs = self.cdf.read(batch, status)?;
+        cdfs.repeat_over_nulls()?;
+        let draws = self.source.read(batch, status)?;
+        let (mut drawn, mut faults) = (vec![0; draws.bounds.total()], Vec::new());
+        for_each_run!(cdfs, 0.0, rows => categorical::multinomial(&rows, &draws.of(batch), &mut drawn, &mut faults));
+        self.cdf.report(faults, status);
+        Ok(self.columns.build(drawn, &draws.bounds, &cdfs.bounds, status)?)
+    }
+
+    fn output_bytes(&self, batch: &Batch) -> usize {
+        self.source.output_bytes(batch)
+    }
+}

@@ -1,0 +1,116 @@
+//! `softmax` and `softmax_cdf`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, PrimitiveArray};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
+
+use crate::columns::{Limits, NumberSetting, VectorInput, along_last_axis, for_each_run, nested};
+use crate::kernels::Real;
+use crate::kernels::categorical::{self, Softmax as Wanted};
+use crate::step::{
+    Batch, Binder, Kernel, Names, Number, RowStatus, RowStep, SettingError, StepError, settings,
+};
+
+settings! {
+    /// Turn logits into probabilities
+    Softmax as "softmax" {
+        /// A list or tensor column, or several scalar columns
+        logits: Names,
+        /// The floats that uint16 or uint8 values stand for: bfloat16, float8_e4m3fnuz,
+        /// float8_e4m3fn or float8_e5m2
+        encoding: String,
+        /// Divides the logits; 0 takes the first maximum (default 1)
+        temperature: Number,
+        /// The new column
+        output: String,
+    }
+}
+
+settings! {
+    /// Turn logits into a running sum of probabilities
+    SoftmaxCdf as "softmax_cdf" {
+        /// A list or tensor column, or several scalar columns
+        logits: Names,
+        /// The floats that uint16 or uint8 values stand for: bfloat16, float8_e4m3fnuz,
+        /// float8_e4m3fn or float8_e5m2
+        encoding: String,
+        /// Divides the logits; 0 takes the first maximum (default 1)
+        temperature: Number,
+        /// Scale each row to end in exactly 1 (default true)
+        normalize: bool,
+        /// float64 (default), or float32, which cannot hold rare classes
+        dtype: String,
+        /// The new column
+        output: String,
+    }
+}
+
+impl Softmax {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        self.kernel_for(binder, Wanted::Probabilities, None)
+    }
+
+    fn kernel_for(
+        &self,
+        binder: &mut Binder,
+        wanted: Wanted,
+        dtype: Option<DataType>,
+    ) -> Result<Kernel, SettingError> {
+        let logits =
+            VectorInput::bind(binder, "logits", Binder::required("logits", &self.logits)?, &self.encoding)?;
+        let temperature =
+            NumberSetting::bind(binder, "temperature", &self.temperature, Limits::not_negative(1.0))?;
+        let field =
+            logits.parallel_field(&binder.output_name(&self.output), &dtype.unwrap_or(logits.float_type()));
+        let step = Step { logits: logits.clone(), temperature, wanted, output: field.data_type().clone() };
+        binder.add("output", field)?;
+        Ok(along_last_axis(binder, &logits, step))
+    }
+}
+
+impl SoftmaxCdf {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        let Self { logits, encoding, temperature, normalize, dtype, output } = self.clone();
+        let dtype = Binder::choice(
+            "dtype",
+            &dtype,
+            &[("float64", DataType::Float64), ("float32", DataType::Float32)],
+        )?;
+        let wanted = if normalize.unwrap_or(true) { Wanted::NormalizedCdf } else { Wanted::Cdf };
+        Softmax { logits, encoding, temperature, output }.kernel_for(binder, wanted, Some(dtype))
+    }
+}
+
+struct Step {
+    logits: VectorInput,
+    temperature: NumberSetting,
+    wanted: Wanted,
+    output: DataType,
+}
+
+impl Step {
+    fn compute_as<Out>(&self, batch: &Batch, status: &mut RowStatus) -> Result<ArrayRef, StepError>
+    where
+        Out: ArrowPrimitiveType<Native: Real>,
+    {
+        let logits = self.logits.read(batch, status)?;
+        let temperature = self.temperature.read(batch, status)?;
+        let (mut out, mut faults) = (Vec::with_capacity(logits.bounds.total()), Vec::new());
+        for_each_run!(logits, f64::NEG_INFINITY, rows => {
+            categorical::softmax(&rows, temperature.per_row(), self.wanted, &mut out, &mut faults);
+        });
+        self.logits.report(faults, status);
+        let values = Arc::new(PrimitiveArray::<Out>::new(out.into(), None));
+        Ok(nested::wrap(&self.output, values, &logits.bounds, status.nulls())?)
+    }
+}
+
+impl RowStep for Step {
+    fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
+        Ok(vec![match nested::leaf_type(&self.output) {
+            DataType::Float32 => self.compute_as::<Float32Type>(batch, status)?,
+            _ => self.compute_as::<Float64Type>(batch, status)?,
+        }])
+    }
+}

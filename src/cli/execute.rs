@@ -1,0 +1,80 @@
+//! Runs a pipeline for a person at a terminal: progress, Ctrl-C, preview and summary.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use sortilege::connectors::Preview;
+use sortilege::{Checked, Error, Pipeline, Result, RunOptions, Summary};
+
+use super::flags::RunFlags;
+
+const REFRESH: Duration = Duration::from_millis(200);
+
+pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
+    let mut pipeline = flags.apply(pipeline)?;
+    let preview = (!pipeline.has_destination()).then(Preview::default);
+    pipeline = preview.iter().cloned().fold(pipeline, Pipeline::sink);
+    let checked = pipeline.check()?;
+    if let Some(seed) = checked.plan().fresh_seed() {
+        note(&format!("seed {seed} (pass --seed {seed} to repeat this run)"));
+    }
+    let options = flags.options();
+    let control = options.control.clone();
+    ctrlc::set_handler(move || control.cancel()).map_err(|cause| Error::Worker(cause.to_string()))?;
+    let summary = match !flags.quiet && io::stderr().is_terminal() {
+        true => run_with_progress(&checked, &options),
+        false => checked.run(&options),
+    }?;
+    if let Some(preview) = &preview {
+        print(&format!("{}\n", preview.table()?))?;
+    }
+    if !flags.quiet {
+        note(&describe(&summary, preview.is_some()));
+    }
+    if summary.bad_rows > 0 {
+        note(&format!("{} had null outputs; column `error` says why", count(summary.bad_rows, "bad row")));
+    }
+    Ok(())
+}
+
+fn run_with_progress(checked: &Checked, options: &RunOptions) -> Result<Summary> {
+    let (bar, template) = match checked.rows() {
+        Some(rows) => (ProgressBar::new(rows), "{wide_bar} {human_pos}/{human_len} rows, {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} {human_pos} rows in {elapsed}"),
+    };
+    bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+    let (running, ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
+                bar.set_position(options.control.rows_read());
+            }
+            bar.finish_and_clear();
+        });
+        let _running = running;
+        checked.run(options)
+    })
+}
+
+fn describe(summary: &Summary, previewed: bool) -> String {
+    let written: Vec<_> = summary.rows_written.iter().map(|&rows| count(rows, "row")).collect();
+    let (read, written) = (count(summary.rows_read, "row"), written.join(" and "));
+    let hint = if previewed { "; pass -o PATH to save them" } else { "" };
+    format!("{read} in, {written} out in {:.2} s{hint}", summary.elapsed.as_secs_f64())
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// Writes to standard output, which may be closed.
+pub(super) fn print(text: &str) -> Result<()> {
+    io::stdout().write_all(text.as_bytes()).map_err(|cause| Error::write("standard output", cause))
+}
+
+/// A closed standard error is no reason to fail a run.
+fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

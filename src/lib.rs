@@ -1,0 +1,34 @@
+//! A stream-processing engine for sampling. The same seed gives the same output, however the job
+//! is batched or sharded.
+//!
+//! Build a [`Pipeline`] from [`steps`], or read one from a file, and run it on all cores:
+//!
+//! ```
+//! use sortilege::{Pipeline, RunOptions, steps::Sample};
+//!
+//! # let directory = tempfile::tempdir()?;
+//! # let draws = directory.path().join("draws.parquet");
+//! let summary = Pipeline::new()
+//!     .seed(42)
+//!     .read(["examples/logits/distilgpt2.parquet"])
+//!     .step(Sample::new().logits("logits").temperature(0.8).output("token"))
+//!     .write(draws)
+//!     .columns(["sequence", "at", "token"])
+//!     .run(&RunOptions::default())?;
+//! assert_eq!(summary.rows_written, [6]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Pipeline::prepare`] runs the same steps on the caller's thread, and [`kernels`] work on
+//! plain slices.
+
+mod pipeline;
+mod pipeline_file;
+
+pub use arrow;
+pub use pipeline::{Checked, Pipeline};
+pub use sortilege_connectors as connectors;
+pub use sortilege_connectors::Format;
+pub use sortilege_engine as engine;
+pub use sortilege_engine::{Control, Error, OnError, Prepared, Result, RunOptions, Summary};
+pub use sortilege_operators::{Fault, columns, kernels, random, simd, step, steps};

@@ -1,0 +1,298 @@
+//! The builder that the pipeline file and the command line also go through.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use sortilege_connectors::{Collect, FileSink, Format, RowsSource, open_files};
+use sortilege_engine::{Job, Output, OutputColumns, Place, Plan, Sink, Source, Step};
+use sortilege_operators::step::{Names, Operator};
+
+use crate::{Error, OnError, Prepared, Result, RunOptions, Summary};
+
+/// A source, steps and sinks. Nothing is checked or opened until it is run.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Pipeline {
+    pub(crate) job: Job,
+    pub(crate) input: Option<Input>,
+    pub(crate) input_format: Option<Format>,
+    pub(crate) sinks: Vec<SinkEntry>,
+    overwrite: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Input {
+    Paths(Vec<PathBuf>),
+    Source(Arc<dyn Source>),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct SinkEntry {
+    pub(crate) destination: Option<Destination>,
+    pub(crate) format: Option<Format>,
+    pub(crate) output: Output,
+}
+
+#[derive(Clone)]
+pub(crate) enum Destination {
+    Path(PathBuf),
+    Sink(Arc<dyn Sink>),
+}
+
+impl Pipeline {
+    /// A pipeline with nothing in it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the seed. Without one, each run takes a fresh one from the operating system.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.job.seed = Some(seed);
+        self
+    }
+
+    /// Identifies rows by these columns, so that a row's draws do not depend on where it stands.
+    pub fn key(mut self, columns: impl Into<Names>) -> Self {
+        self.job.key = columns.into().as_slice().to_vec();
+        self
+    }
+
+    /// Says what a bad row does.
+    pub fn on_error(mut self, on_error: OnError) -> Self {
+        self.job.on_error = on_error;
+        self
+    }
+
+    /// Replays the input, with other draws each time and a column `replication`.
+    pub fn replications(mut self, count: u64) -> Self {
+        self.job.replications = Some(count);
+        self
+    }
+
+    /// Reads files, glob patterns, directories or `-`, in place of any earlier source.
+    pub fn read(mut self, paths: impl IntoIterator<Item: Into<PathBuf>>) -> Self {
+        self.input = Some(Input::Paths(paths.into_iter().map(Into::into).collect()));
+        self
+    }
+
+    /// Reads the files in this format, whatever their extensions.
+    pub fn input_format(mut self, format: Format) -> Self {
+        self.input_format = Some(format);
+        self
+    }
+
+    /// Takes this many rows as the source, numbered in a column `row`.
+    pub fn rows(self, count: u64) -> Self {
+        self.source(RowsSource(count.min(i64::MAX as u64)))
+    }
+
+    /// Takes any source, such as a [`MemorySource`](crate::connectors::MemorySource).
+    pub fn source(mut self, source: impl Source + 'static) -> Self {
+        self.input = Some(Input::Source(Arc::new(source)));
+        self
+    }
+
+    /// Appends a step.
+    pub fn step(self, step: impl Operator) -> Self {
+        self.shared_step(Arc::new(step))
+    }
+
+    /// Appends a step given by its name and settings, as in a pipeline file.
+    ///
+    /// ```
+    /// let settings = toml::toml! { logit = "x" };
+    /// let error = sortilege::Pipeline::new().step_named("sample", settings).err().unwrap();
+    /// assert!(error.to_string().contains("did you mean `logits`?"));
+    /// ```
+    pub fn step_named(self, op: &str, settings: toml::Table) -> Result<Self> {
+        let operator =
+            crate::pipeline_file::parse_step(self.job.steps.len(), op, settings, &Place::default())?;
+        Ok(self.shared_step(operator))
+    }
+
+    fn shared_step(mut self, operator: Arc<dyn Operator>) -> Self {
+        self.job.steps.push(Step { operator, name: None, place: Place::default() });
+        self
+    }
+
+    /// Adds a sink that writes a file, a directory of parts (a path that ends in `/`) or `-`.
+    pub fn write(self, path: impl Into<PathBuf>) -> Self {
+        self.add_sink(Destination::Path(path.into()))
+    }
+
+    /// Adds any sink.
+    pub fn sink(self, sink: impl Sink + 'static) -> Self {
+        self.add_sink(Destination::Sink(Arc::new(sink)))
+    }
+
+    /// Supplies the last sink's destination if it lacks one.
+    fn add_sink(mut self, destination: Destination) -> Self {
+        if self.has_destination() {
+            self.sinks.push(SinkEntry::default());
+        }
+        self.last_sink().destination = Some(destination);
+        self
+    }
+
+    fn last_sink(&mut self) -> &mut SinkEntry {
+        let last = self.sinks.len().saturating_sub(1);
+        self.sinks.resize_with(last + 1, SinkEntry::default);
+        &mut self.sinks[last]
+    }
+
+    /// Whether the last sink has somewhere to write.
+    pub fn has_destination(&self) -> bool {
+        self.sinks.last().is_some_and(|sink| sink.destination.is_some())
+    }
+
+    /// Replaces or supplies the path of the one sink.
+    pub fn redirect(mut self, path: impl Into<PathBuf>) -> Result<Self> {
+        if self.sinks.len() > 1 {
+            return Err(Error::invalid(
+                "output",
+                "the pipeline has several sinks, so one path cannot replace them",
+            ));
+        }
+        let (sink, path) = (self.last_sink(), path.into());
+        if sink.destination.is_some() && Format::of_path(&path).is_ok() {
+            sink.format = None;
+        }
+        sink.destination = Some(Destination::Path(path));
+        Ok(self)
+    }
+
+    /// Sets the last sink's format, whatever its extension.
+    pub fn format(mut self, format: Format) -> Self {
+        self.last_sink().format = Some(format);
+        self
+    }
+
+    /// Chooses the last sink's columns. Columns that nothing needs are never read.
+    pub fn columns(mut self, columns: impl Into<Names>) -> Self {
+        self.last_sink().output.columns = OutputColumns::Listed(columns.into().as_slice().to_vec());
+        self
+    }
+
+    /// Leaves the vector columns that steps have read out of the last sink.
+    pub fn without_vector_inputs(mut self) -> Self {
+        self.last_sink().output.columns = OutputColumns::Unconsumed;
+        self
+    }
+
+    /// Gives the last sink the rows as they are after the step with this output or name.
+    pub fn after(mut self, step: &str) -> Self {
+        self.last_sink().output.after = Some(step.into());
+        self
+    }
+
+    /// Says whether existing outputs may be replaced.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
+        self
+    }
+
+    fn outputs(&self) -> Vec<Output> {
+        let outputs: Vec<_> = self.sinks.iter().map(|sink| sink.output.clone()).collect();
+        if outputs.is_empty() { vec![Output::default()] } else { outputs }
+    }
+
+    /// Opens the source and checks every setting against it. No rows are read, and nothing is
+    /// written.
+    pub fn check(&self) -> Result<Checked> {
+        let source = match &self.input {
+            Some(Input::Source(source)) => source.clone(),
+            Some(Input::Paths(paths)) => open_files(paths, self.input_format)?,
+            None => return Err(Error::invalid("source", "there is none; give a path or a number of rows")),
+        };
+        let plan = Plan::new(&self.job, &source.schema(), &self.outputs())?;
+        let mut paths = HashSet::new();
+        let mut sinks = Vec::new();
+        for SinkEntry { destination, format, .. } in &self.sinks {
+            sinks.push(match destination {
+                Some(Destination::Path(path)) if !paths.insert(std::path::absolute(path).ok()) => {
+                    return Err(Error::invalid(path.display(), "two sinks write to it"));
+                }
+                Some(Destination::Path(path)) => {
+                    Some(
+                        Arc::new(FileSink { path: path.clone(), format: *format, overwrite: self.overwrite })
+                            as _,
+                    )
+                }
+                Some(Destination::Sink(sink)) => Some(sink.clone()),
+                None => None,
+            });
+        }
+        Ok(Checked { plan, source, sinks })
+    }
+
+    /// Runs to the end of the source. A failed run leaves no output.
+    pub fn run(&self, options: &RunOptions) -> Result<Summary> {
+        self.check()?.run(options)
+    }
+
+    /// Runs, and returns the rows.
+    ///
+    /// ```
+    /// use sortilege::{Pipeline, RunOptions, steps::Sample};
+    ///
+    /// let job = Pipeline::new().seed(1).read(["examples/logits/distilgpt2.parquet"]);
+    /// let job = job.step(Sample::new().logits("logits")).columns("sample");
+    /// assert_eq!(job.collect(&RunOptions::with_workers(1))?, job.collect(&RunOptions::with_workers(3))?);
+    /// # Ok::<(), sortilege::Error>(())
+    /// ```
+    pub fn collect(&self, options: &RunOptions) -> Result<RecordBatch> {
+        let collected = Collect::default();
+        let checked = self.clone().sink(collected.clone()).check()?;
+        checked.run(options)?;
+        let schema = checked.plan.output_schemas().last().cloned().unwrap_or_else(|| Schema::empty().into());
+        arrow::compute::concat_batches(&schema, &collected.take())
+            .map_err(|cause| Error::write("the result", cause))
+    }
+
+    /// Checks the steps against a schema, for processing batches on the caller's thread.
+    /// The source is ignored, and so is all of the last sink but its columns.
+    ///
+    /// ```
+    /// use sortilege::arrow::array::{AsArray, record_batch};
+    /// use sortilege::arrow::datatypes::Int32Type;
+    /// use sortilege::{Pipeline, steps::Sample};
+    ///
+    /// let batch = record_batch!(("walk", Float64, [1.0, 0.0]), ("bus", Float64, [0.0, 3.0]))?;
+    /// let pipeline = Pipeline::new().seed(7).step(Sample::new().weights(["walk", "bus"]));
+    /// let result = pipeline.prepare(&batch.schema())?.process(&batch)?;
+    /// assert_eq!(result["sample"].as_primitive::<Int32Type>().values(), &[0, 1]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn prepare(&self, schema: &Schema) -> Result<Prepared> {
+        Prepared::new(&self.job, schema, &self.outputs().pop().unwrap_or_default())
+    }
+}
+
+/// A pipeline whose source is open and whose settings fit it.
+pub struct Checked {
+    plan: Plan,
+    source: Arc<dyn Source>,
+    sinks: Vec<Option<Arc<dyn Sink>>>,
+}
+
+impl Checked {
+    /// The plan, whose `Display` explains it.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The rows that a run will read, if that is known.
+    pub fn rows(&self) -> Option<u64> {
+        self.source.rows()?.checked_mul(self.plan.replications())
+    }
+
+    /// Runs to the end of the source.
+    pub fn run(&self, options: &RunOptions) -> Result<Summary> {
+        let sinks = self.sinks.iter().cloned().collect::<Option<Vec<_>>>().filter(|sinks| !sinks.is_empty());
+        let sinks = sinks.ok_or_else(|| Error::invalid("sink", "it needs a `path`"))?;
+        sortilege_engine::run(&self.plan, self.source.clone(), &sinks, options)
+    }
+}

@@ -1,0 +1,218 @@
+//! Reads a pipeline from TOML, keeping each setting's line for messages.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use sortilege_engine::{Output, OutputColumns, Place, Step};
+use sortilege_operators::step::{Binder, Names, Operator, Problem, SettingError, Unknown};
+use sortilege_operators::steps;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use crate::pipeline::{Destination, SinkEntry};
+use crate::{Error, Format, OnError, Pipeline, Result};
+
+/// Far above any real pipeline; a larger file is data that was named by mistake.
+const MAX_BYTES: u64 = 16 << 20;
+
+impl Pipeline {
+    /// Reads a pipeline file. Paths in it are relative to it.
+    pub fn from_toml(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let name = path.display().to_string();
+        if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
+            return Err(Error::invalid(name, "a pipeline file may have at most 16 MiB"));
+        }
+        let text = std::fs::read_to_string(path).map_err(|cause| Error::invalid(&name, cause))?;
+        Document::new(&name, &text, path.parent().unwrap_or(Path::new(""))).pipeline()
+    }
+}
+
+/// Reads a pipeline from TOML text. Paths in it are relative to the working directory.
+///
+/// ```
+/// let text = "[[step]]\nop = 'smaple'";
+/// let error = text.parse::<sortilege::Pipeline>().err().unwrap().to_string();
+/// assert!(error.starts_with("pipeline:2: step 1, setting `op`: unknown op `smaple`; did you mean `sample`?"));
+/// ```
+impl std::str::FromStr for Pipeline {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Document::new("pipeline", text, Path::new("")).pipeline()
+    }
+}
+
+pub(crate) fn parse_step(
+    index: usize,
+    op: &str,
+    settings: toml::Table,
+    place: &Place,
+) -> Result<Arc<dyn Operator>> {
+    let unknown = |unknown| place.blame(&format!("step {}", index + 1), Problem::Unknown(unknown).at("op"));
+    steps::find(op)
+        .map_err(unknown)?
+        .parse(settings)
+        .map_err(|error| place.blame(&Step::label(index, op), error))
+}
+
+struct Document<'a> {
+    name: &'a str,
+    text: &'a str,
+    directory: &'a Path,
+    line_ends: Vec<usize>,
+}
+
+/// One table of the file, whose settings are taken out as they are read.
+struct Section<'a> {
+    part: String,
+    table: DeTable<'a>,
+    place: Place,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Document<'a> {
+    fn new(name: &'a str, text: &'a str, directory: &'a Path) -> Self {
+        Self { name, text, directory, line_ends: text.match_indices('\n').map(|(at, _)| at).collect() }
+    }
+
+    fn line(&self, offset: usize) -> String {
+        format!("{}:{}", self.name, 1 + self.line_ends.partition_point(|&end| end < offset))
+    }
+
+    fn section(&self, part: &str, start: usize, table: DeTable<'a>) -> Section<'a> {
+        let settings =
+            table.keys().map(|key| (key.get_ref().to_string(), self.line(key.span().start))).collect();
+        Section {
+            part: part.into(),
+            table,
+            place: Place { start: Some(self.line(start)), settings },
+            known: Vec::new(),
+        }
+    }
+
+    /// The sections written as `[name]` or `[[name]]`.
+    fn sections(&self, parent: &mut Section<'a>, name: &'static str) -> Result<Vec<Section<'a>>> {
+        let values = match parent.take_raw(name) {
+            None => Vec::new(),
+            Some(value) => {
+                value.get_ref().as_array().map_or_else(|| vec![value.clone()], |array| array.to_vec())
+            }
+        };
+        let section = |value: Spanned<DeValue<'a>>| match (value.span().start, value.into_inner()) {
+            (start, DeValue::Table(table)) => Ok(self.section(name, start, table)),
+            _ => Err(parent.blame(Problem::Invalid(format!("expected a table, written [{name}]")).at(name))),
+        };
+        values.into_iter().map(section).collect()
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        if path == "-" { path.into() } else { self.directory.join(path) }
+    }
+
+    fn pipeline(&self) -> Result<Pipeline> {
+        let table = DeTable::parse(self.text);
+        let table = table.map_err(|error| {
+            Error::invalid(self.line(error.span().map_or(0, |span| span.start)), error.message())
+        })?;
+        let mut top = self.section("pipeline", 0, table.into_inner());
+        let mut pipeline = Pipeline::new();
+        pipeline.job.seed = top.take("seed")?;
+        pipeline.job.key =
+            top.take::<Names>("key")?.map(|names| names.as_slice().to_vec()).unwrap_or_default();
+        let on_error = Binder::choice(
+            "on_error",
+            &top.take("on_error")?,
+            &[("fail", OnError::Fail), ("null", OnError::Null)],
+        );
+        pipeline.job.on_error = on_error.map_err(|error| top.blame(error))?;
+        pipeline.job.place = top.place.clone();
+        for source in self.sections(&mut top, "source")? {
+            pipeline = self.source(pipeline, source)?;
+        }
+        for (index, step) in self.sections(&mut top, "step")?.into_iter().enumerate() {
+            pipeline.job.steps.push(Self::step(index, step)?);
+        }
+        for sink in self.sections(&mut top, "sink")? {
+            pipeline.sinks.push(self.sink(sink)?);
+        }
+        top.finish()?;
+        Ok(pipeline)
+    }
+
+    fn source(&self, mut pipeline: Pipeline, mut source: Section) -> Result<Pipeline> {
+        if pipeline.input.is_some() {
+            return Err(source.blame(
+                Problem::Invalid("there is one source; list its files in one `path`".into()).at("path"),
+            ));
+        }
+        pipeline.job.replications = source.take("replications")?;
+        pipeline.input_format = source.format()?;
+        let input = (source.take::<Names>("path")?, source.take("rows")?);
+        source.finish()?;
+        match input {
+            (Some(_), Some(_)) => Err(source.blame(Problem::Conflict("path").at("rows"))),
+            (Some(paths), None) => Ok(pipeline.read(paths.as_slice().iter().map(|path| self.path(path)))),
+            (None, Some(rows)) => Ok(pipeline.rows(rows)),
+            (None, None) => Ok(pipeline),
+        }
+    }
+
+    fn step(index: usize, mut step: Section) -> Result<Step> {
+        step.part = format!("step {}", index + 1);
+        let op: String = step.take("op")?.ok_or_else(|| step.blame(Problem::Missing.at("op")))?;
+        let name = step.take("name")?;
+        let mut settings = toml::Table::new();
+        for (key, value) in std::mem::take(&mut step.table) {
+            settings.insert(key.get_ref().to_string(), step.parse(key.get_ref(), value)?);
+        }
+        Ok(Step { operator: parse_step(index, &op, settings, &step.place)?, name, place: step.place })
+    }
+
+    fn sink(&self, mut sink: Section) -> Result<SinkEntry> {
+        let destination = sink.take::<String>("path")?.map(|path| Destination::Path(self.path(&path)));
+        let columns =
+            sink.take::<Names>("columns")?.map(|names| OutputColumns::Listed(names.as_slice().to_vec()));
+        let (format, after) = (sink.format()?, sink.take("after")?);
+        sink.finish()?;
+        Ok(SinkEntry {
+            destination,
+            format,
+            output: Output { after, columns: columns.unwrap_or_default(), place: sink.place },
+        })
+    }
+}
+
+impl<'a> Section<'a> {
+    fn blame(&self, error: SettingError) -> Error {
+        self.place.blame(&self.part, error)
+    }
+
+    fn take_raw(&mut self, setting: &'static str) -> Option<Spanned<DeValue<'a>>> {
+        self.known.push(setting);
+        self.table.remove(setting)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, setting: &str, value: Spanned<DeValue>) -> Result<T> {
+        T::deserialize(ValueDeserializer::from(value))
+            .map_err(|error| self.blame(Problem::Invalid(error.message().into()).at(setting)))
+    }
+
+    fn take<T: DeserializeOwned>(&mut self, setting: &'static str) -> Result<Option<T>> {
+        self.take_raw(setting).map(|value| self.parse(setting, value)).transpose()
+    }
+
+    fn format(&mut self) -> Result<Option<Format>> {
+        let format = self.take::<String>("format")?.map(|name| name.parse()).transpose();
+        format.map_err(|unknown| self.blame(Problem::Unknown(unknown).at("format")))
+    }
+
+    /// Refuses any setting that was not asked for.
+    fn finish(&self) -> Result<()> {
+        match self.table.keys().next().map(Spanned::get_ref) {
+            Some(name) => Err(self.blame(Problem::from(Unknown::new("setting", name, &self.known)).at(name))),
+            None => Ok(()),
+        }
+    }
+}
