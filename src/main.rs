@@ -14,7 +14,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     // A panic is reported once, as the run's error.
-    if std::env::var_os("RUST_BACKTRACE").is_none() {
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|level| level != "full") {
         std::panic::set_hook(Box::new(|_| {}));
     }
     let Err(error) = catch_panic(cli::main).unwrap_or_else(|panic| Err(Error::Worker(panic))) else {

@@ -52,6 +52,21 @@ pub(crate) fn level() -> Level {
     CHOSEN.as_ref().map_or(Level::baseline(), |&(_, level)| level)
 }
 
+/// Asks for the memory some way after `values`. The processor's own prefetcher stops at the end
+/// of each page.
+#[inline(always)]
+pub(crate) fn prefetch_ahead<T>(values: &T) {
+    #[cfg(target_arch = "x86_64")]
+    for line in (0..size_of::<T>()).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 has the instruction, and it cannot fault at any address.
+        unsafe {
+            _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(values).cast::<i8>().wrapping_add(line + 4096))
+        };
+    }
+    let _ = values;
+}
+
 /// Compiles an expression once per instruction set and runs the chosen one.
 ///
 /// Whatever it calls must be `#[inline(always)]`, or is compiled for the baseline only.

@@ -56,15 +56,18 @@ def peak_heap(*arguments: object) -> float:
 def whole_job() -> Iterator[Result]:
     """2 GB of real logits, from an Arrow file to tokens in another."""
     table = pa.table({"logits": column(real_logits())})
-    small = write_arrow("small.arrow", table, COPIES // 10, batch_rows=64)
     large = write_arrow("large.arrow", table, COPIES, batch_rows=64)
     units = real_logits().size * COPIES
     one, two = (timed_command("sample", large, *SAMPLE, "--workers", count) for count in (1, 2))
     peers = {"pyarrow + torch": lambda: torch_job(large)}
     yield compare("2 GB file to tokens on 2 cores, per logit", units, 6, two, peers)
     yield Result("the same, two workers against one", two * 1e9 / units, "one worker", one * 1e9 / units, 1.7)
-    heaps = [peak_heap("sample", source, *SAMPLE) for source in (large, small)]
-    yield Result("peak heap at 2 GB", heaps[0], "at 0.2 GB", heaps[1], 1 / 1.2, "MiB")
+    links = [WORK / f"link{index}.arrow" for index in range(10)]
+    for link in links:
+        link.unlink(missing_ok=True)
+        link.symlink_to(large)
+    tenfold, single = peak_heap("sample", *links, *SAMPLE), peak_heap("sample", large, *SAMPLE)
+    yield Result("peak heap at 20 GB", tenfold, "at 2 GB", single, 1 / 1.2, "MiB")
 
 
 @workload

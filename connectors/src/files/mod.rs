@@ -12,4 +12,4 @@ pub(crate) use input::{Cursor, InputFile, Opened, Region, guard};
 pub use sink::FileSink;
 pub(crate) use sink::{Encoding, Out};
 pub use source::open_files;
-pub(crate) use unify::convert;
+pub(crate) use unify::{convert, retype_dictionaries};

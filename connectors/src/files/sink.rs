@@ -30,7 +30,7 @@ pub(crate) trait Encoding: Send + Sync + 'static {
 
     /// The size that pieces should have. `live` says that a reader is waiting for them.
     fn piece_size(&self, live: bool) -> Option<BatchSize> {
-        (!live).then_some(BatchSize { rows: 1 << 15, bytes: 1 << 20 })
+        (!live).then_some(BatchSize { rows: 1 << 13, bytes: 1 << 18 })
     }
 
     fn encode(&self, batches: Vec<RecordBatch>) -> Result<Self::Piece, Failure>;

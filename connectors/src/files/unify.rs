@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use sortilege_operators::columns::nested;
 
 use crate::Failure;
@@ -82,4 +82,23 @@ pub(crate) fn convert(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordB
     let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(wanted.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+}
+
+/// The schema with each dictionary type replaced by what `retype` makes of its values' type.
+pub(crate) fn retype_dictionaries(schema: &Schema, retype: fn(&DataType) -> DataType) -> SchemaRef {
+    fn visit(field: &FieldRef, retype: fn(&DataType) -> DataType) -> FieldRef {
+        let data_type = match field.data_type() {
+            DataType::Dictionary(_, values) => retype(values),
+            DataType::List(item) => DataType::List(visit(item, retype)),
+            DataType::LargeList(item) => DataType::LargeList(visit(item, retype)),
+            DataType::FixedSizeList(item, width) => DataType::FixedSizeList(visit(item, retype), *width),
+            DataType::Struct(fields) => {
+                DataType::Struct(fields.iter().map(|field| visit(field, retype)).collect())
+            }
+            _ => return field.clone(),
+        };
+        Arc::new(field.as_ref().clone().with_data_type(data_type))
+    }
+    let fields: Vec<_> = schema.fields().iter().map(|field| visit(field, retype)).collect();
+    Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
 }

@@ -1,15 +1,14 @@
 //! Writes IPC files and streams, uncompressed so that readers can map them.
 
 use std::io::Write;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::writer::{FileWriter, StreamWriter};
 
 use crate::Failure;
-use crate::files::{Encoding, Out, convert};
+use crate::files::{Encoding, Out, convert, retype_dictionaries};
 
 pub(crate) struct IpcStreamEncoding(pub(crate) SchemaRef);
 
@@ -44,21 +43,8 @@ pub(crate) struct IpcFileEncoding(SchemaRef);
 
 impl IpcFileEncoding {
     pub(crate) fn new(schema: &Schema) -> Self {
-        let fields: Vec<_> = schema.fields().iter().map(without_dictionaries).collect();
-        Self(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
+        Self(retype_dictionaries(schema, DataType::clone))
     }
-}
-
-fn without_dictionaries(field: &FieldRef) -> FieldRef {
-    let data_type = match field.data_type() {
-        DataType::Dictionary(_, values) => values.as_ref().clone(),
-        DataType::List(item) => DataType::List(without_dictionaries(item)),
-        DataType::LargeList(item) => DataType::LargeList(without_dictionaries(item)),
-        DataType::FixedSizeList(item, width) => DataType::FixedSizeList(without_dictionaries(item), *width),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(without_dictionaries).collect()),
-        _ => return field.clone(),
-    };
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
 impl Encoding for IpcFileEncoding {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Type};
@@ -13,7 +13,7 @@ use parquet::file::writer::SerializedFileWriter;
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
-use crate::files::{Encoding, Out};
+use crate::files::{Encoding, Out, convert, retype_dictionaries};
 
 pub(crate) struct ParquetEncoding {
     schema: SchemaRef,
@@ -23,6 +23,10 @@ pub(crate) struct ParquetEncoding {
 
 impl ParquetEncoding {
     pub(crate) fn new(schema: &SchemaRef) -> Result<Self, Failure> {
+        // A row group merges the dictionaries of many batches, which narrow keys could not index.
+        let schema = &retype_dictionaries(schema, |values| {
+            DataType::Dictionary(DataType::Int32.into(), values.clone().into())
+        });
         // Repeated outside the Arrow schema, for readers that know only Parquet.
         let metadata = schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
         let mut properties = WriterProperties::builder()
@@ -54,7 +58,7 @@ impl Encoding for ParquetEncoding {
         let mut writers = self.columns.create_column_writers(0)?;
         for batch in batches {
             let mut writers = writers.iter_mut();
-            for (field, column) in self.schema.fields().iter().zip(batch.columns()) {
+            for (field, column) in self.schema.fields().iter().zip(convert(&batch, &self.schema)?.columns()) {
                 for (leaf, writer) in compute_leaves(field, column)?.iter().zip(&mut writers) {
                     writer.write(leaf)?;
                 }

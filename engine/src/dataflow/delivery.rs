@@ -18,7 +18,7 @@ use crate::plan::Tap;
 use crate::{Result, Write, Writer};
 
 /// What each column of a gathered batch costs besides its values.
-const COLUMN_BYTES: usize = 256;
+const COLUMN_BYTES: usize = 512;
 
 pub(super) struct Delivery {
     pub(super) tap: Tap,

@@ -9,9 +9,31 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
-use arrow_schema::extension::{ExtensionType, FixedShapeTensor};
+use serde::Deserialize;
 
 use crate::kernels::Bounds;
+
+const TENSOR: &str = "arrow.fixed_shape_tensor";
+
+/// The metadata of a tensor column. Arrow's own type refuses the nullable elements that pyarrow
+/// writes.
+#[derive(Deserialize)]
+struct Tensor {
+    shape: Vec<usize>,
+    #[serde(alias = "permutations")]
+    permutation: Option<Vec<usize>>,
+}
+
+impl Tensor {
+    fn of(field: &Field) -> Option<Self> {
+        let metadata =
+            field.extension_type_metadata().filter(|_| field.extension_type_name() == Some(TENSOR))?;
+        let tensor: Self = serde_json::from_str(metadata).ok()?;
+        let size =
+            tensor.shape.iter().try_fold(1i32, |size, &axis| size.checked_mul(axis.try_into().ok()?))?;
+        matches!(field.data_type(), DataType::FixedSizeList(_, stored) if *stored == size).then_some(tensor)
+    }
+}
 
 /// The field of a list type's elements.
 pub fn item(data_type: &DataType) -> Option<&FieldRef> {
@@ -28,8 +50,8 @@ pub fn leaf_type(data_type: &DataType) -> &DataType {
 
 /// The size of each axis inside a row, or `None` for an axis whose size varies.
 pub fn shape(field: &Field) -> Vec<Option<usize>> {
-    if let Ok(tensor) = field.try_extension_type::<FixedShapeTensor>() {
-        return tensor.shape().iter().copied().map(Some).collect();
+    if let Some(tensor) = Tensor::of(field) {
+        return tensor.shape.into_iter().map(Some).collect();
     }
     let size = match field.data_type() {
         DataType::FixedSizeList(_, size) => Some(*size as usize),
@@ -40,8 +62,7 @@ pub fn shape(field: &Field) -> Vec<Option<usize>> {
 
 /// Whether a tensor's axes are stored in another order than they are meant.
 pub fn is_permuted(field: &Field) -> bool {
-    let tensor = field.try_extension_type::<FixedShapeTensor>();
-    tensor.is_ok_and(|tensor| tensor.permutations().is_some_and(|order| !order.is_sorted()))
+    Tensor::of(field).and_then(|tensor| tensor.permutation).is_some_and(|order| !order.is_sorted())
 }
 
 /// A column that holds a tensor of this shape in each row: a scalar, a fixed-size list or a
@@ -56,7 +77,7 @@ pub fn tensor_field(name: &str, leaf: DataType, shape: &[usize]) -> Field {
         return field;
     }
     field.with_metadata([
-        ("ARROW:extension:name", FixedShapeTensor::NAME.into()),
+        ("ARROW:extension:name", TENSOR.into()),
         ("ARROW:extension:metadata", serde_json::json!({ "shape": shape }).to_string()),
     ])
 }
@@ -71,7 +92,7 @@ pub fn field_like(field: &Field, name: &str, leaf: &DataType) -> Field {
         _ => leaf.clone(),
     };
     let mut like = Field::new(name, data_type, true);
-    if field.extension_type_name() == Some(FixedShapeTensor::NAME) {
+    if field.extension_type_name() == Some(TENSOR) {
         like.set_metadata(field.metadata().clone());
     }
     like

@@ -1,6 +1,6 @@
-//! The exponential function for arguments that are not positive.
+//! The exponential function: the one that defines draws, and a quick estimate.
 
-use fearless_simd::{f32x8, f64x8, prelude::*};
+use fearless_simd::{f32x8, f64x8, i32x8, prelude::*};
 
 /// A polynomial q, highest power first, with exp(r) = 1 + r + r² q(r) for |r| <= ln(2) / 2.
 pub(crate) type Precision = &'static [f64];
@@ -30,7 +30,7 @@ pub(crate) const LN_2: [f64; 2] = [0.6931471803691238, 1.9082149292705877e-10];
 pub(crate) const LOWEST: f64 = -708.0;
 
 /// The exponential that defines draws. It uses no fused operation, so its bits are the same on
-/// every device. NaN gives 0.
+/// every device. It takes arguments up to 709; NaN gives 0.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(x: f64x8<S>, precision: Precision) -> f64x8<S> {
     // Adding this rounds to an integer, and leaves a biased exponent in the low bits.
@@ -51,19 +51,58 @@ pub(crate) fn exp<S: Simd>(x: f64x8<S>, precision: Precision) -> f64x8<S> {
     x.simd_ge(LOWEST).select(result, f64x8::splat(simd, 0.0))
 }
 
-/// An estimate of 2^x, within 5 x 2^-24 of it, or below 2^-100 if x is below -120.
+/// Estimates 2^(x * factor - base) in float32, for a whole number `base` of at most 2^20.
+///
+/// The error is 5 x 2^-24, and without a fused multiply-add one rounding of the product more.
 /// Its bits vary between instruction sets, so it may only feed decisions that have a margin.
-#[inline(always)]
-pub(crate) fn estimate_exp2<S: Simd>(x: f32x8<S>) -> f32x8<S> {
-    const ROUNDER: f32 = (3u32 << 22) as f32;
-    let x = x.max(-120.0);
-    let rounded = x + ROUNDER;
-    let r = x - (rounded - ROUNDER);
-    let mut sum = f32x8::splat(x.simd, 1.339_086_3e-3);
-    for coefficient in [9.676_032e-3, 5.550_357e-2, 0.240_221_07, 0.693_147_2, 1.000_000_1] {
-        sum = sum.mul_add(r, coefficient);
+#[derive(Clone, Copy)]
+pub(crate) struct Exp2Estimate<S: Simd> {
+    factor: f32x8<S>,
+    /// Adding this rounds to an integer, and leaves a biased exponent in the low bits.
+    rounder: f32x8<S>,
+    /// Lower arguments are raised to this, and give 2^-100.
+    lowest: f32x8<S>,
+}
+
+impl<S: Simd> Exp2Estimate<S> {
+    const ROUNDER: f32 = ((3u32 << 22) + 127) as f32;
+
+    #[inline(always)]
+    pub(crate) fn new(factor: f32x8<S>, base: f32) -> Self {
+        let rounder = f32x8::splat(factor.simd, Self::ROUNDER - base);
+        Self { factor, rounder, lowest: f32x8::splat(factor.simd, base - 100.0) / factor }
     }
-    f32x8::from_bits(sum.to_bits() + (rounded.to_bits() << 23))
+
+    /// Adds the estimate to `sum`. NaN and +inf make it NaN.
+    /// The second result is for [`exceeds`](Self::exceeds), as nothing else shows an overflow.
+    #[inline(always)]
+    pub(crate) fn add_to(self, sum: f32x8<S>, x: f32x8<S>) -> (f32x8<S>, i32x8<S>) {
+        // A NaN must survive. With the operands in this order, `max` keeps it on x86 and Arm.
+        let x = match cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+            true => self.lowest.max(x),
+            false => x.simd_lt(self.lowest).select(self.lowest, x),
+        };
+        let rounded = x.mul_add(self.factor, self.rounder);
+        let r = x.mul_add(self.factor, self.rounder - rounded);
+        let mut power = f32x8::splat(x.simd, 1.339_086_3e-3);
+        for coefficient in [9.676_032e-3, 5.550_357e-2, 0.240_221_07, 0.693_147_2, 1.000_000_1] {
+            power = power.mul_add(r, coefficient);
+        }
+        (power.mul_add(f32x8::from_bits(rounded.to_bits() << 23), sum), rounded.bitcast())
+    }
+
+    /// Whether an estimate was above 2^`exponent`.
+    #[inline(always)]
+    pub(crate) fn exceeds(sizes: i32x8<S>, exponent: f32) -> bool {
+        sizes.simd_gt((Self::ROUNDER + exponent).to_bits() as i32).any_true()
+    }
+
+    /// Whether this instruction set has a fused multiply-add.
+    #[inline(always)]
+    pub(crate) fn is_fused(simd: S) -> bool {
+        let above_one = f32x8::splat(simd, 1.0 + f32::EPSILON);
+        above_one.mul_add(1.0 - f32::EPSILON, -1.0)[0] != 0.0
+    }
 }
 
 #[cfg(test)]
@@ -79,8 +118,8 @@ mod tests {
             assert!(error(vectorized!(s => exp(f64x8::splat(s, x), DOUBLE)[0])) < 3e-16, "{x}");
             assert!(error(vectorized!(s => exp(f64x8::splat(s, x), SINGLE)[0])) < 1.2e-8, "{x}");
 
-            let x = (x / 6.0) as f32;
-            let estimate = vectorized!(s => estimate_exp2(f32x8::splat(s, x))[0]);
+            let x = (x / 7.1) as f32;
+            let estimate = vectorized!(s => Exp2Estimate::new(f32x8::splat(s, 1.0), 0.0).add_to(f32x8::splat(s, 0.0), f32x8::splat(s, x)).0[0]);
             let error = (f64::from(estimate) / f64::from(x).exp2() - 1.0).abs();
             assert!(error < 5.0 / 16_777_216.0, "{x}");
         }

@@ -74,5 +74,7 @@ impl Real for f64 {
 /// Up to `N` values, followed by `fill`.
 #[inline(always)]
 pub(crate) fn padded<T: Copy, const N: usize>(values: &[T], fill: T) -> [T; N] {
-    std::array::from_fn(|index| values.get(index).copied().unwrap_or(fill))
+    let mut padded = [fill; N];
+    padded[..values.len()].copy_from_slice(values);
+    padded
 }

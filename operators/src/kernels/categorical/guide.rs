@@ -2,13 +2,18 @@
 
 use std::ops::Range;
 
+use fearless_simd::{i32x8, prelude::*};
+
 use super::cdf::{first_above, target};
+use crate::kernels::real::padded;
 use crate::kernels::{Draws, Real};
+use crate::simd::vectorized;
 
 /// Marks a bucket in which the class changes.
 const MIXED: u32 = 1 << 31;
 /// Draws are made in runs whose digits stay in the first-level cache.
 const RUN: usize = 4096;
+const FILL: usize = 16;
 
 /// The class at each of 2^k evenly spaced uniform numbers. Most draws fall between two equal
 /// classes, and are settled by their leading digit; all get the answer of a binary search.
@@ -26,26 +31,31 @@ impl Guide {
         let last = cdf[cdf.len() - 1].into();
         let edge = |bucket: usize| target(bucket as f64 * (1.0 / buckets as f64), last);
         self.shift = 16 - bits;
-        self.classes.clear();
-        self.classes.resize(buckets + 2, 0);
-        // Each class is passed at the first edge that reaches its entry: guess it, then check.
+        self.classes.resize(buckets + 1 + FILL, 0);
         let per_unit = buckets as f64 / last;
-        for &entry in cdf {
+        let mut filled = 0;
+        for (class, &entry) in cdf.iter().enumerate() {
+            // A class is passed at the first edge that reaches its entry: guess it, then check.
             let entry = entry.into();
-            let mut bucket = ((entry * per_unit) as u32 as usize).min(buckets) + 1;
-            while bucket <= buckets && edge(bucket) < entry {
-                bucket += 1;
+            let mut passed = ((entry * per_unit) as u32 as usize).min(buckets) + 1;
+            while passed <= buckets && edge(passed) < entry {
+                passed += 1;
             }
-            while bucket > 0 && edge(bucket - 1) >= entry {
-                bucket -= 1;
+            while passed > 0 && edge(passed - 1) >= entry {
+                passed -= 1;
             }
-            self.classes[bucket] += 1;
-        }
-        let mut class = self.classes[0];
-        for bucket in 0..=buckets {
-            let passed = self.classes[bucket + 1];
-            self.classes[bucket] = class | if passed > 0 { MIXED } else { 0 };
-            class += passed;
+            // Filling too far is quicker than counting, and the next class overwrites it.
+            loop {
+                self.classes[filled..][..FILL].fill(class as u32);
+                filled += FILL;
+                if filled >= passed {
+                    break;
+                }
+            }
+            filled = passed;
+            if passed > 0 {
+                self.classes[passed - 1] |= MIXED;
+            }
         }
     }
 
@@ -53,23 +63,46 @@ impl Guide {
     pub fn draw<T: Real>(&self, cdf: &[T], draws: &Draws, slots: Range<usize>, out: &mut [i32]) {
         let last = cdf[cdf.len() - 1].into();
         let mut digits = [0; RUN];
-        let mut mixed = [0u16; RUN];
+        let mut open = Vec::new();
         for (first, out) in slots.step_by(RUN).zip(out.chunks_mut(RUN)) {
             let digits = &mut digits[..out.len()];
             draws.digits(0, first, digits);
-            let mut count = 0;
-            for (index, (out, &digit)) in out.iter_mut().zip(&*digits).enumerate() {
-                let class = self.classes[usize::from(digit) >> self.shift];
-                *out = class as i32;
-                mixed[count % RUN] = index as u16;
-                count += (class / MIXED) as usize;
-            }
-            let open: Vec<_> = mixed[..count].iter().map(|&index| first + usize::from(index)).collect();
+            open.clear();
+            vectorized!(simd => {
+                look_up(&self.classes, self.shift, digits, out);
+                negatives(simd, out, |index| open.push(first + index));
+            });
             for (slot, uniform) in open.iter().zip(draws.uniforms_at(&open)) {
                 let bucket = usize::from(digits[slot - first]) >> self.shift;
                 let [low, high] = [bucket, bucket + 1].map(|at| (self.classes[at] & !MIXED) as usize);
                 out[slot - first] = (low + first_above(&cdf[low..high], target(uniform, last))) as i32;
             }
+        }
+    }
+}
+
+#[inline(always)]
+fn look_up(classes: &[u32], shift: u32, digits: &[u16], out: &mut [i32]) {
+    // The mask changes nothing, but spares a bounds check.
+    let mask = usize::from(u16::MAX >> shift);
+    let classes = &classes[..=mask];
+    for (out, &digit) in out.iter_mut().zip(digits) {
+        *out = classes[usize::from(digit) >> shift & mask] as i32;
+    }
+}
+
+/// Visits the index of each negative value, in order.
+#[inline(always)]
+fn negatives<S: Simd>(simd: S, values: &[i32], mut visit: impl FnMut(usize)) {
+    let (words, rest) = values.as_chunks::<64>();
+    for (word, values) in words.iter().chain([&padded(rest, 0)]).enumerate() {
+        let mut bits = 0;
+        for (at, chunk) in values.as_chunks::<8>().0.iter().enumerate() {
+            bits |= i32x8::from_slice(simd, chunk).simd_lt(0).to_bitmask() << (8 * at);
+        }
+        while bits != 0 {
+            visit(64 * word + bits.trailing_zeros() as usize);
+            bits &= bits - 1;
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::{f32x8, i32x8, prelude::*, u32x8};
 
 use super::{ROUNDING, Scale, exponent_factor};
-use crate::kernels::exp::estimate_exp2;
+use crate::kernels::exp::Exp2Estimate;
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
 
 const LANES: usize = 8;
@@ -120,14 +120,13 @@ fn zip_halves<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> [f32x8<S>; 2] {
 /// relative to the total, or NaN for a row that may be bad.
 #[inline(always)]
 fn sum_logits<S: Simd, T: Real>(simd: S, columns: &mut [f32x8<S>], factor: f32x8<S>) -> f32x8<S> {
-    let (mut max, mut check) = (columns[0], columns[0]);
+    let mut max = columns[0];
     for &column in &columns[1..] {
         max = max.max(column);
-        check += column;
     }
-    let mut sum = f32x8::splat(simd, 0.0);
+    let (exp2, mut sum) = (Exp2Estimate::new(factor, 0.0), f32x8::splat(simd, 0.0));
     for column in &mut *columns {
-        sum += estimate_exp2((*column - max) * factor);
+        (sum, _) = exp2.add_to(sum, *column - max);
         *column = sum;
     }
     // One rounding per addition; three in the exponent, whose weighted mean is at most ln(512);
@@ -136,9 +135,8 @@ fn sum_logits<S: Simd, T: Real>(simd: S, columns: &mut [f32x8<S>], factor: f32x8
     if T::DOUBLE {
         roundings += max.abs() * factor * 2.0 + 8.0;
     }
-    // The product is NaN if the maximum is infinite or the temperature is out of range.
-    let margin = roundings * ROUNDING + max * factor * 0.0;
-    check.is_nan().select(check, margin)
+    // Any bad value, and a temperature out of range, has made the sum NaN.
+    roundings * ROUNDING + sum * 0.0
 }
 
 /// As [`sum_logits`], for weights.

@@ -51,6 +51,7 @@ pub(super) fn checked_max<S: Simd, T: Real>(simd: S, row: &[T], scale: Scale) ->
         let mut maxima = f64x8::splat(simd, floor);
         let mut ordered = maxima.simd_ge(floor);
         for chunk in chunks {
+            crate::simd::prefetch_ahead(chunk);
             let values = T::doubles8(simd, chunk);
             maxima = maxima.max(values);
             ordered &= values.simd_ge(floor);

@@ -1,25 +1,29 @@
 //! Estimates draws for long rows, in one pass over memory.
 
-use fearless_simd::{f32x8, prelude::*, u32x8};
+use std::f64::consts::LN_2;
+
+use fearless_simd::{f32x8, i32x8, prelude::*, u32x8};
 
 use super::cdf::{accumulate, first_above};
-use super::weights::{exponentiate, inverse};
+use super::weights::exponentiate;
 use super::{ROUNDING, Scale, exponent_factor};
-use crate::kernels::exp::{self, estimate_exp2};
+use crate::kernels::exp::{self, Exp2Estimate};
 use crate::kernels::real::{Real, padded};
+use crate::simd::prefetch_ahead;
 
 const BLOCK: usize = 256;
+/// Masses are relative to 2^base, which is raised when a weight exceeds it by this many doublings.
+const HEADROOM: f32 = 30.0;
+const LOWEST_BASE: f32 = -1_048_576.0;
 
 /// Whether a row is long enough, and its draws few enough, for an estimate to pay.
 pub(super) fn suits(classes: usize, draws: usize) -> bool {
     classes > 2 * BLOCK && draws <= (classes / (2 * BLOCK)).min(16)
 }
 
-/// Each block's maximum and estimated mass. Only the block that holds an answer is searched.
+/// Each block's estimated mass. Only the block that holds an answer is searched.
 #[derive(Default)]
 pub(super) struct Blocks {
-    maxima: Vec<f32>,
-    sums: Vec<f32>,
     /// The running sum of the blocks' masses.
     cdf: Vec<f64>,
 }
@@ -35,11 +39,10 @@ impl Blocks {
         uniforms: &[f64],
         out: &mut [i32],
     ) -> Option<()> {
-        self.maxima.clear();
-        self.sums.clear();
         self.cdf.clear();
-        let (max, roundings) = match scale {
-            Scale::Logits => self.sum_logits(simd, row, temperature)?,
+        let factor = exponent_factor(temperature);
+        let (base, roundings) = match scale {
+            Scale::Logits => self.sum_logits(simd, row, factor)?,
             Scale::Weights if temperature == 1.0 => (0.0, self.sum_weights(simd, row)?),
             Scale::Weights => return None,
         };
@@ -55,7 +58,8 @@ impl Blocks {
             let values = row.chunks(BLOCK).nth(block)?;
             let within = &mut within[..values.len()];
             if scale == Scale::Logits {
-                exponentiate(simd, values, (max, inverse(temperature)), exp::SINGLE, within);
+                let shift = (f64::from(base) / f64::from(factor), f64::from(factor) * LN_2);
+                exponentiate(simd, values, shift, exp::SINGLE, within);
             } else {
                 within.iter_mut().zip(values).for_each(|(out, &weight)| *out = weight.into());
             }
@@ -70,36 +74,34 @@ impl Blocks {
         Some(())
     }
 
-    /// Returns the logit that masses are relative to, and their error in roundings.
+    /// Returns the base that masses are relative to, and their error in roundings.
     #[inline(always)]
-    fn sum_logits<S: Simd, T: Real>(&mut self, simd: S, row: &[T], temperature: f64) -> Option<(f64, f32)> {
-        let factor = exponent_factor(temperature);
+    fn sum_logits<S: Simd, T: Real>(&mut self, simd: S, row: &[T], factor: f32) -> Option<(f32, f32)> {
         let (blocks, rest) = row.as_chunks::<BLOCK>();
         let last: [T; BLOCK] = padded(rest, T::rounded(f64::NEG_INFINITY));
-        // A sum is NaN if any term is, which a maximum does not promise.
-        let mut check = f32x8::splat(simd, factor);
-        let mut block = blocks.first()?;
-        let (_, mut max) = sum_and_next_max(simd, (&last, 0.0), block, factor, &mut check);
-        for next in blocks[1..].iter().chain([&last, &last]) {
-            let (sum, next_max) = sum_and_next_max(simd, (block, max), next, factor, &mut check);
-            self.maxima.push(max);
-            self.sums.push(if max > f32::NEG_INFINITY { sum } else { 0.0 });
-            (block, max) = (next, next_max);
+        let mut base = LOWEST_BASE;
+        let mut exp2 = Exp2Estimate::new(f32x8::splat(simd, factor), base);
+        for block in blocks.iter().chain([&last]) {
+            let mut sum = sum_block(simd, block, exp2);
+            if sum.is_none() {
+                let raised = (block_max(simd, block) * factor).round_ties_even();
+                if !(base..-LOWEST_BASE).contains(&raised) {
+                    return None;
+                }
+                let shrink = libm::exp2((base - raised).into());
+                self.cdf.iter_mut().for_each(|mass| *mass *= shrink);
+                (base, exp2) = (raised, Exp2Estimate::new(f32x8::splat(simd, factor), raised));
+                sum = sum_block(simd, block, exp2);
+            }
+            self.cdf.push(sum?.into());
         }
-        let max = self.maxima.iter().fold(f32::NEG_INFINITY, |a, &b| if b > a { b } else { a });
-        if check.is_nan().any_true() || !max.is_finite() {
-            return None;
-        }
-        self.cdf.resize(self.sums.len(), 0.0);
-        let shift = (max.into(), inverse(temperature));
-        exponentiate(simd, &self.maxima, shift, exp::SINGLE, &mut self.cdf);
-        for (mass, &sum) in self.cdf.iter_mut().zip(&self.sums) {
-            *mass *= f64::from(sum);
-        }
-        // Three roundings in an exponent, whose weighted mean is at most ln(256); five in the
-        // exponential; thirteen additions. Float64 logits were rounded as well.
-        let narrowing = if T::DOUBLE { 2.0 * max.abs() * factor + 24.0 } else { 0.0 };
-        Some((max.into(), 37.0 + narrowing))
+        // Five roundings in the exponential and nineteen additions. The factor's rounding scales
+        // each distance from the maximum, whose weighted mean is at most ln(classes). A logit or
+        // product that is rounded too is off in proportion to its own size.
+        let log_classes = (row.len().ilog2() + 1) as f32 * 0.7;
+        let rounded = u8::from(T::DOUBLE) + u8::from(!Exp2Estimate::is_fused(simd));
+        let size = 0.7 * (base.abs() + HEADROOM) + log_classes;
+        (base > LOWEST_BASE).then_some((base, 25.0 + log_classes + f32::from(rounded) * size))
     }
 
     /// Returns the error of the masses in roundings.
@@ -110,10 +112,13 @@ impl Blocks {
         let mut signs = u32x8::splat(simd, 0);
         for block in blocks.iter().chain([&last]) {
             let mut sums = [f32x8::splat(simd, 0.0); 4];
-            for (index, chunk) in block.as_chunks().0.iter().enumerate() {
-                let weights = T::singles8(simd, chunk);
-                signs |= weights.to_bits();
-                sums[index % 4] += weights;
+            for chunks in block.as_chunks::<8>().0.as_chunks::<4>().0 {
+                prefetch_ahead(chunks);
+                for (sum, chunk) in sums.iter_mut().zip(chunks) {
+                    let weights = T::singles8(simd, chunk);
+                    signs |= weights.to_bits();
+                    *sum += weights;
+                }
             }
             self.cdf.push(((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum().into());
         }
@@ -121,29 +126,28 @@ impl Blocks {
     }
 }
 
-/// Sums the weights of one block while finding the next one's maximum, so that arithmetic hides
-/// the wait for memory.
+/// The block's mass, or `None` if the base is too low for it.
 #[inline(always)]
-fn sum_and_next_max<S: Simd, T: Real>(
-    simd: S,
-    (block, max): (&[T; BLOCK], f32),
-    next: &[T; BLOCK],
-    factor: f32,
-    check: &mut f32x8<S>,
-) -> (f32, f32) {
-    let mut sum = f32x8::splat(simd, 0.0);
-    let mut maxima = f32x8::splat(simd, f32::NEG_INFINITY);
-    let (block, next) = (block.as_chunks::<8>().0, next.as_chunks::<8>().0);
-    for (now, ahead) in block.as_chunks::<4>().0.iter().zip(next.as_chunks::<4>().0) {
-        let mut weights = [sum; 4];
-        let mut logits = [sum; 4];
-        for index in 0..4 {
-            weights[index] = estimate_exp2((T::singles8(simd, &now[index]) - max) * factor);
-            logits[index] = T::singles8(simd, &ahead[index]);
+fn sum_block<S: Simd, T: Real>(simd: S, block: &[T; BLOCK], exp2: Exp2Estimate<S>) -> Option<f32> {
+    let mut sums = [f32x8::splat(simd, 0.0); 2];
+    let mut sizes = i32x8::splat(simd, 0);
+    for chunks in block.as_chunks::<8>().0.as_chunks::<2>().0 {
+        prefetch_ahead(chunks);
+        for (sum, chunk) in sums.iter_mut().zip(chunks) {
+            let size;
+            (*sum, size) = exp2.add_to(*sum, T::singles8(simd, chunk));
+            sizes = sizes.max(size);
         }
-        sum += (weights[0] + weights[1]) + (weights[2] + weights[3]);
-        *check += (logits[0] + logits[1]) + (logits[2] + logits[3]);
-        maxima = maxima.max(logits[0].max(logits[1]).max(logits[2].max(logits[3])));
     }
-    (sum.reduce_sum(), maxima.reduce_max())
+    let sum = (sums[0] + sums[1]).reduce_sum();
+    (!Exp2Estimate::exceeds(sizes, HEADROOM)).then_some(sum)
+}
+
+#[inline(always)]
+fn block_max<S: Simd, T: Real>(simd: S, block: &[T; BLOCK]) -> f32 {
+    let mut maxima = f32x8::splat(simd, f32::NEG_INFINITY);
+    for chunk in block.as_chunks().0 {
+        maxima = maxima.max(T::singles8(simd, chunk));
+    }
+    maxima.reduce_max()
 }
