@@ -74,5 +74,7 @@ def whole_job() -> Iterator[Result]:
 def overhead() -> Iterator[Result]:
     """The dataflow on one worker against its kernels alone."""
     logits = real_logits()
-    run, alone = (in_memory("op = 'sample', logits = 'x'", count, x=logits) * 1e9 / logits.size for count in (1, 0))
+    run, alone = (
+        in_memory("op = 'sample', logits = 'x'", count, x=logits) * 1e9 / logits.size for count in (1, 0)
+    )
     yield Result("a run in memory, per logit", run, "kernels alone", alone, 1 / 1.15)

@@ -85,7 +85,7 @@ impl<S: Simd> Exp2Estimate<S> {
         let rounded = x.mul_add(self.factor, self.rounder);
         let r = x.mul_add(self.factor, self.rounder - rounded);
         let mut power = f32x8::splat(x.simd, 1.339_086_3e-3);
-        for coefficient in [9.676_032e-3, 5.550_357e-2, 0.240_221_07, 0.693_147_2, 1.000_000_1] {
+        for coefficient in [9.676_032e-3, 5.550_357e-2, 0.240_221_07, std::f32::consts::LN_2, 1.000_000_1] {
             power = power.mul_add(r, coefficient);
         }
         (power.mul_add(f32x8::from_bits(rounded.to_bits() << 23), sum), rounded.bitcast())
