@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use sortilege_operators::step::{Batch, BatchSize, Kernel, RowStatus, Scan};
+use sortilege_operators::step::{Batch, BatchSize, Demand, Kernel, RowStatus, Scan};
 
 use crate::plan::Node;
 use crate::{Control, Error, Result};
@@ -100,8 +100,10 @@ impl Cascade {
                 step.check(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
                 let batch = node.record(batch, status.into_bad_rows(), &self.control)?;
                 let node = node.clone();
-                let batches =
-                    step.clone().expand(batch, self.size).map_err(|cause| Error::step(&node.label, cause))?;
+                let batches = step
+                    .clone()
+                    .expand(batch, Demand { size: self.size, columns: node.keeps.clone() })
+                    .map_err(|cause| Error::step(&node.label, cause))?;
                 let pruned = batches
                     .map(move |batch| node.prune(batch.map_err(|cause| Error::step(&node.label, cause))?));
                 return Ok(Work::Many(Box::new(pruned)));

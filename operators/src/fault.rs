@@ -14,6 +14,20 @@ pub enum Fault {
     Cdf { class: usize, value: f64 },
     #[error("no class is possible")]
     NoPossibleClass,
+    #[error("the sum overflows")]
+    SumOverflow,
+    #[error("the index outgrows int32; set `dtype` to int64")]
+    IndexOverflow,
+    #[error("it has {found} values across the axis, where earlier ones have {expected}")]
+    Ragged { found: usize, expected: usize },
+    #[error("[{low:?}, {high:?}) holds no value of this `dtype`, or is beyond its range")]
+    EmptyInterval { low: f64, high: f64 },
+    #[error("the shape has more than {} values", crate::columns::MAX_ROW_VALUES)]
+    ShapeTooLarge,
+    #[error("`diag` needs {needed} values, but the shape has {size}")]
+    DiagTooLong { needed: u64, size: usize },
+    #[error("`end` - `start` is {length:?}, but must be finite and not negative")]
+    Period { length: f64 },
     #[error("the key is null")]
     NullKey,
     #[error("`{setting}` is null")]

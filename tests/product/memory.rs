@@ -72,3 +72,13 @@ fn one_huge_row_group_or_batch_fits_the_budget() {
 fn a_slow_reader_holds_back_a_step_with_many_draws() {
     assert_streams_within_limit("sample --rows 1000000000 --logits row,row --draws 100000");
 }
+
+#[test]
+fn one_row_with_a_billion_events_streams() {
+    assert_streams_within_limit("events --rows 1 --rate 1e9");
+}
+
+#[test]
+fn a_slow_reader_holds_back_a_sequential_generator() {
+    assert_streams_within_limit("uniform --rows 1000000000 --shape 50000 --generator mt19937_64");
+}

@@ -17,6 +17,16 @@ const STEPS: &[&str] = &[
     "op = 'sample', logits = 'x', temperature = 't'",
     "op = 'sample', logits = 'x', draws = 'n', output = 'several'",
     "op = 'sample', weights = 'softmax', draws = 2, dtype = 'int64', output = 'weighted'",
+    "op = 'poisson', rate = 40.5, draws = 20",
+    "op = 'poisson', rate = 'id', output = 'each'",
+    "op = 'uniform', high = 't', dtype = 'float16', shape = [2, 3]",
+    "op = 'uniform', low = -1, output = 'u'",
+    "op = 'cummax', input = 'u', index = 'best'",
+    "op = 'cummin', input = 'uniform', by = ['user', 'n'], index = 'worst'",
+    "op = 'cumsum', input = 'softmax', axis = -1, reverse = true, output = 'tail'",
+    "op = 'events', rate = 't', end = 2, keep_empty = true",
+    "op = 'cumsum', input = 'events', by = 'user'",
+    "op = 'events', rate = 1, end = 'events', keep_empty = true, output = 'nested'",
 ];
 
 /// Rows of every length that has a path of its own, with bad ones among them.
@@ -51,7 +61,7 @@ fn every_step_gives_one_output_however_it_runs() {
     for top in ["", "key = ['user', 'id']", "source.replications = 2"] {
         let result =
             reproducibly(&pipeline_text(&format!("on_error = 'null'\n{top}"), STEPS), &mixed_input());
-        assert!(result["sample"].is_null(99) && result["sample"].is_valid(100));
+        assert!((1..result.num_rows() / 10).contains(&result["sample"].null_count()));
     }
 }
 

@@ -1,9 +1,7 @@
 //! `sample` and `multinomial` draw what they should.
 
-use std::sync::Arc;
-
-use sortilege::arrow::array::{Array, ArrayRef, FixedSizeListArray, RecordBatch};
-use sortilege::arrow::datatypes::{DataType, Field, Schema};
+use sortilege::arrow::array::{Array, ArrayRef, RecordBatch};
+use sortilege::arrow::datatypes::DataType;
 use sortilege::columns::nested;
 use sortilege::{OnError, Pipeline, RunOptions};
 
@@ -170,11 +168,7 @@ fn equal_values_draw_the_same_in_every_type_and_layout() {
 
 #[test]
 fn a_tensor_is_sampled_along_its_last_axis() {
-    let values = floats([0.0, -INF, -INF, 0.0, -INF, 0.0, 0.0, -INF]);
-    let column =
-        FixedSizeListArray::new(Arc::new(Field::new_list_field(DataType::Float64, true)), 4, values, None);
-    let schema = Schema::new(vec![nested::tensor_field("x", DataType::Float64, &[2, 2])]);
-    let input = RecordBatch::try_new(Arc::new(schema), vec![Arc::new(column)]).unwrap();
+    let input = tensors(floats([0.0, -INF, -INF, 0.0, -INF, 0.0, 0.0, -INF]), &[2, 2]);
     let result = reproducibly(
         &pipeline_text("", &["op = 'sample', logits = 'x'", "op = 'softmax', logits = 'x'"]),
         &input,

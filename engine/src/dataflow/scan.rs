@@ -134,7 +134,7 @@ fn divide(
     if shards == 1 {
         return Ok((vec![read], Routes::new()));
     }
-    let columns = by.iter().map(|name| batch.column(name).cloned()).collect::<Result<Vec<_>, _>>()?;
+    let columns = batch.columns_named(by)?;
     let mut routes: Vec<_> = (0..shards).map(|_| Vec::with_capacity(2 * batch.rows() / shards)).collect();
     for (row, id) in keys::identities(&columns)?.into_iter().enumerate() {
         let hash = id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;

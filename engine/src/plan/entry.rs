@@ -9,8 +9,8 @@ use sortilege_operators::Fault;
 use sortilege_operators::columns::keys;
 use sortilege_operators::random::RowNumbers;
 use sortilege_operators::step::{
-    Batch, BatchSize, Batches, Binder, ExpandStep, Kernel, Operator, Problem, RowStatus, RowStep,
-    SettingError, StepError,
+    Batch, Batches, Binder, Demand, ExpandStep, Kernel, Operator, Problem, RowStatus, RowStep, SettingError,
+    StepError,
 };
 
 use super::ERROR_COLUMN;
@@ -90,8 +90,8 @@ impl ExpandStep for Key {
         Ok(())
     }
 
-    fn expand(self: Arc<Self>, mut batch: Batch, _: BatchSize) -> Result<Batches, StepError> {
-        let columns = self.0.iter().map(|name| batch.column(name).cloned()).collect::<Result<Vec<_>, _>>()?;
+    fn expand(self: Arc<Self>, mut batch: Batch, _: Demand) -> Result<Batches, StepError> {
+        let columns = batch.columns_named(&self.0)?;
         batch.ids = RowNumbers::Listed(keys::identities(&columns)?);
         batch.identified = (columns.iter())
             .fold(None, |valid, column| NullBuffer::union(valid.as_ref(), column.logical_nulls().as_ref()));

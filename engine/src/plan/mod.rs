@@ -142,7 +142,7 @@ impl Binding<'_> {
             kernel,
             declared,
             on_error: self.on_error,
-            keeps: HashSet::new(),
+            keeps: Arc::default(),
         };
         self.check_names(&node).map_err(|error| place.blame(&node.label, error))?;
         let fields = schema.fields().iter().chain(&node.declared.adds).cloned();
@@ -155,6 +155,11 @@ impl Binding<'_> {
         for other in &self.nodes {
             if node.name.is_some() && node.name == other.name {
                 return Err(Problem::Invalid(format!("{} has this name too", other.label)).at("name"));
+            }
+            if node.declared.sequential && other.declared.sequential {
+                let problem =
+                    format!("{} has a sequential generator too, and one step at most may", other.label);
+                return Err(Problem::Invalid(problem).at("generator"));
             }
             if let (Some(own), Some(theirs)) = (&node.declared.stream, &other.declared.stream)
                 && own.name == theirs.name
@@ -220,7 +225,7 @@ fn prune(nodes: &mut Vec<Node>, taps: &[Tap]) -> HashSet<String> {
             if node.on_error == OnError::Null {
                 needed.insert(ERROR_COLUMN.into());
             }
-            node.keeps = needed.clone();
+            node.keeps = Arc::new(needed.clone());
             needed.retain(|name| node.declared.adds.iter().all(|added| added.name() != name));
             needed.extend(node.declared.reads.iter().cloned());
         }

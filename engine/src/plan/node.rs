@@ -17,7 +17,7 @@ pub(crate) struct Node {
     pub(crate) declared: Declared,
     pub(crate) on_error: OnError,
     /// The columns that are still needed after it.
-    pub(crate) keeps: HashSet<String>,
+    pub(crate) keeps: Arc<HashSet<String>>,
 }
 
 impl Node {

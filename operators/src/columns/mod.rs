@@ -1,6 +1,7 @@
 //! Between Arrow columns and the slices that kernels work on.
 
 mod encoding;
+pub mod groups;
 pub mod keys;
 pub mod memory;
 pub mod nested;

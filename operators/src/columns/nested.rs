@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, OffsetSizeTrait, UInt32Array, make_array,
+    Array, ArrayRef, AsArray, BooleanBufferBuilder, FixedSizeListArray, GenericListArray, OffsetSizeTrait,
+    UInt32Array, make_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::take;
@@ -168,13 +169,32 @@ pub fn with_nulls(array: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef
     Ok(make_array(array.into_data().into_builder().nulls(nulls).build()?))
 }
 
-/// The scalars of a column of fixed shape. Those under a null at any level are null.
+/// As [`unwrap`], with the elements of a null row made null.
+pub fn unwrap_masked(array: &dyn Array) -> Result<Option<(ArrayRef, Bounds)>, ArrowError> {
+    let Some((values, bounds)) = unwrap(array) else { return Ok(None) };
+    let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| {
+        let mut valid = BooleanBufferBuilder::new(values.len());
+        (0..array.len()).for_each(|row| valid.append_n(bounds.range(row).len(), nulls.is_valid(row)));
+        valid.finish().into()
+    });
+    Ok(Some((with_nulls(values, nulls)?, bounds)))
+}
+
+/// The scalars inside all levels of lists. Those under a null at any level are null.
 pub fn flatten(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    match array.as_fixed_size_list_opt().zip(unwrap(array)) {
-        Some((list, (values, _))) => flatten(&with_nulls(
-            values,
-            list.nulls().map(|nulls| nulls.expand(list.value_length() as usize)),
-        )?),
-        None => Ok(array.clone()),
-    }
+    unwrap_masked(array)?.map_or(Ok(array.clone()), |(values, _)| flatten(&values))
+}
+
+/// A column of `data_type` with the lists and nulls of `like`, around other scalars.
+pub fn rebuild(
+    like: &dyn Array,
+    data_type: &DataType,
+    scalars: ArrayRef,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef, ArrowError> {
+    let Some(((inner, bounds), item)) = unwrap(like).zip(item(data_type)) else {
+        return with_nulls(scalars, nulls);
+    };
+    let nulls = NullBuffer::union(like.nulls(), nulls.as_ref());
+    wrap(data_type, rebuild(&inner, item.data_type(), scalars, None)?, &bounds, nulls)
 }

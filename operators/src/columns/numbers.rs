@@ -6,8 +6,11 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
+use fearless_simd::{f64x8, prelude::*};
+
 use crate::Fault;
 use crate::kernels::{Bounds, PerRow};
+use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Number, Problem, RowStatus, SettingError};
 
 /// The most values that a step makes for one row.
@@ -28,7 +31,7 @@ pub fn doubles(array: &dyn Array) -> Result<Float64Array, ArrowError> {
 pub struct Limits {
     /// Completes "must be".
     pub expected: &'static str,
-    /// The test. NaN must fail it.
+    /// The test: for an interval, or for the whole numbers in one. NaN must fail it.
     pub accepts: fn(f64) -> bool,
     /// The value when the setting is absent. Kernels also see it in place of a bad one.
     pub default: f64,
@@ -40,10 +43,33 @@ impl Limits {
         Self { expected: "finite and not negative", accepts: |x| (0.0..f64::INFINITY).contains(&x), default }
     }
 
+    /// Any finite number.
+    pub const fn finite(default: f64) -> Self {
+        Self { expected: "finite", accepts: f64::is_finite, default }
+    }
+
     /// A number of values for one row.
     pub const fn count(default: f64) -> Self {
         let accepts = |x: f64| (0.0..=MAX_ROW_VALUES as f64).contains(&x) && x == f64::from(x as u32);
         Self { expected: "a whole number from 0 to 268435456", accepts, default }
+    }
+
+    /// Whether every value passes. Limits are an interval, perhaps of whole numbers only, so its
+    /// ends and one fraction stand for all values.
+    pub fn accepts_all(&self, values: &[f64]) -> bool {
+        let Some(&first) = values.first() else { return true };
+        let (chunks, rest) = values.as_chunks::<8>();
+        let witnesses = vectorized!(simd => {
+            let [mut least, mut greatest, mut fraction, mut nan] = [f64x8::splat(simd, first); 4];
+            for chunk in chunks {
+                let values = f64x8::from_slice(simd, chunk);
+                (least, greatest) = (least.min(values), greatest.max(values));
+                fraction = values.simd_eq(values.floor()).select(fraction, values);
+                nan = values.is_nan().select(values, nan);
+            }
+            [least.to_array(), greatest.to_array(), fraction.to_array(), nan.to_array()]
+        });
+        witnesses.as_flattened().iter().chain(rest).all(|&value| (self.accepts)(value))
     }
 
     /// The fault of a row whose `setting` has this value.
@@ -138,7 +164,7 @@ impl NumberSetting {
             Number::Column(column) => column,
         };
         let values = doubles(batch.column(column)?)?;
-        if values.null_count() == 0 && values.values().iter().all(|&value| (self.limits.accepts)(value)) {
+        if values.null_count() == 0 && self.limits.accepts_all(values.values()) {
             return Ok(Numbers::Each(values.values().clone()));
         }
         let checked = values.iter().enumerate().map(|(row, value)| {

@@ -84,11 +84,7 @@ impl Draws<'_> {
     /// The row and draw number of a slot.
     #[inline]
     pub fn locate(&self, slot: usize) -> (usize, usize) {
-        let row = match self.bounds {
-            Bounds::Fixed { width: 0 | 1, .. } => slot,
-            Bounds::Fixed { width, .. } => slot / width,
-            Bounds::Ragged(offsets) => offsets.partition_point(|&start| start <= slot) - 1,
-        };
+        let row = self.bounds.row_at(slot);
         (row, slot - self.bounds.start(row))
     }
 

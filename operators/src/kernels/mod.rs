@@ -1,10 +1,15 @@
 //! Computation on slices, with no Arrow types.
 
+pub mod arrivals;
 pub mod categorical;
 mod draws;
 pub(crate) mod exp;
+mod log;
+pub mod poisson;
 mod real;
 mod rows;
+pub mod scan;
+pub mod uniform;
 
 pub use draws::{Draws, Uniforms};
 pub use real::Real;

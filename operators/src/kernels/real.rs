@@ -78,3 +78,14 @@ pub(crate) fn padded<T: Copy, const N: usize>(values: &[T], fill: T) -> [T; N] {
     padded[..values.len()].copy_from_slice(values);
     padded
 }
+
+/// Applies a function of vectors to each value.
+#[inline(always)]
+pub(crate) fn map_lanes<S: Simd>(simd: S, values: &mut [f64], function: impl Fn(f64x8<S>) -> f64x8<S>) {
+    let (chunks, rest) = values.as_chunks_mut::<8>();
+    for chunk in chunks {
+        function(f64x8::from_slice(simd, chunk)).store_slice(chunk);
+    }
+    let last = function(f64x8::load_array(simd, padded(rest, 0.5)));
+    rest.copy_from_slice(&last.to_array()[..rest.len()]);
+}

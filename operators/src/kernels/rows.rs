@@ -63,6 +63,16 @@ impl Bounds {
         self.start(rows.start)..self.start(rows.end)
     }
 
+    /// The row that holds a position.
+    #[inline]
+    pub fn row_at(&self, position: usize) -> usize {
+        match self {
+            Self::Fixed { width: 0 | 1, .. } => position,
+            Self::Fixed { width, .. } => position / width,
+            Self::Ragged(offsets) => offsets.partition_point(|&start| start <= position) - 1,
+        }
+    }
+
     /// The sum of the rows' lengths.
     pub fn total(&self) -> usize {
         self.start(self.rows())

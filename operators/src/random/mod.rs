@@ -4,9 +4,11 @@
 
 mod identity;
 pub mod philox;
+mod sequential;
 mod stream;
 
 pub use identity::{RowNumbers, child};
+pub use sequential::{Sequence, SequentialKind};
 pub use stream::{PLACES, Stream};
 
 /// The version of the layout, which is stored in every output.

@@ -93,9 +93,9 @@ impl Stream {
             fill(place, &mut digits);
             unit /= 65536.0;
             let kept = if place + 1 == PLACES { 0xF800 } else { 0xFFFF };
-            for (uniform, digit) in uniforms.iter_mut().zip(&digits) {
+            crate::simd::vectorized!(_ => for (uniform, digit) in uniforms.iter_mut().zip(&digits) {
                 *uniform += f64::from(digit & kept) * unit;
-            }
+            });
         }
         uniforms
     }

@@ -45,6 +45,11 @@ impl Batch {
         Ok(self.data.column(self.data.schema_ref().index_of(name)?))
     }
 
+    /// The columns with these names.
+    pub fn columns_named(&self, names: &[String]) -> Result<Vec<ArrayRef>, ArrowError> {
+        names.iter().map(|name| self.column(name).cloned()).collect()
+    }
+
     /// A range of the rows.
     pub fn slice(&self, rows: Range<usize>) -> Self {
         Self {
@@ -59,12 +64,17 @@ impl Batch {
 
     /// The given rows, which keep their identities.
     pub fn take(&self, rows: &[u32]) -> Result<Self, ArrowError> {
+        self.take_as(rows, self.ids.take(rows))
+    }
+
+    /// The given rows, with new identities.
+    pub fn take_as(&self, rows: &[u32], ids: RowNumbers) -> Result<Self, ArrowError> {
         let columns = take_arrays(self.data.columns(), &UInt32Array::from(rows.to_vec()), None)?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         let identified = self.identified.as_ref();
         Ok(Self {
             data: RecordBatch::try_new_with_options(self.data.schema(), columns, &options)?,
-            ids: self.ids.take(rows),
+            ids,
             identified: identified
                 .map(|valid| rows.iter().map(|&row| valid.is_valid(row as usize)).collect()),
             replication: self.replication,

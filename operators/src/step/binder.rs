@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
-use super::{Batch, Problem, RowStatus, SettingError, Unknown};
+use super::{Batch, Problem, SettingError, Unknown};
 use crate::random::Stream;
 
 /// What every step of a pipeline may know.
@@ -33,12 +33,6 @@ impl StreamName {
     pub fn of(&self, batch: &Batch) -> Stream {
         Stream::new(self.seed, &self.name, batch.replication)
     }
-
-    /// The same, giving null outputs to the rows that have no identity.
-    pub fn open(&self, batch: &Batch, status: &mut RowStatus) -> Stream {
-        status.skip(batch.identified.as_ref());
-        self.of(batch)
-    }
 }
 
 /// What a step declared while binding.
@@ -52,6 +46,8 @@ pub struct Declared {
     pub adds: Vec<FieldRef>,
     /// Its stream, if it uses the keyed generator.
     pub stream: Option<StreamName>,
+    /// Whether it uses a sequential generator.
+    pub sequential: bool,
 }
 
 /// A step's view of the pipeline while it binds.

@@ -1,5 +1,6 @@
 //! The kinds of step. The engine has one adapter for each kind, and knows no single step.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -20,6 +21,15 @@ impl BatchSize {
     pub fn rows_of(self, row_bytes: usize) -> usize {
         (self.bytes / row_bytes.max(1)).min(self.rows).max(1)
     }
+}
+
+/// What is wanted of an [`ExpandStep`].
+#[derive(Debug, Clone)]
+pub struct Demand {
+    /// The size of its batches.
+    pub size: BatchSize,
+    /// The columns that anything later needs. It may leave the others out.
+    pub columns: Arc<HashSet<String>>,
 }
 
 /// Batches that are made only when asked for.
@@ -56,7 +66,7 @@ pub trait ExpandStep: Send + Sync {
     }
 
     /// The resulting rows in order, with the declared columns appended.
-    fn expand(self: Arc<Self>, batch: Batch, size: BatchSize) -> Result<Batches, StepError>;
+    fn expand(self: Arc<Self>, batch: Batch, demand: Demand) -> Result<Batches, StepError>;
 }
 
 /// Appends columns that depend on earlier rows.

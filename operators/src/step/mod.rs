@@ -11,7 +11,7 @@ mod values;
 pub use batch::Batch;
 pub use binder::{Binder, Context, Declared, StreamName};
 pub use error::{Problem, SettingError, StepError, Unknown};
-pub use kinds::{BatchSize, Batches, ExpandStep, Kernel, RowStep, Scan, ScanStep};
+pub use kinds::{BatchSize, Batches, Demand, ExpandStep, Kernel, RowStep, Scan, ScanStep};
 pub(crate) use settings::settings;
 pub use settings::{Operator, SettingInfo, Settings, StepInfo};
 pub use status::{BadRow, RowStatus};

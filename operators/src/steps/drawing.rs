@@ -4,16 +4,15 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int32Array, Int64Array};
-use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 
+use super::generator::{BatchDraws, Generator, Random};
 use crate::Fault;
 use crate::columns::{Limits, NumberSetting, VectorInput, doubles, is_number, nested};
-use crate::kernels::{Bounds, Draws, Uniforms};
-use crate::random::Stream;
-use crate::step::{Batch, Binder, Number, RowStatus, SettingError, StreamName};
+use crate::kernels::Bounds;
+use crate::step::{Batch, Binder, Number, RowStatus, SettingError};
 
 const UNIFORM: Limits =
     Limits { expected: "from 0 to 1", accepts: |x| (0.0..=1.0).contains(&x), default: 0.0 };
@@ -45,61 +44,56 @@ impl DrawCount {
     }
 }
 
-/// Where a step's uniform numbers come from.
+/// Whether a step's uniform numbers come from its generator or from a column.
 #[derive(Debug, Clone)]
 pub(super) enum DrawSource {
-    Keyed(StreamName, DrawCount),
+    Generator(DrawCount),
     Column { name: String, listed: bool },
 }
 
-/// The draws of one batch.
-pub(super) struct BatchDraws {
-    pub(super) bounds: Bounds,
-    numbers: DrawNumbers,
+/// The settings that say where a step's uniform numbers come from.
+pub(super) struct DrawSettings<'a> {
+    pub(super) draws: &'a Option<Number>,
+    pub(super) uniforms: &'a Option<String>,
+    pub(super) generator: &'a Option<String>,
+    pub(super) stream: &'a Option<String>,
 }
 
-enum DrawNumbers {
-    Keyed(Stream),
-    Given(ScalarBuffer<f64>),
-}
-
-impl BatchDraws {
-    pub(super) fn of<'a>(&'a self, batch: &'a Batch) -> Draws<'a> {
-        let uniforms = match &self.numbers {
-            DrawNumbers::Keyed(stream) => Uniforms::Keyed(*stream, &batch.ids),
-            DrawNumbers::Given(given) => Uniforms::Given(given),
-        };
-        Draws { bounds: &self.bounds, uniforms }
-    }
-}
-
-impl DrawSource {
-    /// Binds the settings of the same names.
+impl DrawSettings<'_> {
     pub(super) fn bind(
+        &self,
         binder: &mut Binder,
         input: Option<&VectorInput>,
-        (draws, uniforms): (&Option<Number>, &Option<String>),
-        (stream, output): (&Option<String>, &str),
-    ) -> Result<Self, SettingError> {
-        let Some(name) = uniforms else {
-            return Ok(Self::Keyed(binder.stream(stream, output), DrawCount::bind(binder, draws)?));
+        output: &str,
+    ) -> Result<(DrawSource, Generator), SettingError> {
+        let generator = Generator::bind(binder, self.generator, self.stream, output)?;
+        let Some(name) = self.uniforms else {
+            return Ok((DrawSource::Generator(DrawCount::bind(binder, self.draws)?), generator));
         };
-        Binder::forbid("uniforms", &[("draws", draws.is_some()), ("stream", stream.is_some())])?;
+        let given = [
+            ("draws", self.draws.is_some()),
+            ("stream", self.stream.is_some()),
+            ("generator", self.generator.is_some()),
+        ];
+        Binder::forbid("uniforms", &given)?;
+        binder.declared.stream = None;
         let field = binder.read("uniforms", name)?;
         let leading: Vec<_> =
             input.iter().flat_map(|input| input.leading_axes()).map(|&size| Some(size)).collect();
         let shape = nested::shape(field);
         let axes = shape.strip_prefix(&leading[..]).unwrap_or(&shape).len();
         match axes <= 1 && is_number(nested::leaf_type(field.data_type())) {
-            true => Ok(Self::Column { name: name.clone(), listed: axes == 1 }),
+            true => Ok((DrawSource::Column { name: name.clone(), listed: axes == 1 }, generator)),
             false => Err(Binder::wrong_type("uniforms", field, "numbers, or lists of them")),
         }
     }
+}
 
+impl DrawSource {
     /// The type of a column with one `leaf` for each draw.
     pub(super) fn column_type(&self, leaf: DataType) -> DataType {
         match self {
-            Self::Keyed(_, count) => count.column_type(leaf),
+            Self::Generator(count) => count.column_type(leaf),
             Self::Column { listed: true, .. } => DataType::new_list(leaf, true),
             Self::Column { listed: false, .. } => leaf,
         }
@@ -107,16 +101,21 @@ impl DrawSource {
 
     pub(super) fn output_bytes(&self, batch: &Batch) -> usize {
         match self {
-            Self::Keyed(_, count) => count.output_bytes(batch),
+            Self::Generator(count) => count.output_bytes(batch),
             Self::Column { .. } => 0,
         }
     }
 
-    pub(super) fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<BatchDraws, ArrowError> {
+    pub(super) fn read(
+        &self,
+        batch: &Batch,
+        random: Random,
+        status: &mut RowStatus,
+    ) -> Result<BatchDraws, ArrowError> {
         match self {
-            Self::Keyed(stream, count) => {
-                let numbers = DrawNumbers::Keyed(stream.open(batch, status));
-                Ok(BatchDraws { bounds: count.read(batch, status)?, numbers })
+            Self::Generator(count) => {
+                status.skip(batch.identified.as_ref());
+                Ok(random.draws(count.read(batch, status)?, false, batch, status))
             }
             Self::Column { name, .. } => Self::read_column(name, batch.column(name)?, status),
         }
@@ -127,7 +126,7 @@ impl DrawSource {
         let (values, bounds) = nested::elements(column);
         let values = doubles(&values)?;
         let mut given = values.values().clone();
-        if values.null_count() > 0 || !given.iter().all(|&value| (UNIFORM.accepts)(value)) {
+        if values.null_count() > 0 || !UNIFORM.accepts_all(&given) {
             let mut usable = given.to_vec();
             for row in 0..bounds.rows() {
                 for slot in bounds.range(row) {
@@ -142,7 +141,7 @@ impl DrawSource {
             }
             given = usable.into();
         }
-        Ok(BatchDraws { bounds, numbers: DrawNumbers::Given(given) })
+        Ok(BatchDraws::given(bounds, given))
     }
 }
 

@@ -3,12 +3,11 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field};
 
-use super::drawing::{ClassColumns, DrawSource, index_type};
-use crate::columns::{VectorInput, along_last_axis, for_each_run};
+use super::drawing::{ClassColumns, DrawSettings, DrawSource, index_type};
+use super::generator::{Random, RandomStep};
+use crate::columns::{VectorInput, for_each_run};
 use crate::kernels::categorical;
-use crate::step::{
-    Batch, Binder, Kernel, Names, Number, RowStatus, RowStep, SettingError, StepError, settings,
-};
+use crate::step::{Batch, Binder, Kernel, Names, Number, RowStatus, SettingError, StepError, settings};
 
 settings! {
     /// Draw classes from stored CDFs
@@ -28,6 +27,8 @@ settings! {
         dtype: String,
         /// A new column for how often each class was drawn
         counts: String,
+        /// keyed (default), mt19937, mt19937_64, rocrand_philox or mrg32k3a
+        generator: String,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -39,11 +40,12 @@ impl Multinomial {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
         let cdf = VectorInput::bind(binder, "cdf", Binder::required("cdf", &self.cdf)?, &self.encoding)?;
         let output = binder.output_name(&self.output);
-        let source =
-            DrawSource::bind(binder, Some(&cdf), (&self.draws, &self.uniforms), (&self.stream, &output))?;
+        let Self { draws, uniforms, generator, stream, .. } = self;
+        let (source, generator) =
+            DrawSettings { draws, uniforms, generator, stream }.bind(binder, Some(&cdf), &output)?;
         let classes = Field::new(output, source.column_type(index_type(&self.dtype, DataType::Int32)?), true);
         let columns = ClassColumns::bind(binder, &cdf, classes, &self.counts)?;
-        Ok(along_last_axis(binder, &cdf, Step { cdf: cdf.clone(), source, columns }))
+        generator.kernel(binder, Some(&cdf), Step { cdf: cdf.clone(), source, columns })
     }
 }
 
@@ -53,11 +55,16 @@ struct Step {
     columns: ClassColumns,
 }
 
-impl RowStep for Step {
-    fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
+impl RandomStep for Step {
+    fn draw(
+        &self,
+        batch: &Batch,
+        random: Random,
+        status: &mut RowStatus,
+    ) -> Result<Vec<ArrayRef>, StepError> {
         let mut cdfs = self.cdf.read(batch, status)?;
         cdfs.repeat_over_nulls()?;
-        let draws = self.source.read(batch, status)?;
+        let draws = self.source.read(batch, random, status)?;
         let (mut drawn, mut faults) = (vec![0; draws.bounds.total()], Vec::new());
         for_each_run!(cdfs, 0.0, rows => categorical::multinomial(&rows, &draws.of(batch), &mut drawn, &mut faults));
         self.cdf.report(faults, status);

@@ -3,11 +3,12 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field};
 
-use super::drawing::{ClassColumns, DrawSource, index_type};
-use crate::columns::{Limits, NumberSetting, VectorInput, along_last_axis, for_each_run};
+use super::drawing::{ClassColumns, DrawSettings, DrawSource, index_type};
+use super::generator::{Random, RandomStep};
+use crate::columns::{Limits, NumberSetting, VectorInput, for_each_run};
 use crate::kernels::categorical::{self, Scale};
 use crate::step::{
-    Batch, Binder, Kernel, Names, Number, Problem, RowStatus, RowStep, SettingError, StepError, settings,
+    Batch, Binder, Kernel, Names, Number, Problem, RowStatus, SettingError, StepError, settings,
 };
 
 settings! {
@@ -30,6 +31,8 @@ settings! {
         dtype: String,
         /// A new column for how often each class was drawn
         counts: String,
+        /// keyed (default), mt19937, mt19937_64, rocrand_philox or mrg32k3a
+        generator: String,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -49,15 +52,16 @@ impl Sample {
         let temperature =
             NumberSetting::bind(binder, "temperature", &self.temperature, Limits::not_negative(1.0))?;
         let output = binder.output_name(&self.output);
-        let source =
-            DrawSource::bind(binder, Some(&input), (&self.draws, &self.uniforms), (&self.stream, &output))?;
+        let Self { draws, uniforms, generator, stream, .. } = self;
+        let (source, generator) =
+            DrawSettings { draws, uniforms, generator, stream }.bind(binder, Some(&input), &output)?;
         let classes = Field::new(output, source.column_type(index_type(&self.dtype, DataType::Int32)?), true);
         let columns = ClassColumns::bind(binder, &input, classes, &self.counts)?;
-        Ok(along_last_axis(
+        generator.kernel(
             binder,
-            &input,
+            Some(&input),
             Step { input: input.clone(), scale, temperature, source, columns },
-        ))
+        )
     }
 }
 
@@ -69,10 +73,15 @@ struct Step {
     columns: ClassColumns,
 }
 
-impl RowStep for Step {
-    fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
+impl RandomStep for Step {
+    fn draw(
+        &self,
+        batch: &Batch,
+        random: Random,
+        status: &mut RowStatus,
+    ) -> Result<Vec<ArrayRef>, StepError> {
         let vectors = self.input.read(batch, status)?;
-        let draws = self.source.read(batch, status)?;
+        let draws = self.source.read(batch, random, status)?;
         let temperature = self.temperature.read(batch, status)?;
         let (mut drawn, mut faults) = (vec![0; draws.bounds.total()], Vec::new());
         for_each_run!(vectors, self.scale.unavailable(), rows => {

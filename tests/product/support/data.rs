@@ -6,8 +6,9 @@ use sortilege::arrow::array::{
     Array, ArrayRef, AsArray, Float64Array, Int64Array, ListArray, RecordBatch, StringArray,
 };
 use sortilege::arrow::compute::cast;
-use sortilege::arrow::datatypes::{DataType, Float64Type};
+use sortilege::arrow::datatypes::{DataType, Float64Type, Schema};
 use sortilege::columns::{doubles, nested};
+use sortilege::kernels::Bounds;
 
 pub const INF: f64 = f64::INFINITY;
 pub const NAN: f64 = f64::NAN;
@@ -33,6 +34,15 @@ pub fn strings(values: impl IntoIterator<Item: AsRef<str>>) -> ArrayRef {
 pub fn lists<T: Into<Option<f64>>>(rows: impl IntoIterator<Item: IntoIterator<Item = T>>) -> ArrayRef {
     let rows = rows.into_iter().map(|row| Some(row.into_iter().map(Into::into).collect::<Vec<_>>()));
     Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>(rows))
+}
+
+/// A table whose column `x` holds a tensor of this shape in each row.
+pub fn tensors(values: ArrayRef, shape: &[usize]) -> RecordBatch {
+    let (field, width) =
+        (nested::tensor_field("x", values.data_type().clone(), shape), shape.iter().product());
+    let bounds = Bounds::Fixed { rows: values.len() / width, width };
+    let column = nested::wrap(field.data_type(), values, &bounds, None).unwrap();
+    RecordBatch::try_new(Arc::new(Schema::new(vec![field])), vec![column]).unwrap()
 }
 
 pub fn typed(column: &ArrayRef, data_type: DataType) -> ArrayRef {

@@ -33,7 +33,6 @@ pub fn run(steps: &[&str], input: &RecordBatch) -> RecordBatch {
 }
 
 /// Runs steps on this many rows of the `rows` source.
-#[allow(dead_code)]
 pub fn run_rows(steps: &[&str], rows: u64) -> RecordBatch {
     pipeline(steps).rows(rows).collect(&RunOptions::default()).unwrap()
 }

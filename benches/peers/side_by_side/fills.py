@@ -1,0 +1,57 @@
+"""Poisson counts, events and uniform values, on one thread."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .harness import Call, Result, compare, in_memory, workload
+
+COUNT = 4_000_000
+ROWS = np.zeros(COUNT, np.int8)
+RNG = np.random.default_rng(1)
+
+
+def poisson_peers(rate: float | NDArray[np.float64]) -> dict[str, Call]:
+    """NumPy, and MKL where it is installed."""
+    peers: dict[str, Call] = {"NumPy": partial(RNG.poisson, rate, COUNT)}
+    try:
+        from mkl_random import MKLRandomState
+    except ImportError:
+        return peers
+    return peers | {"MKL": partial(MKLRandomState(1, brng="SFMT19937").poisson, rate, COUNT, method="POISNORM")}
+
+
+@workload
+def poisson() -> Iterator[Result]:
+    """One rate, and a rate for each row."""
+    for rate in (10, 1000):
+        ours = in_memory(f"op = 'poisson', rate = {rate}", x=ROWS)
+        yield compare(f"poisson, rate {rate:,}, per draw", COUNT, 1, ours, poisson_peers(rate))
+    rates = np.exp(RNG.uniform(np.log(0.1), np.log(1000), COUNT))
+    ours = in_memory("op = 'poisson', rate = 'x'", x=rates)
+    yield compare("poisson, rates from 0.1 to 1,000, per draw", COUNT, 1.5, ours, poisson_peers(rates))
+
+
+def numpy_events(rate: float, rows: int) -> NDArray[np.float64]:
+    """Sorted times by normalized exponential gaps, which is faster than sorting."""
+    counts = RNG.poisson(rate, rows) + 1
+    sums, ends = RNG.standard_exponential(counts.sum()).cumsum(), counts.cumsum() - 1
+    starts = np.concatenate([[0], sums[ends[:-1]]])
+    return np.delete((sums - starts.repeat(counts)) / (sums[ends] - starts).repeat(counts), ends)
+
+
+@workload
+def events() -> Iterator[Result]:
+    """Ten events a row."""
+    ours = in_memory("op = 'events', rate = 10", workers=1, x=ROWS[: COUNT // 10])
+    yield compare("events, per event", COUNT, 1, ours, {"NumPy": lambda: numpy_events(10, COUNT // 10)})
+
+
+@workload
+def uniform() -> Iterator[Result]:
+    """Float32 in [0, 1)."""
+    peers: dict[str, Call] = {"NumPy": lambda: RNG.random(COUNT, np.float32), "torch": lambda: torch.rand(COUNT)}
+    yield compare("uniform float32", COUNT, 1.5, in_memory("op = 'uniform', dtype = 'float32'", x=ROWS), peers)

@@ -1,0 +1,149 @@
+//! Numbers the distinct values of key columns, in the order in which they first appear.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
+
+use super::{doubles, keys};
+use crate::step::{Batch, Binder, Names, SettingError};
+
+/// Integer keys below this index a table directly.
+const DIRECT: usize = 1 << 22;
+const UNSEEN: u32 = u32::MAX;
+
+/// Declares the columns of a setting such as `by`.
+pub fn bind(binder: &mut Binder, setting: &str, names: &Option<Names>) -> Result<Vec<String>, SettingError> {
+    let names = names.as_ref().map_or(&[][..], Names::as_slice);
+    for name in names {
+        binder.read_typed(setting, name, keys::KEY_TYPES, keys::is_key)?;
+    }
+    Ok(names.to_vec())
+}
+
+/// The groups seen so far. Null is a key like any other. All batches must have the same types.
+#[derive(Debug, Default)]
+pub struct Groups {
+    count: u32,
+    null: Option<u32>,
+    direct: Vec<u32>,
+    integers: HashMap<i64, u32>,
+    /// Each key's group, and its place in `bytes`.
+    texts: HashTable<(u32, usize, usize)>,
+    bytes: Vec<u8>,
+    hasher: DefaultHashBuilder,
+}
+
+impl Groups {
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.count as usize
+    }
+
+    /// The group of each of a batch's rows. With no key columns there is one.
+    pub fn of_batch(&mut self, batch: &Batch, by: &[String]) -> Result<Vec<u32>, ArrowError> {
+        self.assign(&batch.columns_named(by)?, batch.rows())
+    }
+
+    /// The group of each row of the key columns.
+    pub fn assign(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>, ArrowError> {
+        if self.count().saturating_add(rows) >= UNSEEN as usize {
+            return Err(ArrowError::ComputeError(format!("there may be at most {UNSEEN} groups")));
+        }
+        Ok(match columns {
+            [] => vec![self.of_null(); rows],
+            [column] if column.data_type().is_signed_integer() || is_narrow_or_time(column.data_type()) => {
+                let integers = cast(column, &DataType::Int64)?;
+                let integers = integers.as_primitive::<Int64Type>();
+                match integers.null_count() {
+                    0 => integers.values().iter().map(|&key| self.of_integer(key)).collect(),
+                    _ => integers
+                        .iter()
+                        .map(|key| match key {
+                            Some(key) => self.of_integer(key),
+                            None => self.of_null(),
+                        })
+                        .collect(),
+                }
+            }
+            [column] if column.data_type() == &DataType::Utf8 => {
+                self.of_texts(column.as_string::<i32>().iter())
+            }
+            [column] if column.data_type() == &DataType::LargeUtf8 => {
+                self.of_texts(column.as_string::<i64>().iter())
+            }
+            [column] if column.data_type() == &DataType::Utf8View => {
+                self.of_texts(column.as_string_view().iter())
+            }
+            _ => {
+                let columns = columns.iter().map(comparable).collect::<Result<Vec<_>, _>>()?;
+                let fields =
+                    columns.iter().map(|column| SortField::new(column.data_type().clone())).collect();
+                self.of_texts(RowConverter::new(fields)?.convert_columns(&columns)?.iter().map(Some))
+            }
+        })
+    }
+
+    fn of_null(&mut self) -> u32 {
+        *self.null.get_or_insert_with(|| next(&mut self.count))
+    }
+
+    #[inline(always)]
+    fn of_integer(&mut self, key: i64) -> u32 {
+        match self.direct.get(key as usize) {
+            Some(&group) if group != UNSEEN => group,
+            _ => self.of_other_integer(key),
+        }
+    }
+
+    fn of_other_integer(&mut self, key: i64) -> u32 {
+        let Some(index) = usize::try_from(key).ok().filter(|&index| index < DIRECT) else {
+            return *self.integers.entry(key).or_insert_with(|| next(&mut self.count));
+        };
+        if index >= self.direct.len() {
+            self.direct.resize((index + 1).next_power_of_two(), UNSEEN);
+        }
+        self.direct[index] = next(&mut self.count);
+        self.direct[index]
+    }
+
+    fn of_texts(&mut self, keys: impl Iterator<Item = Option<impl AsRef<[u8]>>>) -> Vec<u32> {
+        let group = |key: Option<_>| {
+            let Some(key) = key else { return self.of_null() };
+            let key: &[u8] = AsRef::as_ref(&key);
+            let Self { count, texts, bytes, hasher, .. } = self;
+            let hash = hasher.hash_one(key);
+            if let Some(&(group, ..)) = texts.find(hash, |&(_, start, end)| bytes[start..end] == *key) {
+                return group;
+            }
+            let entry = (next(count), bytes.len(), bytes.len() + key.len());
+            bytes.extend_from_slice(key);
+            texts.insert_unique(hash, entry, |&(_, start, end)| hasher.hash_one(&bytes[start..end]));
+            entry.0
+        };
+        keys.map(group).collect()
+    }
+}
+
+fn next(count: &mut u32) -> u32 {
+    *count += 1;
+    *count - 1
+}
+
+fn is_narrow_or_time(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::UInt8 | DataType::UInt16 | DataType::UInt32) || data_type.is_temporal()
+}
+
+/// The column with one form for zero and one for NaN, so that equal keys have equal bytes.
+pub fn comparable(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if !column.data_type().is_floating() {
+        return Ok(column.clone());
+    }
+    let plain = doubles(column)?.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 });
+    cast(&(Arc::new(plain) as ArrayRef), column.data_type())
+}

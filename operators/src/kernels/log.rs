@@ -1,0 +1,51 @@
+//! The natural logarithm, with the same bits on every device.
+
+use fearless_simd::{f64x8, prelude::*};
+
+use super::exp::LN_2;
+
+/// q, highest power first, with 2 atanh(s) = 2s + s³ q(s²) for |s| <= 0.1716.
+const SERIES: [f64; 7] = [
+    0.14619343453512615,
+    0.15331487235865734,
+    0.18182896183483085,
+    0.2222221103781659,
+    0.28571428626570206,
+    0.3999999999989819,
+    0.666666666666667,
+];
+
+/// The logarithm of positive normal numbers, to within two units in the last place.
+#[inline(always)]
+pub(crate) fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
+    const FRACTION: u64 = (1 << 52) - 1;
+    const TO_FLOAT: f64 = (1u64 << 52) as f64;
+    // x = 2^exponent x mantissa, with the mantissa between the square roots of 1/2 and 2.
+    let lowest = std::f64::consts::FRAC_1_SQRT_2.to_bits();
+    let shifted = x.to_bits() + (1f64.to_bits() - lowest);
+    let exponent = f64x8::from_bits((shifted >> 52) | TO_FLOAT.to_bits()) - (TO_FLOAT + 1023.0);
+    let mantissa = f64x8::from_bits((shifted & FRACTION) + lowest);
+    let s = (mantissa - 1.0) / (mantissa + 1.0);
+    let square = s * s;
+    let mut q = f64x8::splat(x.simd, SERIES[0]);
+    for &coefficient in &SERIES[1..] {
+        q = q * square + coefficient;
+    }
+    exponent * LN_2[0] + (s * 2.0 + (s * square * q + exponent * LN_2[1]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::vectorized;
+
+    #[test]
+    fn it_agrees_with_the_standard_library() {
+        for step in 0..100_000 {
+            for x in [1.0 + f64::from(step - 50_000) * 1.9e-5, (f64::from(step) * -0.007).exp()] {
+                let got = vectorized!(simd => ln(f64x8::splat(simd, x))[0]);
+                assert!((got - x.ln()).abs() <= 5e-16 * x.ln().abs(), "{x}");
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Walks a batch along one axis, and carries the running values of axis 0 between batches.
+
+use std::ops::Range;
+
+use arrow::buffer::NullBuffer;
+
+use super::axes::Axes;
+use crate::columns::groups::Groups;
+use crate::kernels::scan::{Fold, Lanes, Overflow, Running, Scanned};
+use crate::{Fault, RowFaults};
+
+/// Keyed rows are scanned in runs whose results stay in cache.
+const RUN: usize = 4096;
+
+pub(super) struct Input<'a, T> {
+    pub(super) axes: &'a Axes,
+    pub(super) values: &'a [T],
+    pub(super) nulls: Option<&'a NullBuffer>,
+    pub(super) faults: RowFaults,
+}
+
+impl<T: Copy + Default> Input<'_, T> {
+    /// Scans each row on its own, along an axis other than 0.
+    pub(super) fn inside_rows<F: Fold<Value = T>>(
+        &mut self,
+        axis: usize,
+        reverse: bool,
+        out: &mut Scanned<F>,
+    ) -> Result<(), Overflow> {
+        let mut lanes = Lanes::default();
+        for sequence in 0..self.axes.items(axis - 1) {
+            let items = self.axes.children(axis - 1, sequence);
+            if axis + 1 == self.axes.rank() && self.nulls.is_none() && !reverse {
+                out.run(&mut { Scanned::<F>::START }, 0, &self.values[items])?;
+                continue;
+            }
+            Scanned::<F>::reset(&mut lanes, 0);
+            let start = out.values.len();
+            let spans = (0..items.len())
+                .map(|at| self.axes.span(axis, if reverse { items.end - 1 - at } else { items.start + at }));
+            for (index, span) in (0..).zip(spans.clone()) {
+                self.tensor(&mut lanes, index, span, out)?;
+            }
+            if reverse {
+                // The items were appended last first, but each with its values in order.
+                out.values[start..].reverse();
+                spans.for_each(|span| out.values[span].reverse());
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the values at `span` as one tensor. The first that is not empty sets the width.
+    fn tensor<F: Fold<Value = T>>(
+        &mut self,
+        lanes: &mut Lanes<T>,
+        index: i64,
+        span: Range<usize>,
+        out: &mut Scanned<F>,
+    ) -> Result<(), Overflow> {
+        if self.nulls.is_some_and(|nulls| span.clone().all(|at| nulls.is_null(at))) {
+            out.skip(span.len());
+            return Ok(());
+        }
+        if lanes.width() == 0 {
+            Scanned::<F>::reset(lanes, span.len());
+        }
+        if span.len() != lanes.width() {
+            if !span.is_empty() {
+                self.faults.push((
+                    self.axes.row_of(span.start),
+                    Fault::Ragged { found: span.len(), expected: lanes.width() },
+                ));
+            }
+            out.skip(span.len());
+            return Ok(());
+        }
+        match self.nulls {
+            None => out.across(lanes, index, &self.values[span], |_| true),
+            Some(nulls) => {
+                out.across(lanes, index, &self.values[span.clone()], |at| nulls.is_valid(span.start + at))
+            }
+        }
+    }
+}
+
+/// For each group, its running values and how many rows it has had.
+#[derive(Default)]
+pub(super) struct StreamState<T> {
+    pub(super) groups: Groups,
+    pub(super) scalars: Vec<(Running<T>, i64)>,
+    tensors: Vec<(Lanes<T>, i64)>,
+}
+
+impl<T: Copy + Default> StreamState<T> {
+    /// Scans down the rows, each in its group if there are `groups`.
+    pub(super) fn advance<F: Fold<Value = T>>(
+        &mut self,
+        input: &mut Input<T>,
+        groups: Option<Vec<u32>>,
+        out: &mut Scanned<F>,
+    ) -> Result<(), Overflow> {
+        let count = self.groups.count().max(1);
+        if input.axes.rank() > 1 {
+            self.tensors.resize_with(count, Default::default);
+            for row in 0..input.axes.items(0) {
+                let (lanes, rows) =
+                    &mut self.tensors[groups.as_ref().map_or(0, |groups| groups[row] as usize)];
+                input.tensor(lanes, *rows, input.axes.span(0, row), out)?;
+                *rows += 1;
+            }
+            return Ok(());
+        }
+        self.scalars.resize(count, (Scanned::<F>::START, 0));
+        if groups.is_none() && input.nulls.is_none() {
+            let (running, rows) = &mut self.scalars[0];
+            *rows += input.values.len() as i64;
+            return out.run(running, *rows - input.values.len() as i64, input.values);
+        }
+        for (first, values) in (0..).step_by(RUN).zip(input.values.chunks(RUN)) {
+            let groups = groups.as_ref().map_or(&[0; RUN][..], |groups| &groups[first..]);
+            match input.nulls {
+                None => out.by_group(&mut self.scalars, groups, values, |_| true),
+                Some(nulls) => {
+                    out.by_group(&mut self.scalars, groups, values, |at| nulls.is_valid(first + at))
+                }
+            }?;
+        }
+        Ok(())
+    }
+}

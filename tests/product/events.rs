@@ -1,0 +1,68 @@
+//! `events` is a Poisson process.
+
+use sortilege::arrow::datatypes::{DataType, TimeUnit};
+use statrs::distribution::{Discrete, Poisson};
+
+use crate::support::*;
+
+#[test]
+fn counts_are_poisson_and_times_are_uniform_and_ascending() {
+    let result = run_rows(&["op = 'events', rate = 1.5, start = 10, end = 12"], 100_000);
+    let (rows, times) = (numbers(&result["row"]), numbers(&result["events"]));
+    let mut counts = vec![0.0; 100_000];
+    rows.iter().for_each(|&row| counts[row as usize] += 1.0);
+    assert_fits(&counts, &(0..30).map(|count| Poisson::new(3.0).unwrap().pmf(count)).collect::<Vec<_>>());
+    assert_fits(&times.iter().map(|time| (time - 10.0) * 25.0).collect::<Vec<_>>(), &[0.02; 50]);
+    assert!(rows.iter().zip(&times).is_sorted() && times.iter().all(|time| (10.0..12.0).contains(time)));
+}
+
+#[test]
+fn the_gaps_of_one_long_row_are_independent_and_exponential() {
+    let times = numbers(&run_rows(&["op = 'events', rate = 300_000"], 1)["events"]);
+    let gaps: Vec<_> = times.windows(2).map(|pair| (pair[1] - pair[0]) * 300_000.0).collect();
+    assert_fits(&gaps.iter().map(|gap| (1.0 - (-gap).exp()) * 50.0).collect::<Vec<_>>(), &[0.02; 50]);
+    assert_uncorrelated(&gaps[1..], &gaps[..gaps.len() - 1]);
+}
+
+#[test]
+fn between_timestamps_the_rate_is_per_second() {
+    let stamps =
+        |ticks: i64, unit| typed(&integers([ticks]), DataType::Timestamp(unit, Some("Europe/Paris".into())));
+    let input = table([
+        ("from", stamps(1_700_000_000, TimeUnit::Second)),
+        ("to", stamps(1_700_000_100_000, TimeUnit::Millisecond)),
+    ]);
+    let result =
+        reproducibly(&pipeline_text("", &["op = 'events', rate = 20, start = 'from', end = 'to'"]), &input);
+    assert_eq!(result["events"].data_type(), input["to"].data_type());
+    let times = numbers(&typed(&result["events"], DataType::Int64));
+    assert!((1800..2200).contains(&times.len()) && times.is_sorted());
+    assert!(times[0] >= 1.7e12 && times[times.len() - 1] < 1.7e12 + 1e5);
+    assert_contains(&failure(&["op = 'events', rate = 1, start = 'from'"], &input), &["both"]);
+}
+
+#[test]
+fn an_empty_row_is_kept_on_request_and_draws_nothing() {
+    let input = table([("rate", floats([Some(0.0), None, Some(50.0)]))]);
+    let kept = run(&["op = 'events', rate = 'rate', keep_empty = true", "op = 'uniform'"], &input);
+    assert_eq!((kept["events"].null_count(), kept["uniform"].null_count()), (2, 2));
+    let dropped = run(&["op = 'events', rate = 'rate'", "op = 'uniform'"], &input);
+    assert_eq!(dropped.columns(), kept.slice(1, kept.num_rows() - 1).columns());
+    let untimed =
+        try_run(pipeline(&["op = 'events', rate = 'rate'", "op = 'uniform'"]).columns("uniform"), &input);
+    assert_eq!(&untimed.unwrap()["uniform"], &dropped["uniform"]);
+}
+
+#[test]
+fn bad_rates_and_periods_are_named() {
+    let input = table([("x", floats([1.0, -1.0]))]);
+    for (settings, parts) in [
+        ("rate = 'x'", &["row 1", "`rate` is -1.0"][..]),
+        ("rate = 1, end = 'x'", &["row 1", "`end` - `start` is -1.0"]),
+        ("rate = 1, start = 2", &["setting `end`"]),
+        ("rate = 1e15, end = 2", &["from 0 to 1e15"]),
+        ("rate = 1, end = inf", &["must be finite"]),
+    ] {
+        assert_contains(&failure(&[&format!("op = 'events', {settings}")], &input), parts);
+    }
+}
