@@ -41,12 +41,8 @@ impl Draws<'_> {
             Uniforms::Keyed(stream, ids) if matches!(self.bounds, Bounds::Fixed { width: 1, .. }) => {
                 stream.digits_down_rows(place, ids, first, out);
             }
-            Uniforms::Keyed(stream, ids) if self.bounds.total() < LONG_ROW * self.bounds.rows() => {
-                let draws = self.pieces(slots).flat_map(|(row, draws)| {
-                    let id = ids.get(row);
-                    draws.map(move |draw| (id, draw as u64))
-                });
-                stream.digits_at(place, draws, out);
+            Uniforms::Keyed(stream, ids) if self.has_short_rows() => {
+                stream.digits_at(place, self.each(ids, slots), out)
             }
             Uniforms::Keyed(stream, ids) => {
                 for (row, draws) in self.pieces(slots) {
@@ -60,12 +56,33 @@ impl Draws<'_> {
 
     /// The uniform numbers of a range of slots.
     pub fn uniforms(&self, slots: Range<usize>) -> Vec<f64> {
+        let single = matches!(self.bounds, Bounds::Fixed { width: 1, .. });
         match self.uniforms {
             Uniforms::Given(given) => given[slots].to_vec(),
+            Uniforms::Keyed(stream, RowNumbers::Listed(ids)) if single => {
+                stream.uniforms(ids[slots].iter().map(|&id| (id, 0)))
+            }
+            Uniforms::Keyed(stream, ids) if slots.len() < LONG_ROW || (!single && self.has_short_rows()) => {
+                let mut uniforms = vec![0.0; slots.len()];
+                stream.uniforms_at(self.each(ids, slots), &mut uniforms);
+                uniforms
+            }
             Uniforms::Keyed(..) => {
                 Stream::assemble(slots.len(), |place, out| self.digits(place, slots.start, out))
             }
         }
+    }
+
+    fn has_short_rows(&self) -> bool {
+        self.bounds.total() < LONG_ROW * self.bounds.rows()
+    }
+
+    /// The row identity and draw number of each slot.
+    fn each(&self, ids: &RowNumbers, slots: Range<usize>) -> impl Iterator<Item = (u64, u64)> {
+        self.pieces(slots).flat_map(|(row, draws)| {
+            let id = ids.get(row);
+            draws.map(move |draw| (id, draw as u64))
+        })
     }
 
     /// The uniform numbers of scattered slots.
@@ -73,10 +90,8 @@ impl Draws<'_> {
         match self.uniforms {
             Uniforms::Given(given) => slots.iter().map(|&slot| given[slot]).collect(),
             Uniforms::Keyed(stream, ids) => {
-                let draws: Vec<_> = (slots.iter().map(|&slot| self.locate(slot)))
-                    .map(|(row, draw)| (ids.get(row), draw as u64))
-                    .collect();
-                stream.uniforms(draws.iter().copied())
+                let draws = slots.iter().map(|&slot| self.locate(slot));
+                stream.uniforms(draws.map(|(row, draw)| (ids.get(row), draw as u64)))
             }
         }
     }

@@ -116,7 +116,8 @@ half_float!(bf16, u16);
 pub fn extremes<F: Float>(low: f64, high: f64) -> Option<(f64, f64)> {
     let (least, greatest) = (-F::floor(-low).widened(), F::floor(high.next_down()).widened());
     let in_range = F::nearest(low).widened().is_finite() && F::nearest(high).widened().is_finite();
-    (in_range && least <= greatest && (high - low).is_finite()).then_some((least + 0.0, greatest))
+    let width = if F::DOUBLE { high - low } else { (high as f32 - low as f32).into() };
+    (in_range && least <= greatest && width.is_finite()).then_some((least + 0.0, greatest))
 }
 
 /// One value in [low, high) for each slot. A row whose interval has no [`extremes`] gets zeros.
@@ -139,22 +140,24 @@ pub fn uniform<F: Float>(low: PerRow, high: PerRow, draws: &Draws) -> Vec<F::Sto
                 let (low, high, run) =
                     (low.get(row), high.get(row), out.len() - first..out.len() - first + count);
                 let (least, greatest) = extremes::<F>(low, high).unwrap_or_default();
-                let finish = move |value: f64| {
-                    let value = if value > least { value } else { least };
-                    F::representing(if value < greatest { value } else { greatest }).stored()
+                if F::DOUBLE {
+                    // Paddle rounds the bounds to float32 even here.
+                    let (low, high) =
+                        if given { (f64::from(low as f32), f64::from(high as f32)) } else { (low, high) };
+                    let finish =
+                        |u: &f64| F::nearest(clamp(u * (high - low) + low, least, greatest)).stored();
+                    return out.extend(uniforms.as_deref().unwrap_or_default()[run].iter().map(finish));
+                }
+                let [low, high, least, greatest] = [low, high, least, greatest].map(|bound| bound as f32);
+                let finish = move |u: f32| {
+                    F::representing(clamp(u * (high - low) + low, least, greatest).into()).stored()
                 };
                 match &uniforms {
-                    Some(uniforms) if given => {
-                        out.extend(uniforms[run].iter().map(|&u| finish(as_paddle::<F>(u, low, high))))
-                    }
-                    Some(uniforms) => {
-                        out.extend(uniforms[run].iter().map(|&u| finish(u * (high - low) + low)))
-                    }
+                    Some(uniforms) => out.extend(uniforms[run].iter().map(|&u| finish(u as f32))),
                     None => {
-                        let step = (high - low) / 16_777_216.0;
                         let bits = digits[0][run.clone()].iter().zip(&digits[1][run]);
                         out.extend(bits.map(|(&a, &b)| {
-                            finish(f64::from(i32::from(a) << 8 | i32::from(b >> 8)) * step + low)
+                            finish((i32::from(a) << 8 | i32::from(b >> 8)) as f32 / 16_777_216.0)
                         }));
                     }
                 }
@@ -173,12 +176,9 @@ fn inlined<F: FnMut(usize, usize)>(closure: F) -> F {
     closure
 }
 
-/// Paddle rounds the bounds to float32, and computes in the output's precision.
+/// Unlike the standard `clamp`, it cannot panic.
 #[inline(always)]
-fn as_paddle<F: Float>(uniform: f64, low: f64, high: f64) -> f64 {
-    let (low, high) = (low as f32, high as f32);
-    match F::DOUBLE {
-        true => uniform * (f64::from(high) - f64::from(low)) + f64::from(low),
-        false => (uniform as f32 * (high - low) + low).into(),
-    }
+fn clamp<T: PartialOrd>(value: T, least: T, greatest: T) -> T {
+    let value = if value > least { value } else { least };
+    if value < greatest { value } else { greatest }
 }

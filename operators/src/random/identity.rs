@@ -33,7 +33,10 @@ impl RowNumbers {
 
     /// The numbers of the given rows.
     pub fn take(&self, rows: &[u32]) -> Self {
-        Self::Listed(rows.iter().map(|&row| self.get(row as usize)).collect())
+        Self::Listed(match self {
+            Self::From(first) => rows.iter().map(|&row| first.wrapping_add(row.into())).collect(),
+            Self::Listed(numbers) => rows.iter().map(|&row| numbers[row as usize]).collect(),
+        })
     }
 }
 

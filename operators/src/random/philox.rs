@@ -20,34 +20,56 @@ const LANES: usize = 8;
 /// assert_eq!(blocks, [[0xe169c58d_6627e8d5, 0x9b00dbd8_bc57ac4c]]);
 /// ```
 pub fn encrypt(key: u64, blocks: &mut [Block]) {
-    vectorized!(simd => encrypt_with(simd, key, blocks));
+    vectorized!(simd => fill(simd, key, blocks, #[inline(always)] |_, group| {
+        let (front, back) = group.as_flattened().split_at(LANES);
+        u64x8::from_slice(simd, front).deinterleave(u64x8::from_slice(simd, back))
+    }));
 }
 
+/// Writes the random blocks of the counters `first`, `first + step`, and so on.
+pub fn generate(key: u64, first: Block, step: Block, blocks: &mut [Block]) {
+    vectorized!(simd => {
+        let lanes = |half: usize| u64x8::from_fn(simd, |lane| first[half].wrapping_add(lane as u64 * step[half]));
+        let (low, high) = (lanes(0), lanes(1));
+        fill(simd, key, blocks, #[inline(always)] |index, _| (low + index * step[0], high + index * step[1]));
+    });
+}
+
+/// `counters` gives the halves of a group's counters, from its first index and present content.
 #[inline(always)]
-fn encrypt_with<S: Simd>(simd: S, key: u64, blocks: &mut [Block]) {
+fn fill<S: Simd>(
+    simd: S,
+    key: u64,
+    blocks: &mut [Block],
+    counters: impl Fn(u64, &[Block; LANES]) -> (u64x8<S>, u64x8<S>),
+) {
     let mut key = [key as u32, (key >> 32) as u32];
-    let mut round_keys = [[0; 2]; 10];
+    let mut round_keys = [[u64x8::splat(simd, 0); 2]; 10];
     for round_key in &mut round_keys {
-        *round_key = key.map(u64::from);
+        *round_key = [u64x8::splat(simd, key[0].into()), u64x8::splat(simd, key[1].into())];
         key = [0, 1].map(|half| key[half].wrapping_add(KEY_INCREMENTS[half]));
     }
     let (groups, rest) = blocks.as_chunks_mut::<LANES>();
+    let mut index = 0;
     for group in groups {
-        encrypt_lanes(simd, &round_keys, group);
+        encrypt_lanes(&round_keys, counters(index, group), group);
+        index += LANES as u64;
     }
     if !rest.is_empty() {
         let mut group = [[0; 2]; LANES];
         group[..rest.len()].copy_from_slice(rest);
-        encrypt_lanes(simd, &round_keys, &mut group);
+        encrypt_lanes(&round_keys, counters(index, &group), &mut group);
         rest.copy_from_slice(&group[..rest.len()]);
     }
 }
 
 /// Each word sits in a 64-bit lane whose upper half is ignored, so a round needs no shuffle.
 #[inline(always)]
-fn encrypt_lanes<S: Simd>(simd: S, round_keys: &[[u64; 2]; 10], blocks: &mut [Block; LANES]) {
-    let (front, back) = blocks.as_flattened_mut().split_at_mut(LANES);
-    let (low, high) = u64x8::from_slice(simd, front).deinterleave(u64x8::from_slice(simd, back));
+fn encrypt_lanes<S: Simd>(
+    round_keys: &[[u64x8<S>; 2]; 10],
+    (low, high): (u64x8<S>, u64x8<S>),
+    out: &mut [Block; LANES],
+) {
     let mut words = [low, low >> 32, high, high >> 32];
     for key in round_keys {
         let first = (words[0] & WORD) * MULTIPLIERS[0];
@@ -55,9 +77,10 @@ fn encrypt_lanes<S: Simd>(simd: S, round_keys: &[[u64; 2]; 10], blocks: &mut [Bl
         words = [(second >> 32) ^ (words[1] ^ key[0]), second, (first >> 32) ^ (words[3] ^ key[1]), first];
     }
     let low = (words[0] & WORD) | (words[1] << 32);
-    let (front_blocks, back_blocks) = low.interleave((words[2] & WORD) | (words[3] << 32));
-    front_blocks.store_slice(front);
-    back_blocks.store_slice(back);
+    let (front, back) = low.interleave((words[2] & WORD) | (words[3] << 32));
+    let (out_front, out_back) = out.as_flattened_mut().split_at_mut(LANES);
+    front.store_slice(out_front);
+    back.store_slice(out_back);
 }
 
 #[cfg(test)]

@@ -60,9 +60,8 @@ impl Sequence {
             State::Philox { key, words_used } => {
                 let words = *words_used..*words_used + count as u64;
                 *words_used = words.end;
-                let mut blocks: Vec<_> =
-                    (words.start / 4..words.end.div_ceil(4)).map(|counter| [counter, 0]).collect();
-                philox::encrypt(*key, &mut blocks);
+                let mut blocks = vec![[0; 2]; count / 4 + 2];
+                philox::generate(*key, [words.start / 4, 0], [1, 0], &mut blocks);
                 bytemuck::cast_slice(&blocks)[(words.start % 4) as usize..][..count]
                     .iter()
                     .copied()

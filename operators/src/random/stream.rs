@@ -56,32 +56,55 @@ impl Stream {
 
     /// Writes the digit at `place` of each (row identity, draw number).
     pub fn digits_at(self, place: u32, draws: impl Iterator<Item = (u64, u64)>, out: &mut [u16]) {
-        const CHUNK: usize = 64;
-        let mut draws = draws;
-        let mut blocks = [[0; 2]; CHUNK];
-        for out in out.chunks_mut(CHUNK) {
-            let (mut used, mut previous) = (0, [u64::MAX; 2]);
-            for (slot, (id, draw)) in out.iter_mut().zip(&mut draws) {
-                let (counter, index) = match draw {
-                    0 => (shared(id, place), id),
-                    _ => (own(id, draw, place), draw),
-                };
-                blocks[used % CHUNK] = counter;
-                used += usize::from((counter[0] ^ previous[0]) | (counter[1] ^ previous[1]) != 0);
-                previous = counter;
-                *slot = ((used as u64 - 1) * DIGITS + index % DIGITS) as u16;
-            }
-            philox::encrypt(self.key, &mut blocks[..used]);
-            let digits: &[u16] = bytemuck::cast_slice(&blocks);
-            for slot in out {
-                *slot = digits[usize::from(*slot)];
-            }
-        }
+        self.gather::<1, _>(place, draws, out, |[digit]| digit);
     }
 
     /// The uniform number in [0, 1) of each (row identity, draw number).
-    pub fn uniforms(self, draws: impl ExactSizeIterator<Item = (u64, u64)> + Clone) -> Vec<f64> {
-        Self::assemble(draws.len(), |place, out| self.digits_at(place, draws.clone(), out))
+    pub fn uniforms(self, draws: impl ExactSizeIterator<Item = (u64, u64)>) -> Vec<f64> {
+        let mut uniforms = vec![0.0; draws.len()];
+        self.uniforms_at(draws, &mut uniforms);
+        uniforms
+    }
+
+    /// As [`uniforms`](Self::uniforms), into a slice.
+    pub fn uniforms_at(self, draws: impl Iterator<Item = (u64, u64)>, out: &mut [f64]) {
+        self.gather::<{ PLACES as usize }, _>(0, draws, out, |digits| {
+            let bits = digits.into_iter().fold(0, |bits, digit| bits << 16 | u64::from(digit));
+            (bits >> 11) as i64 as f64 / (1u64 << 53) as f64
+        });
+    }
+
+    /// Joins `N` digits of each draw, from `place` on. Neighbours that share a block make it once.
+    fn gather<const N: usize, T>(
+        self,
+        place: u32,
+        mut draws: impl Iterator<Item = (u64, u64)>,
+        out: &mut [T],
+        join: impl Fn([u16; N]) -> T,
+    ) {
+        const CHUNK: usize = 96;
+        let (mut counters, mut sources) = ([[0; 2]; CHUNK], [0u16; CHUNK]);
+        let mut blocks = [[[0; 2]; N]; CHUNK];
+        for out in out.chunks_mut(CHUNK) {
+            let (mut used, mut previous) = (0, [u64::MAX; 2]);
+            for (source, (id, draw)) in sources[..out.len()].iter_mut().zip(&mut draws) {
+                let (counter, index) =
+                    if draw == 0 { (shared(id, place), id) } else { (own(id, draw, place), draw) };
+                counters[used] = counter;
+                used += usize::from((counter[0] ^ previous[0]) | (counter[1] ^ previous[1]) != 0);
+                previous = counter;
+                *source = (((used - 1) * N) as u64 * DIGITS + index % DIGITS) as u16;
+            }
+            for (blocks, [low, high]) in blocks.iter_mut().zip(&counters[..used]) {
+                *blocks = std::array::from_fn(|later| [*low, high + ((later as u64) << 32)]);
+            }
+            philox::encrypt(self.key, blocks[..used].as_flattened_mut());
+            let digits: &[u16] = bytemuck::cast_slice(blocks.as_flattened());
+            for (out, &source) in out.iter_mut().zip(&sources) {
+                let digits = &digits[usize::from(source)..][..=(N - 1) * DIGITS as usize];
+                *out = join(std::array::from_fn(|later| digits[later * DIGITS as usize]));
+            }
+        }
     }
 
     /// Joins the digits that `fill` writes for each place into numbers of 53 bits.
@@ -102,15 +125,15 @@ impl Stream {
 
     /// Copies out the digits with indices from `first` on, which lie in order in their blocks.
     fn digit_run(self, mut first: u64, mut out: &mut [u16], counter: impl Fn(u64) -> Block) {
-        let mut blocks = [[0; 2]; 128];
+        let (start, next) = (counter(0), counter(DIGITS));
+        let step = [next[0] - start[0], next[1] - start[1]];
+        let mut blocks = [[0; 2]; 136];
         while !out.is_empty() {
             let skipped = (first % DIGITS) as usize;
-            let count = out.len().min(blocks.len() * DIGITS as usize - skipped);
+            // An identity may wrap around to 0.
+            let count = (out.len() - 1).min(!first as usize).min(1023) + 1;
             let blocks = &mut blocks[..(skipped + count).div_ceil(DIGITS as usize)];
-            for (index, block) in blocks.iter_mut().enumerate() {
-                *block = counter(first.wrapping_add(index as u64 * DIGITS));
-            }
-            philox::encrypt(self.key, blocks);
+            philox::generate(self.key, counter(first), step, blocks);
             let (now, later) = out.split_at_mut(count);
             now.copy_from_slice(&bytemuck::cast_slice(blocks)[skipped..][..count]);
             (first, out) = (first.wrapping_add(count as u64), later);

@@ -1,29 +1,33 @@
 //! Gives each row a number of child rows, a bounded batch at a time.
 
-use std::ops::Range;
-
 use arrow::error::ArrowError;
 
 use crate::columns::memory::batch_bytes;
 use crate::random::{RowNumbers, child};
+use crate::simd::vectorized;
 use crate::step::{Batch, Demand};
 
 /// What a child costs besides its parent's columns: numbers, identity and a column or two.
 const CHILD_BYTES: usize = 48;
+const FILL: usize = 16;
 
 /// The children that are still to come.
 pub(super) struct Children {
     parents: Batch,
     counts: Vec<u64>,
     batch_rows: usize,
+    left: u128,
     row: usize,
     ordinal: u64,
 }
 
-/// A batch of children: their parents' columns, and which of each parent's children they are.
+/// A batch of children with their parents' columns.
 pub(super) struct Brood {
     pub(super) batch: Batch,
-    pub(super) families: Vec<(usize, Range<u64>)>,
+    /// Each child's parent, as a row of the parents' batch.
+    pub(super) parents: Vec<u32>,
+    /// Each child's place among its parent's children.
+    pub(super) ordinals: Vec<u64>,
 }
 
 impl Children {
@@ -32,27 +36,39 @@ impl Children {
         let parents = parents.retain(|name| demand.columns.contains(name))?;
         let batch_rows =
             demand.size.rows_of(CHILD_BYTES + batch_bytes(&parents.data) / parents.rows().max(1));
-        Ok(Self { parents, counts, batch_rows: batch_rows.min(i32::MAX as usize), row: 0, ordinal: 0 })
+        let left = counts.iter().map(|&count| u128::from(count)).sum();
+        Ok(Self { parents, counts, left, batch_rows: batch_rows.min(i32::MAX as usize), row: 0, ordinal: 0 })
     }
 
     pub(super) fn next(&mut self) -> Option<Result<Brood, ArrowError>> {
-        let (mut rows, mut ids, mut families) = (Vec::new(), Vec::new(), Vec::new());
-        while rows.len() < self.batch_rows
-            && let Some(&count) = self.counts.get(self.row)
-        {
-            let ordinals = self.ordinal..count.min(self.ordinal + (self.batch_rows - rows.len()) as u64);
-            let first = child(self.parents.ids.get(self.row), 0);
-            ids.extend(ordinals.clone().map(|ordinal| first.wrapping_add(ordinal)));
-            rows.resize(ids.len(), self.row as u32);
-            families.extend((!ordinals.is_empty()).then_some((self.row, ordinals.clone())));
-            (self.row, self.ordinal) =
-                if ordinals.end == count { (self.row + 1, 0) } else { (self.row, ordinals.end) };
-        }
-        let ids = match families.len() {
-            0 => return None,
-            1 => RowNumbers::From(ids[0]),
-            _ => RowNumbers::Listed(ids),
+        let size = self.left.min(self.batch_rows as u128) as usize;
+        self.left -= size as u128;
+        let (mut parents, mut ordinals, mut ids) =
+            (vec![0; size + FILL], vec![0; size + FILL], vec![0; size + FILL]);
+        let mut filled = 0;
+        vectorized!(_ => while filled < size {
+            let (count, first) = (self.counts[self.row], child(self.parents.ids.get(self.row), 0));
+            let taken = (count - self.ordinal).min((size - filled) as u64) as usize;
+            // Filling too far is quicker than counting, and the next parent overwrites it.
+            for done in (0..taken).step_by(FILL) {
+                let (at, ordinal) = (filled + done, self.ordinal + done as u64);
+                parents[at..][..FILL].fill(self.row as u32);
+                ordinals[at..][..FILL].copy_from_slice(&std::array::from_fn::<_, FILL, _>(|next| ordinal + next as u64));
+                ids[at..][..FILL].copy_from_slice(&std::array::from_fn::<_, FILL, _>(|next| first.wrapping_add(ordinal + next as u64)));
+            }
+            (filled, self.ordinal) = (filled + taken, self.ordinal + taken as u64);
+            if self.ordinal == count {
+                (self.row, self.ordinal) = (self.row + 1, 0);
+            }
+        });
+        parents.truncate(size);
+        ordinals.truncate(size);
+        ids.truncate(size);
+        let ids = if parents.first()? == parents.last()? {
+            RowNumbers::From(ids[0])
+        } else {
+            RowNumbers::Listed(ids)
         };
-        Some(self.parents.take_as(&rows, ids).map(|batch| Brood { batch, families }))
+        Some(self.parents.take_as(&parents, ids).map(|batch| Brood { batch, parents, ordinals }))
     }
 }

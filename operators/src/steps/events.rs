@@ -191,16 +191,12 @@ impl Step {
         periods: &Periods,
         clock: &mut Clock,
     ) -> Result<Batch, ArrowError> {
-        let Brood { batch, families } = brood;
+        let Brood { batch, parents, ordinals } = brood;
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
         let draws = Draws { bounds: &bounds, uniforms: Uniforms::Keyed(self.stream.of(&batch), &batch.ids) };
         let mut shares = draws.uniforms(0..batch.rows());
-        arrivals(
-            &mut shares,
-            families.iter().map(|(row, ordinals)| (counts[*row].max(1) as u64, ordinals.clone())),
-            clock,
-        );
-        let rows = families.iter().flat_map(|(row, ordinals)| ordinals.clone().map(|_| *row));
+        arrivals(&mut shares, &ordinals, |at| counts[parents[at] as usize].max(1) as u64, clock);
+        let rows = parents.iter().map(|&row| row as usize);
         let nulls = batch.identified.clone();
         let times: ArrayRef = match periods {
             Periods::Numbers(start, end) => {

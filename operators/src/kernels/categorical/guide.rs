@@ -14,6 +14,8 @@ const MIXED: u32 = 1 << 31;
 /// Draws are made in runs whose digits stay in the first-level cache.
 const RUN: usize = 4096;
 const FILL: usize = 16;
+/// One for each value of a digit.
+const MOST_BUCKETS: usize = 1 << 16;
 
 /// The class at each of 2^k evenly spaced uniform numbers. Most draws fall between two equal
 /// classes, and are settled by their leading digit; all get the answer of a binary search.
@@ -26,12 +28,12 @@ pub struct Guide {
 impl Guide {
     /// Rebuilds the table for a CDF whose last entry is positive, sized for about `draws` draws.
     pub fn build<T: Real>(&mut self, cdf: &[T], draws: usize) {
-        let bits = (cdf.len() * 256).min(draws).clamp(2, 1 << 16).ilog2();
+        let bits = (cdf.len() * 256).min(draws).clamp(2, MOST_BUCKETS).ilog2();
         let buckets = 1usize << bits;
         let last = cdf[cdf.len() - 1].into();
         let edge = |bucket: usize| target(bucket as f64 * (1.0 / buckets as f64), last);
         self.shift = 16 - bits;
-        self.classes.resize(buckets + 1 + FILL, 0);
+        self.classes.resize(MOST_BUCKETS + 1 + FILL, 0);
         let per_unit = buckets as f64 / last;
         let mut filled = 0;
         for (class, &entry) in cdf.iter().enumerate() {
@@ -73,7 +75,7 @@ impl Guide {
                 negatives(simd, out, |index| open.push(first + index));
             });
             for (slot, uniform) in open.iter().zip(draws.uniforms_at(&open)) {
-                let bucket = usize::from(digits[slot - first]) >> self.shift;
+                let bucket = usize::from(digits[slot - first]);
                 let [low, high] = [bucket, bucket + 1].map(|at| (self.classes[at] & !MIXED) as usize);
                 out[slot - first] = (low + first_above(&cdf[low..high], target(uniform, last))) as i32;
             }
@@ -81,13 +83,13 @@ impl Guide {
     }
 }
 
+/// Turns each digit into its bucket, and writes that bucket's entry.
 #[inline(always)]
-fn look_up(classes: &[u32], shift: u32, digits: &[u16], out: &mut [i32]) {
-    // The mask changes nothing, but spares a bounds check.
-    let mask = usize::from(u16::MAX >> shift);
-    let classes = &classes[..=mask];
-    for (out, &digit) in out.iter_mut().zip(digits) {
-        *out = classes[usize::from(digit) >> shift & mask] as i32;
+fn look_up(classes: &[u32], shift: u32, digits: &mut [u16], out: &mut [i32]) {
+    digits.iter_mut().for_each(|digit| *digit >>= shift);
+    let classes = &classes[..MOST_BUCKETS];
+    for (out, &bucket) in out.iter_mut().zip(&*digits) {
+        *out = classes[usize::from(bucket)] as i32;
     }
 }
 

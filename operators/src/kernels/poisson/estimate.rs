@@ -8,6 +8,9 @@ use crate::kernels::exp::Exp2Estimate;
 /// Below this rate the probabilities are summed; from it on, the quantile is expanded.
 const EXPANDED_FROM: f64 = 10.0;
 
+/// In vectors of eight.
+const TILE: usize = 32;
+
 /// With v = 2u - 1 and t = (1 - v²)^(1/4) from 0.17 to 1, the normal quantile is v times this
 /// polynomial in (t - 0.585) / 0.415, to within 6e-10. Highest power first.
 const NORMAL_QUANTILE: [f64; 22] = [
@@ -45,30 +48,36 @@ pub(super) fn estimate<S: Simd>(
     out: &mut [i64],
     mut open: impl FnMut(usize),
 ) {
-    let mut uniforms = vec![0.0; rates.len()];
-    for (uniform, (&high, &low)) in uniforms.iter_mut().zip(digits[0].iter().zip(&digits[1])) {
-        // The middle of the interval that the digits leave open.
-        *uniform = (f64::from(high) * 65536.0 + f64::from(low) + 0.5) / 4_294_967_296.0;
-    }
-    let inputs = rates.as_chunks::<8>().0.iter().zip(uniforms.as_chunks::<8>().0);
-    for (index, ((rates, uniforms), out)) in inputs.zip(out.as_chunks_mut::<8>().0).enumerate() {
-        let rate = f64x8::from_slice(simd, rates);
-        let large = rate.simd_ge(EXPANDED_FROM);
-        let (mut counts, mut proven) = (i64x8::splat(simd, 0), 0);
-        if large.any_true() {
-            (counts, proven) = expand(rate, f64x8::from_slice(simd, uniforms));
-            proven &= large.to_bitmask();
+    let (mut uniforms, mut scratch) = ([[0.0; 8]; TILE], [[f64x8::splat(simd, 0.0); TILE]; 2]);
+    // Short passes over a tile overlap far better in the processor than one long chain does.
+    for (tile, (rates, out)) in rates.chunks(8 * TILE).zip(out.chunks_mut(8 * TILE)).enumerate() {
+        let (first, rates, out) = (tile * 8 * TILE, rates.as_chunks::<8>().0, out.as_chunks_mut::<8>().0);
+        let digits = digits[0][first..].iter().zip(&digits[1][first..]);
+        for (uniform, (&high, &low)) in uniforms.as_flattened_mut().iter_mut().zip(digits) {
+            // The middle of the interval that the digits leave open.
+            *uniform = (f64::from(high) * 65536.0 + f64::from(low) + 0.5) / 4_294_967_296.0;
         }
-        if large.any_false() {
-            let small = f64::singles8(simd, &large.select(f64x8::splat(simd, 0.0), rate).to_array());
-            let (sums, certain) = sum(small, f64::singles8(simd, uniforms));
-            let (low, high) = sums.widen();
-            counts = large.select(counts, low.combine(high));
-            proven |= certain & !large.to_bitmask();
+        let (mut large, mut proven) = ([0; TILE], [0; TILE]);
+        for (large, rates) in large.iter_mut().zip(rates) {
+            *large = f64x8::from_slice(simd, rates).simd_ge(EXPANDED_FROM).to_bitmask();
         }
-        counts.store_slice(out);
-        if proven != 0xFF {
-            (0..8).filter(|lane| proven >> lane & 1 == 0).for_each(|lane| open(8 * index + lane));
+        if large != [0; TILE] {
+            expand(simd, rates, &uniforms, &mut scratch, out, &mut proven);
+        }
+        for (at, (rates, out)) in rates.iter().zip(out).enumerate() {
+            let mut proven = proven[at] & large[at];
+            if large[at] != 0xFF {
+                let rate = f64x8::from_slice(simd, rates);
+                let small = rate.simd_lt(EXPANDED_FROM);
+                let rate = f64::singles8(simd, &small.select(rate, f64x8::splat(simd, 0.0)).to_array());
+                let (counts, certain) = sum(rate, f64::singles8(simd, &uniforms[at]));
+                let (low, high) = counts.widen();
+                small.select(low.combine(high), i64x8::from_slice(simd, out)).store_slice(out);
+                proven |= certain & !large[at];
+            }
+            if proven != 0xFF {
+                (0..8).filter(|lane| proven >> lane & 1 == 0).for_each(|lane| open(first + 8 * at + lane));
+            }
         }
     }
 }
@@ -76,31 +85,53 @@ pub(super) fn estimate<S: Simd>(
 /// The Cornish-Fisher expansion of the quantile, with the bound on its error that Giles gives
 /// (Algorithm 955, 2016), widened by a quarter. A count is certain if no integer is within reach.
 #[inline(always)]
-fn expand<S: Simd>(rate: f64x8<S>, uniform: f64x8<S>) -> (i64x8<S>, u64) {
+fn expand<S: Simd>(
+    simd: S,
+    rates: &[[f64; 8]],
+    uniforms: &[[f64; 8]; TILE],
+    [normals, inverses]: &mut [[f64x8<S>; TILE]; 2],
+    out: &mut [[i64; 8]],
+    proven: &mut [u64; TILE],
+) {
     const TO_INTEGER: f64 = (1u64 << 52) as f64;
-    let simd = rate.simd;
-    let centred = uniform * 2.0 - 1.0;
-    let tails = (uniform - uniform * uniform) * 4.0;
-    let root = tails.sqrt().sqrt();
-    let at = (root - 0.585) * (1.0 / 0.415);
-    let square = at * at;
-    let mut halves = [f64x8::splat(simd, NORMAL_QUANTILE[0]), f64x8::splat(simd, NORMAL_QUANTILE[1])];
-    for pair in NORMAL_QUANTILE[2..].as_chunks::<2>().0 {
-        halves = [halves[0].mul_add(square, pair[0]), halves[1].mul_add(square, pair[1])];
+    for (at, rates) in rates.iter().enumerate() {
+        normals[at] = (tails(f64x8::from_slice(simd, &uniforms[at])).sqrt().sqrt() - 0.585) * (1.0 / 0.415);
+        let (low, high) = f64::singles8(simd, rates).sqrt().recip().widen();
+        inverses[at] = low.combine(high);
     }
-    let normal = halves[0].mul_add(at, halves[1]) * centred;
+    for (normal, uniforms) in normals[..rates.len()].iter_mut().zip(uniforms) {
+        let square = *normal * *normal;
+        let mut halves = [f64x8::splat(simd, NORMAL_QUANTILE[0]), f64x8::splat(simd, NORMAL_QUANTILE[1])];
+        for pair in NORMAL_QUANTILE[2..].as_chunks::<2>().0 {
+            halves = [halves[0].mul_add(square, pair[0]), halves[1].mul_add(square, pair[1])];
+        }
+        *normal =
+            halves[0].mul_add(*normal, halves[1]) * f64x8::from_slice(simd, uniforms).mul_add(2.0, -1.0);
+    }
+    for (at, (rates, out)) in rates.iter().zip(out).enumerate() {
+        let (rate, tails) = (f64x8::from_slice(simd, rates), tails(f64x8::from_slice(simd, &uniforms[at])));
+        let (normal, inverse) = (normals[at], inverses[at]);
+        // One step of Newton's method is quicker than a float64 square root.
+        let rough = rate * inverse;
+        let deviation = rough.mul_add(-rough, rate).mul_add(inverse * 0.5, rough);
+        let (whole, square) = (rate.floor(), normal * normal);
+        let slope = square.mul_add(-1.0 / 72.0, -1.0 / 36.0).mul_add(inverse, deviation);
+        let offset = slope.mul_add(normal, square.mul_add(1.0 / 6.0, (rate - whole) + 1.0 / 3.0));
+        let truncation =
+            square.mul_add(square.mul_add(1.0 / 128.0, 1.0 / 64.0), 1.0 / 32.0) * (inverse * inverse);
+        // What is left of the distance to an integer must cover the unknown digits of the uniform.
+        let distance = (offset - offset.round_ties_even()).abs() - deviation.mul_add(3.5e-9, truncation);
+        proven[at] =
+            ((distance * tails).simd_gt(deviation * 5e-10) & tails.simd_ge(0.17f64.powi(4))).to_bitmask();
+        let counts: i64x8<S> = (whole + offset.floor() + TO_INTEGER).bitcast();
+        (counts & ((1 << 52) - 1)).store_slice(out);
+    }
+}
 
-    let (deviation, whole, square) = (rate.sqrt(), rate.floor(), normal * normal);
-    let inverse = deviation.recip();
-    let slope = deviation - square.mul_add(1.0 / 72.0, 1.0 / 36.0) * inverse;
-    let offset = slope.mul_add(normal, square.mul_add(1.0 / 6.0, (rate - whole) + 1.0 / 3.0));
-    let truncation =
-        square.mul_add(square.mul_add(1.0 / 128.0, 1.0 / 64.0), 1.0 / 32.0) * (inverse * inverse);
-    // What is left of the distance to an integer must cover the unknown digits of the uniform.
-    let distance = (offset - offset.round_ties_even()).abs() - deviation.mul_add(3.5e-9, truncation);
-    let certain = (distance * tails).simd_gt(deviation * 5e-10) & root.simd_ge(0.17);
-    let counts: i64x8<S> = (whole + offset.floor() + TO_INTEGER).bitcast();
-    (counts & ((1 << 52) - 1), certain.to_bitmask())
+/// 1 - v², for v = 2u - 1.
+#[inline(always)]
+fn tails<S: Simd>(uniform: f64x8<S>) -> f64x8<S> {
+    uniform * uniform.mul_add(-4.0, 4.0)
 }
 
 /// Sums probabilities in float32 until every lane has passed its uniform number.
@@ -112,22 +143,21 @@ fn sum<S: Simd>(rate: f32x8<S>, uniform: f32x8<S>) -> (i32x8<S>, u64) {
     let zero = f32x8::splat(simd, 0.0);
     let (mut probability, _) =
         Exp2Estimate::new(f32x8::splat(simd, std::f32::consts::LOG2_E), 0.0).add_to(zero, -rate);
-    let (low, high, mut total) = (uniform - MARGIN, uniform + MARGIN, zero);
-    let (mut counts, mut unsure) = (i32x8::splat(simd, 0), u32x8::splat(simd, 0).simd_gt(0));
+    let (mut excess, mut counts, mut closest) =
+        (-uniform, i32x8::splat(simd, 0), u32x8::splat(simd, u32::MAX));
     for reciprocals in &RECIPROCALS {
         for &reciprocal in reciprocals {
-            total += probability;
-            let passed = total.simd_le(low);
-            counts -= passed.to_vector();
-            unsure |= passed ^ total.simd_le(high);
-            // The floor keeps a tiny rate from making subnormal numbers, which are slow.
-            probability = (probability * (rate * reciprocal)).max(1e-15);
+            excess += probability;
+            counts -= excess.to_bits().cast_signed() >> 31;
+            closest = closest.min(excess.to_bits() << 1);
+            // The addend keeps a tiny rate from making subnormal numbers, which are slow.
+            probability = probability.mul_add(rate * reciprocal, 1e-15);
         }
-        if total.simd_gt(high).all_true() {
+        if excess.simd_gt(0.0).all_true() {
             break;
         }
     }
-    (counts, (!unsure & total.simd_gt(high)).to_bitmask())
+    (counts, (f32x8::from_bits(closest >> 1).simd_gt(MARGIN) & excess.simd_gt(0.0)).to_bitmask())
 }
 
 /// 1, 1/2, ..., 1/40, in the groups between checks for the end.

@@ -8,6 +8,7 @@ mod exact;
 mod rocrand;
 mod table;
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 pub use exact::MAX_RATE;
@@ -17,8 +18,8 @@ use self::table::Table;
 use super::{Bounds, Draws, PerRow};
 use crate::simd::vectorized;
 
-/// Counts are made in runs that stay in the first-level cache.
-const RUN: usize = 2048;
+/// Counts are made in runs that stay in cache.
+const RUN: usize = 4096;
 
 /// Draws Poisson counts. It keeps the table of a constant rate, so use one for each rate.
 ///
@@ -61,12 +62,17 @@ impl Poisson {
 fn draw_each(rates: PerRow, draws: &Draws, slots: std::ops::Range<usize>, out: &mut Vec<i64>) {
     let (first, count) = (slots.start, slots.len());
     let padded = count.next_multiple_of(8);
-    let mut own_rates = Vec::with_capacity(padded);
-    match (rates, draws.bounds) {
-        (PerRow::Each(rates), Bounds::Fixed { width: 1, .. }) => own_rates.extend(&rates[slots.clone()]),
-        _ => draws.pieces(slots.clone()).for_each(|(row, own)| own_rates.extend(own.map(|_| rates.get(row)))),
-    }
-    own_rates.resize(padded, 0.0);
+    let own_rates: Cow<[f64]> = match (rates, draws.bounds) {
+        (PerRow::Each(rates), Bounds::Fixed { width: 1, .. }) if count == padded => {
+            rates[slots.clone()].into()
+        }
+        _ => {
+            let mut own_rates = Vec::with_capacity(padded);
+            draws.pieces(slots.clone()).for_each(|(row, own)| own_rates.extend(own.map(|_| rates.get(row))));
+            own_rates.resize(padded, 0.0);
+            own_rates.into()
+        }
+    };
     let mut digits = [vec![0; padded], vec![0; padded]];
     for (place, digits) in (0..).zip(&mut digits) {
         draws.digits(place, first, &mut digits[..count]);

@@ -23,7 +23,8 @@ impl Table {
 
     pub(super) fn new(rate: f64) -> Self {
         let (cdf, mut guide) = (exact::tabulate(rate).collect::<Vec<_>>(), Guide::default());
-        guide.build(&cdf, usize::MAX);
+        // A smaller guide stays in a faster cache, but settles fewer draws.
+        guide.build(&cdf, (cdf.len() * 32).max(1 << 13));
         Self { rate, first: *exact::support(rate).start(), cdf, guide }
     }
 
