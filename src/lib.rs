@@ -24,6 +24,7 @@
 
 mod pipeline;
 mod pipeline_file;
+mod tables;
 
 pub use arrow;
 pub use pipeline::{Checked, Pipeline};
@@ -32,3 +33,4 @@ pub use sortilege_connectors::Format;
 pub use sortilege_engine as engine;
 pub use sortilege_engine::{Control, Error, OnError, Prepared, Result, RunOptions, Summary};
 pub use sortilege_operators::{Fault, columns, kernels, random, simd, step, steps};
+pub use tables::Table;

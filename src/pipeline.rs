@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use sortilege_connectors::{Collect, FileSink, Format, RowsSource, open_files};
+use sortilege_connectors::{Collect, FileSink, Format, Renamed, RowsSource, open_files};
 use sortilege_engine::{Job, Output, OutputColumns, Place, Plan, Sink, Source, Step};
 use sortilege_operators::step::{Names, Operator};
 
-use crate::{Error, OnError, Prepared, Result, RunOptions, Summary};
+use crate::tables::{respell_table, respelling};
+use crate::{Error, OnError, Prepared, Result, RunOptions, Summary, Table};
 
 /// A source, steps and sinks. Nothing is checked or opened until it is run.
 #[derive(Clone, Default)]
@@ -20,6 +21,7 @@ pub struct Pipeline {
     pub(crate) input: Option<Input>,
     pub(crate) input_format: Option<Format>,
     pub(crate) sinks: Vec<SinkEntry>,
+    tables: Vec<(String, Table)>,
     overwrite: bool,
 }
 
@@ -92,6 +94,13 @@ impl Pipeline {
     /// Takes any source, such as a [`MemorySource`](crate::connectors::MemorySource).
     pub fn source(mut self, source: impl Source + 'static) -> Self {
         self.input = Some(Input::Source(Arc::new(source)));
+        self
+    }
+
+    /// Adds a table that steps can name, in place of any with this name.
+    pub fn table(mut self, name: &str, table: Table) -> Self {
+        self.tables.retain(|(other, _)| other != name);
+        self.tables.push((name.into(), table));
         self
     }
 
@@ -199,6 +208,27 @@ impl Pipeline {
         if outputs.is_empty() { vec![Output::default()] } else { outputs }
     }
 
+    fn job(&self) -> Result<Job> {
+        let tables = self.tables.iter().map(|(name, table)| table.load(name)).collect::<Result<_>>()?;
+        Ok(Job { tables, ..self.job.clone() })
+    }
+
+    /// Plans, taking the pipeline's spelling for columns of text files.
+    fn plan(&self, mut source: Arc<dyn Source>) -> Result<(Plan, Arc<dyn Source>)> {
+        let (mut job, mut tried) = (self.job()?, HashSet::new());
+        loop {
+            let error = match Plan::new(&job, &source.schema(), &self.outputs()) {
+                Ok(plan) => return Ok((plan, source)),
+                Err(error) if tried.insert(error.to_string()) => error,
+                Err(error) => return Err(error),
+            };
+            match respelling(&error, &source.schema()) {
+                Some((from, to)) => source = Arc::new(Renamed { source, from: from.into(), to: to.into() }),
+                None => respell_table(&error, &mut job.tables).ok_or(error)?,
+            }
+        }
+    }
+
     /// Opens the source and checks every setting against it. No rows are read, and nothing is
     /// written.
     pub fn check(&self) -> Result<Checked> {
@@ -207,7 +237,7 @@ impl Pipeline {
             Some(Input::Paths(paths)) => open_files(paths, self.input_format)?,
             None => return Err(Error::invalid("source", "there is none; give a path or a number of rows")),
         };
-        let plan = Plan::new(&self.job, &source.schema(), &self.outputs())?;
+        let (plan, source) = self.plan(source)?;
         let mut paths = HashSet::new();
         let mut sinks = Vec::new();
         for SinkEntry { destination, format, .. } in &self.sinks {
@@ -267,7 +297,7 @@ impl Pipeline {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn prepare(&self, schema: &Schema) -> Result<Prepared> {
-        Prepared::new(&self.job, schema, &self.outputs().pop().unwrap_or_default())
+        Prepared::new(&self.job()?, schema, &self.outputs().pop().unwrap_or_default())
     }
 }
 

@@ -11,7 +11,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use crate::pipeline::{Destination, SinkEntry};
-use crate::{Error, Format, OnError, Pipeline, Result};
+use crate::{Error, Format, OnError, Pipeline, Result, Table};
 
 /// Far above any real pipeline; a larger file is data that was named by mistake.
 const MAX_BYTES: u64 = 16 << 20;
@@ -69,7 +69,7 @@ struct Section<'a> {
     part: String,
     table: DeTable<'a>,
     place: Place,
-    known: Vec<&'static str>,
+    known: Vec<String>,
 }
 
 impl<'a> Document<'a> {
@@ -93,7 +93,7 @@ impl<'a> Document<'a> {
     }
 
     /// The sections written as `[name]` or `[[name]]`.
-    fn sections(&self, parent: &mut Section<'a>, name: &'static str) -> Result<Vec<Section<'a>>> {
+    fn sections(&self, parent: &mut Section<'a>, name: &str) -> Result<Vec<Section<'a>>> {
         let values = match parent.take_raw(name) {
             None => Vec::new(),
             Some(value) => {
@@ -131,6 +131,13 @@ impl<'a> Document<'a> {
         for source in self.sections(&mut top, "source")? {
             pipeline = self.source(pipeline, source)?;
         }
+        for mut tables in self.sections(&mut top, "table")? {
+            for name in tables.table.keys().map(|name| name.get_ref().to_string()).collect::<Vec<_>>() {
+                for table in self.sections(&mut tables, &name)? {
+                    pipeline = pipeline.table(&name, self.table(&name, table)?);
+                }
+            }
+        }
         for (index, step) in self.sections(&mut top, "step")?.into_iter().enumerate() {
             pipeline.job.steps.push(Self::step(index, step)?);
         }
@@ -157,6 +164,22 @@ impl<'a> Document<'a> {
             (None, Some(rows)) => Ok(pipeline.rows(rows)),
             (None, None) => Ok(pipeline),
         }
+    }
+
+    fn table(&self, name: &str, mut section: Section) -> Result<Table> {
+        section.part = format!("table `{name}`");
+        let path = section.take::<String>("path")?;
+        let (weight, label, group) = (
+            section.take::<String>("weight")?,
+            section.take::<String>("label")?,
+            section.take::<Names>("group")?,
+        );
+        section.finish()?;
+        let table = Table::read(self.path(&path.ok_or_else(|| section.blame(Problem::Missing.at("path")))?));
+        Ok(group.into_iter().fold(
+            label.into_iter().fold(weight.into_iter().fold(table, Table::weight), Table::label),
+            Table::group,
+        ))
     }
 
     fn step(index: usize, mut step: Section) -> Result<Step> {
@@ -189,8 +212,8 @@ impl<'a> Section<'a> {
         self.place.blame(&self.part, error)
     }
 
-    fn take_raw(&mut self, setting: &'static str) -> Option<Spanned<DeValue<'a>>> {
-        self.known.push(setting);
+    fn take_raw(&mut self, setting: &str) -> Option<Spanned<DeValue<'a>>> {
+        self.known.push(setting.into());
         self.table.remove(setting)
     }
 
@@ -199,7 +222,7 @@ impl<'a> Section<'a> {
             .map_err(|error| self.blame(Problem::Invalid(error.message().into()).at(setting)))
     }
 
-    fn take<T: DeserializeOwned>(&mut self, setting: &'static str) -> Result<Option<T>> {
+    fn take<T: DeserializeOwned>(&mut self, setting: &str) -> Result<Option<T>> {
         self.take_raw(setting).map(|value| self.parse(setting, value)).transpose()
     }
 

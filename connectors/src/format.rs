@@ -17,6 +17,12 @@ pub enum Format {
     Parquet,
     /// A NumPy array, for input only.
     Npy,
+    /// Comma-separated values. In an input, another separator is recognized.
+    Csv,
+    /// Tab-separated values.
+    Tsv,
+    /// One JSON object on each line.
+    JsonLines,
 }
 
 /// A format's first name is the extension that it is written with.
@@ -26,6 +32,10 @@ const NAMES: &[(&str, Format)] = &[
     ("feather", Format::Arrow),
     ("arrows", Format::ArrowStream),
     ("npy", Format::Npy),
+    ("csv", Format::Csv),
+    ("tsv", Format::Tsv),
+    ("jsonl", Format::JsonLines),
+    ("ndjson", Format::JsonLines),
 ];
 
 impl Format {
@@ -36,7 +46,7 @@ impl Format {
 
     /// Whether people can read it.
     pub fn is_text(self) -> bool {
-        !matches!(self, Self::Arrow | Self::ArrowStream | Self::Parquet | Self::Npy)
+        matches!(self, Self::Csv | Self::Tsv | Self::JsonLines)
     }
 
     /// The usual extension.

@@ -7,12 +7,15 @@ mod memory;
 mod npy;
 mod parquet;
 mod preview;
+mod renamed;
 mod rows;
+mod text;
 
 pub use files::{FileSink, open_files};
 pub use format::Format;
 pub use memory::{Collect, MemorySource};
 pub use preview::Preview;
+pub use renamed::{Renamed, renamed};
 pub use rows::RowsSource;
 
 /// The cause of a failure to read or write, before the file's name is put to it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sortilege_operators::step::{Operator, SettingError};
+use sortilege_operators::step::{Operator, SettingError, Table};
 
 use crate::Error;
 
@@ -18,6 +18,8 @@ pub struct Job {
     pub on_error: OnError,
     /// How often to replay the input.
     pub replications: Option<u64>,
+    /// The tables that steps may name.
+    pub tables: Vec<Arc<Table>>,
     /// The steps, in order.
     pub steps: Vec<Step>,
     /// Where the settings above were written.
@@ -82,7 +84,7 @@ impl Place {
     pub fn blame(&self, part: &str, error: SettingError) -> Error {
         let line = self.settings.get(&error.setting).or(self.start.as_ref());
         let line = line.map(|line| format!("{line}: ")).unwrap_or_default();
-        Error::pipeline(format!("{line}{part}, setting `{}`", error.setting), error.problem)
+        Error::pipeline(format!("{line}{part}, setting `{}`", error.setting), *error.problem)
     }
 }
 

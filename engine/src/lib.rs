@@ -4,6 +4,7 @@
 mod cascade;
 mod control;
 mod dataflow;
+mod differential;
 mod error;
 mod job;
 mod plan;
@@ -18,4 +19,4 @@ pub use job::{Job, OnError, Output, OutputColumns, Place, Step};
 pub use plan::{ERROR_COLUMN, Plan, SEED_KEY};
 pub use prepared::Prepared;
 pub use sink::{Sink, Write, Writer};
-pub use source::{RecordBatches, Source, Split, Splits, conform};
+pub use source::{RecordBatches, Source, Split, Splits, conform, read_all};

@@ -11,7 +11,7 @@ use crate::cascade::Cascade;
 use crate::{Control, Error, Job, Output, Plan, Result};
 
 /// A checked pipeline for a request path. It gives the values of a full run: rows are counted
-/// across calls, and scans carry on.
+/// across calls, and scans carry on. Groups and windows close with each call.
 pub struct Prepared {
     plan: Plan,
     cascade: Cascade,
@@ -26,8 +26,8 @@ impl Prepared {
             return Err(Error::invalid("replications", "a prepared pipeline cannot replay its input"));
         }
         let plan = Plan::new(job, schema, std::slice::from_ref(output))?;
-        // The caller gets one batch back, so cutting it would only add a copy.
-        let size = BatchSize { rows: usize::MAX, bytes: usize::MAX };
+        // The caller gets one batch back, so cutting one that is not huge would only add a copy.
+        let size = BatchSize { rows: usize::MAX, bytes: 1 << 29 };
         let cascade = Cascade::new(&plan.nodes, None, size, Control::default());
         Ok(Self { plan, cascade, origin: "the input".into(), rows: 0 })
     }
@@ -47,6 +47,7 @@ impl Prepared {
         let data = crate::source::conform(batch, &self.plan.input)
             .map_err(|cause| Error::read(&self.origin, cause))?;
         self.cascade.feed_one(Batch::numbered(data, self.origin.clone(), self.rows));
+        self.cascade.close();
         self.rows += batch.num_rows() as u64;
         let mut results = Vec::new();
         while let Some(batch) = self.cascade.next()? {

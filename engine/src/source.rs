@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
+use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
+use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::BatchSize;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Batches that are decoded only when asked for.
 pub type RecordBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -68,6 +69,37 @@ impl Split {
         }))
     }
 
+    /// A split that one worker decodes in one go, and then works through in batches.
+    pub fn decoded_whole(
+        origin: Arc<str>,
+        rows: u64,
+        size: BatchSize,
+        decode: impl FnOnce() -> Result<RecordBatch> + Send + 'static,
+    ) -> Self {
+        let batches = std::iter::once_with(decode).flat_map(move |batch| {
+            let rows = batch.as_ref().map_or(1, RecordBatch::num_rows);
+            let batch_rows = size.rows_of(batch.as_ref().map_or(0, batch_bytes) / rows.max(1));
+            let slice = move |first: usize| {
+                Ok(batch.as_ref().map_err(Clone::clone)?.slice(first, batch_rows.min(rows - first)))
+            };
+            (0..rows).step_by(batch_rows).map(slice)
+        });
+        Self { origin, first_row: 0, rows, decoding_bytes: 0, batches: Box::new(batches) }
+    }
+
+    /// Changes each batch of each split, given its input's name.
+    pub fn map_batches(
+        splits: Splits,
+        change: impl Fn(&str, RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
+    ) -> Splits {
+        let change = Arc::new(change);
+        Box::new(splits.map(move |split| {
+            let split = split?;
+            let (change, origin) = (change.clone(), split.origin.clone());
+            Ok(Self { batches: Box::new(split.batches.map(move |batch| change(&origin, batch?))), ..split })
+        }))
+    }
+
     /// Joins the splits of consecutive parts of one input, numbering their rows throughout.
     pub fn chain(parts: impl Iterator<Item = Result<Splits>> + Send + 'static) -> Splits {
         let mut rows = 0u64;
@@ -102,4 +134,13 @@ pub fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch, A
     });
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     RecordBatch::try_new_with_options(wanted.clone(), columns.collect::<Result<_, _>>()?, &options)
+}
+
+/// All of a source, read on this thread.
+pub fn read_all(source: &dyn Source) -> Result<RecordBatch> {
+    let (schema, mut batches) = (source.schema(), Vec::new());
+    for split in source.splits(&schema, BatchSize { rows: 1 << 16, bytes: 1 << 24 })? {
+        batches.extend(split?.batches.collect::<Result<Vec<_>>>()?);
+    }
+    concat_batches(&schema, &batches).map_err(|cause| Error::read("a table", cause))
 }

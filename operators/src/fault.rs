@@ -14,6 +14,22 @@ pub enum Fault {
     Cdf { class: usize, value: f64 },
     #[error("no class is possible")]
     NoPossibleClass,
+    #[error("{wanted} draws are wanted, but only {possible} classes are possible; `at_most` allows fewer")]
+    TooFewClasses { wanted: usize, possible: usize },
+    #[error("it has {found} elements, but must have {expected}")]
+    Length { found: usize, expected: usize },
+    #[error("the choice `{0}` is not one of the classes")]
+    UnknownChoice(String),
+    #[error("table `{table}` has nothing for `{value}`")]
+    Unmatched { table: String, value: String },
+    #[error("this group came before; the rows of a group must be consecutive")]
+    GroupReturns,
+    #[error("its window has closed, as a row with a later time came before")]
+    Late,
+    #[error("its windows do not fit the range of its type")]
+    WindowRange,
+    #[error("{0}")]
+    Expression(String),
     #[error("the sum overflows")]
     SumOverflow,
     #[error("the index outgrows int32; set `dtype` to int64")]

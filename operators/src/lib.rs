@@ -3,6 +3,7 @@
 //! Nothing here does I/O or knows about workers.
 
 pub mod columns;
+mod expression;
 mod fault;
 pub mod kernels;
 pub mod random;

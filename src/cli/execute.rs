@@ -34,7 +34,10 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
         note(&describe(&summary, preview.is_some()));
     }
     if summary.bad_rows > 0 {
-        note(&format!("{} had null outputs; column `error` says why", count(summary.bad_rows, "bad row")));
+        note(&format!(
+            "{}; column `error` says why, for those that reach a sink",
+            count(summary.bad_rows, "bad row")
+        ));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Every step as a command of its own, with a flag for each setting.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
 use sortilege::step::{SettingInfo, SettingKind, StepInfo};
@@ -34,6 +34,31 @@ struct OneStepFlags {
     run: RunFlags,
 }
 
+/// For a step whose `--table` is the path of a table.
+#[derive(Args)]
+#[command(next_help_heading = "Table (--table is its path)")]
+struct TableFlags {
+    /// Its column of weights
+    #[arg(long, value_name = "COLUMN")]
+    table_weight: Option<String>,
+    /// Its column of labels
+    #[arg(long, value_name = "COLUMN")]
+    table_label: Option<String>,
+    /// The columns that divide it into groups
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    table_group: Vec<String>,
+}
+
+impl TableFlags {
+    fn table(self, path: &str) -> sortilege::Table {
+        let table = sortilege::Table::read(path).group(self.table_group);
+        self.table_label.into_iter().fold(
+            self.table_weight.into_iter().fold(table, sortilege::Table::weight),
+            sortilege::Table::label,
+        )
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum BadRows {
     /// Stop the run
@@ -46,7 +71,11 @@ pub(super) fn command(step: &StepInfo) -> Command {
     let help =
         step.help.lines().map(str::trim).take_while(|line| !line.starts_with("```")).collect::<Vec<_>>();
     let dashed = step.op.replace('_', "-");
-    OneStepFlags::augment_args(Command::new(step.op).args(step.settings.iter().map(flag)))
+    let mut command = Command::new(step.op).args(step.settings.iter().map(flag));
+    if step.settings.iter().any(|setting| setting.name() == "table") {
+        command = TableFlags::augment_args(command).next_help_heading(None);
+    }
+    OneStepFlags::augment_args(command)
         .about(help[0])
         .long_about(help.join("\n"))
         .aliases((dashed != step.op).then_some(dashed))
@@ -64,8 +93,10 @@ fn flag(setting: &SettingInfo) -> Arg {
             .default_missing_value("true")
             .value_parser(["true", "false"])
             .hide_possible_values(true),
+        SettingKind::Switch => arg.num_args(0..=1).default_missing_value("true"),
         SettingKind::Names | SettingKind::Table => arg.action(ArgAction::Append),
-        SettingKind::Text | SettingKind::Scalar | SettingKind::List => arg.allow_negative_numbers(true),
+        SettingKind::Text | SettingKind::List => arg.allow_negative_numbers(true),
+        SettingKind::Scalar => arg.allow_hyphen_values(true),
     }
 }
 
@@ -82,7 +113,14 @@ pub(super) fn run(step: &StepInfo, matches: &ArgMatches) -> Result<()> {
         BadRows::Fail => OnError::Fail,
         BadRows::Null => OnError::Null,
     };
-    let mut pipeline = Pipeline::new().key(flags.key).on_error(on_error).step_named(step.op, settings)?;
+    let mut pipeline = Pipeline::new().key(flags.key).on_error(on_error);
+    if let Some(Value::String(path)) = settings.get_mut("table") {
+        let table = TableFlags::from_arg_matches(matches).unwrap_or_else(|error| error.exit()).table(path);
+        // The output stores the settings, and should not give a path away.
+        *path = Path::new(path).file_name().unwrap_or_default().to_string_lossy().into();
+        pipeline = pipeline.table(path, table);
+    }
+    pipeline = pipeline.step_named(step.op, settings)?;
     pipeline = flags.rows.into_iter().fold(pipeline, Pipeline::rows);
     pipeline = flags.replications.into_iter().fold(pipeline, Pipeline::replications);
     execute::run(if flags.keep_input { pipeline } else { pipeline.without_vector_inputs() }, &flags.run)
@@ -93,7 +131,7 @@ fn value(setting: &SettingInfo, texts: Vec<&str>) -> Result<Value> {
     let items = || texts.iter().flat_map(|text| text.split(',')).map(str::trim);
     Ok(match setting.kind {
         SettingKind::Text => texts.concat().into(),
-        SettingKind::Flag | SettingKind::Scalar => scalar(&texts.concat()),
+        SettingKind::Flag | SettingKind::Switch | SettingKind::Scalar => scalar(&texts.concat()),
         SettingKind::Names if items().count() == 1 => texts.concat().into(),
         SettingKind::Names => items().filter(|name| !name.is_empty()).collect::<Vec<_>>().into(),
         SettingKind::List => {
@@ -123,12 +161,28 @@ fn scalar(text: &str) -> Value {
     number.or_else(|| text.parse::<bool>().ok().map(Value::from)).unwrap_or_else(|| text.into())
 }
 
-/// An inline TOML table, with or without its braces, or else one `name=text`.
+/// An inline TOML table, with or without its braces; or `name=value` pairs with commas between
+/// them; or else one `name=expression`.
 fn pairs(text: &str) -> Option<Table> {
     let inline = [text.into(), format!("{{{text}}}")]
         .into_iter()
         .find_map(|text| text.parse::<Value>().ok()?.try_into().ok());
-    inline.or_else(|| {
-        text.split_once('=').map(|(name, text)| Table::from_iter([(name.trim().into(), text.trim().into())]))
-    })
+    let pair = |pair: &str| {
+        pair.split_once('=').map(|(name, value)| (name.trim().to_string(), value.trim().to_string()))
+    };
+    let plain = |(name, value): &(String, String)| {
+        format!("{name}{value}").chars().all(|c| c.is_alphanumeric() || "_.- ".contains(c))
+    };
+    let several = || {
+        text.split(',')
+            .map(|item| pair(item).filter(plain).map(|(name, value)| (name, scalar(&value))))
+            .collect()
+    };
+    let literal = text.split_once('=').is_some_and(|(_, value)| value.trim().starts_with('\''))
+        && !text.starts_with('{')
+        && !text.contains(',');
+    inline
+        .filter(|_| !literal)
+        .or_else(several)
+        .or_else(|| pair(text).map(|(name, value)| Table::from_iter([(name, value.into())])))
 }

@@ -16,6 +16,7 @@ use super::parts::{self, Parts};
 use super::target::{self, Direct, Staged, Target};
 use crate::ipc::{IpcFileEncoding, IpcStreamEncoding};
 use crate::parquet::ParquetEncoding;
+use crate::text::TextEncoding;
 use crate::{Failure, Format};
 
 /// What an [`Encoding`] writes to.
@@ -104,6 +105,9 @@ impl Sink for FileSink {
             Format::Arrow => FileWriter::open(name, target, Ok(IpcFileEncoding::new(schema))),
             Format::ArrowStream => FileWriter::open(name, target, Ok(IpcStreamEncoding(schema.clone()))),
             Format::Parquet => FileWriter::open(name, target, ParquetEncoding::new(schema)),
+            Format::Csv => FileWriter::open(name, target, Ok(TextEncoding::new(schema, Some(',')))),
+            Format::Tsv => FileWriter::open(name, target, Ok(TextEncoding::new(schema, Some('\t')))),
+            Format::JsonLines => FileWriter::open(name, target, Ok(TextEncoding::new(schema, None))),
             Format::Npy => {
                 target.discard();
                 Err(Error::invalid(name, ".npy is for input only"))

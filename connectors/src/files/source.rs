@@ -13,6 +13,7 @@ use super::{InputFile, guard, paths, unify};
 use crate::ipc::{IpcFile, IpcPipe};
 use crate::npy::Npy;
 use crate::parquet::ParquetFile;
+use crate::text::{open_csv, open_json_lines};
 use crate::{Failure, Format};
 
 /// Opens files, glob patterns, directories or `-` (standard input) as one source, and checks that
@@ -64,6 +65,9 @@ fn open_file(file: InputFile, format: Format) -> Result<Arc<dyn Source>, Failure
     Ok(match format {
         Format::Arrow | Format::ArrowStream => Arc::new(IpcFile::open(file)?),
         Format::Parquet => Arc::new(ParquetFile::open(file)?),
+        Format::Csv => open_csv(file, b',')?,
+        Format::Tsv => open_csv(file, b'\t')?,
+        Format::JsonLines => open_json_lines(file)?,
         Format::Npy => Arc::new(Npy::open(file)?),
     })
 }
@@ -100,12 +104,5 @@ fn converted(file: &dyn Source, wanted: SchemaRef, size: BatchSize) -> Result<Sp
     let own = file.schema();
     let fields = wanted.fields().iter().filter_map(|field| Some(own.fields().find(field.name())?.1.clone()));
     let splits = file.splits(&Arc::new(Schema::new(fields.collect::<Vec<_>>())), size)?;
-    Ok(Box::new(splits.map(move |split| {
-        let split = split?;
-        let (wanted, origin) = (wanted.clone(), split.origin.clone());
-        let batches = split
-            .batches
-            .map(move |batch| batch.and_then(|batch| guard(&origin, || unify::convert(&batch, &wanted))));
-        Ok(Split { batches: Box::new(batches), ..split })
-    })))
+    Ok(Split::map_batches(splits, move |origin, batch| guard(origin, || unify::convert(&batch, &wanted))))
 }

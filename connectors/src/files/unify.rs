@@ -40,7 +40,8 @@ pub(super) fn merge(so_far: &Schema, next: &Schema) -> Result<Schema, Failure> {
             .ok_or_else(|| format!("column `{name}` has type {now}, but {before} in the files before it"))?
         {
             common if common == *before => Ok(field.as_ref().clone()),
-            common => Ok(Field::new(name, common, true)),
+            common if nested::item(&common).is_some() => Ok(Field::new(name, common, true)),
+            common => Ok(field.as_ref().clone().with_data_type(common)),
         }
     });
     Ok(Schema::new(fields.collect::<Result<Vec<_>, Failure>>()?))

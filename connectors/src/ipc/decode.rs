@@ -7,7 +7,6 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{read_dictionary, read_record_batch};
 use sortilege_engine::{Result, Split, Splits};
-use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::BatchSize;
 
 use super::message::Header;
@@ -61,7 +60,10 @@ impl Decoder {
         if decoding_bytes / MAX_COMPRESSION > body.bytes.len() {
             return Err("it is damaged: a buffer states an impossible length".into());
         }
-        Ok(Box::new(std::iter::once(Ok(self.clone().whole(header, body, rows, decoding_bytes)))))
+        let decoder = self.clone();
+        let split =
+            Split::decoded_whole(self.name.clone(), rows, self.size, move || decoder.decode(&header, &body));
+        Ok(Box::new(std::iter::once(Ok(Split { decoding_bytes, ..split }))))
     }
 
     fn decode(&self, header: &Header, body: &Region) -> Result<RecordBatch> {
@@ -94,19 +96,5 @@ impl Decoder {
                 .map_err(Clone::clone)?
                 .slice(rows.start as usize, (rows.end - rows.start) as usize))
         })
-    }
-
-    /// One worker decompresses the batch and works through it.
-    fn whole(self, header: Header, body: Region, rows: u64, decoding_bytes: usize) -> Split {
-        let (origin, size) = (self.name.clone(), self.size);
-        let batches = std::iter::once_with(move || self.decode(&header, &body)).flat_map(move |batch| {
-            let rows = batch.as_ref().map_or(1, RecordBatch::num_rows);
-            let batch_rows = size.rows_of(batch.as_ref().map_or(0, batch_bytes) / rows.max(1));
-            let slice = move |first: usize| {
-                Ok(batch.as_ref().map_err(Clone::clone)?.slice(first, batch_rows.min(rows - first)))
-            };
-            (0..rows).step_by(batch_rows).map(slice)
-        });
-        Split { origin, first_row: 0, rows, decoding_bytes, batches: Box::new(batches) }
     }
 }

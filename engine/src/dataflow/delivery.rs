@@ -43,7 +43,7 @@ struct Piece {
     batches: Vec<RecordBatch>,
     /// What follows the batches.
     then: Content,
-    lease: Arc<Lease>,
+    lease: Option<Arc<Lease>>,
 }
 
 #[derive(Default)]
@@ -98,7 +98,7 @@ impl Delivery {
                     if gathering.rows < self.piece_size.rows && gathering.bytes < self.piece_size.bytes {
                         continue;
                     }
-                    lease.grow(earlier_bytes);
+                    lease.iter().for_each(|lease| lease.grow(earlier_bytes));
                     Content::Nothing
                 }
                 last => last,

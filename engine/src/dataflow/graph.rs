@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use sortilege_operators::step::Kernel;
+use sortilege_operators::step::{Kernel, ScanStep};
 use timely::dataflow::Scope;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
@@ -11,6 +11,7 @@ use timely::dataflow::operators::Operator;
 use super::RunOptions;
 use super::chunk::{Chunk, Chunks};
 use super::delivery::Delivery;
+use super::funnel::{deal, gather};
 use super::scan::scan;
 use super::splits::SplitQueue;
 use super::stage::{Upstream, stage};
@@ -25,57 +26,69 @@ pub(super) struct Graph {
     pub(super) options: RunOptions,
 }
 
+/// One part of the dataflow.
+enum Part {
+    /// Nodes that run where their rows are.
+    Stage(Range<usize>),
+    /// A scan, whose rows meet those of other workers.
+    Scan(usize, Arc<dyn ScanStep>),
+    /// A node that takes all rows on one worker.
+    Serial(usize),
+}
+
 impl Graph {
     pub(super) fn build(&self, scope: Scope<u64>) {
-        let (stages, control) = (self.stages(), &self.options.control);
+        let (parts, control) = (self.parts(), &self.options.control);
         // Half the budget is for chunks; the rest is for decoding and for sinks.
-        let credit = self.options.memory / (2 * self.options.workers * stages.len());
-        let mut upstream = Upstream::Source(self.splits.clone());
-        for nodes in stages {
-            let exchanged = self.exchanged(nodes.end);
-            let cascade = Cascade::new(
-                &self.nodes[nodes.clone()],
-                exchanged.cloned(),
-                self.options.batch_size(),
-                control.clone(),
-            );
-            let mut chunks = stage(scope, upstream, cascade, credit);
-            if !nodes.is_empty() || nodes.start == 0 {
-                self.deliver(&chunks, nodes.end);
-            }
-            if let Some(node) = exchanged
-                && let Kernel::Scan(step) = &node.kernel
-            {
-                chunks = scan(chunks, node.clone(), step.clone(), control.clone());
-                self.deliver(&chunks, nodes.end + 1);
+        let credit = self.options.memory / (2 * self.options.workers * parts.len());
+        let stage = |upstream, nodes: Range<usize>| {
+            let ahead =
+                self.nodes.get(nodes.end).filter(|node| matches!(node.kernel, Kernel::Scan(_))).cloned();
+            stage(
+                scope,
+                upstream,
+                Cascade::new(&self.nodes[nodes], ahead, self.options.batch_size(), control.clone()),
+                credit,
+            )
+        };
+        let (mut upstream, mut delivered) = (Upstream::Source(self.splits.clone()), None);
+        for part in parts {
+            let (chunks, after) = match (part, upstream) {
+                (Part::Scan(index, step), Upstream::Chunks(chunks)) => {
+                    (scan(chunks, self.nodes[index].clone(), step, control.clone()), index + 1)
+                }
+                (Part::Serial(index), Upstream::Chunks(chunks)) => {
+                    (deal(stage(Upstream::Chunks(gather(chunks)), index..index + 1)), index + 1)
+                }
+                (Part::Stage(nodes), upstream) => (stage(upstream, nodes.clone()), nodes.end),
+                (_, Upstream::Source(_)) => unreachable!("the first part is a stage"),
+            };
+            if delivered.replace(after) != Some(after) {
+                self.deliver(&chunks, after);
             }
             upstream = Upstream::Chunks(chunks);
         }
     }
 
-    /// The node at `index`, if its rows must meet those of other workers.
-    /// A lone worker has all rows in order, and runs every step in place.
-    fn exchanged(&self, index: usize) -> Option<&Arc<Node>> {
-        self.nodes
-            .get(index)
-            .filter(|node| self.options.workers > 1 && matches!(node.kernel, Kernel::Scan(_)))
-    }
-
-    /// The nodes of each stage. A stage ends at a sink, or before an exchanged node.
-    fn stages(&self) -> Vec<Range<usize>> {
-        let mut stages = Vec::new();
-        let mut start = 0;
+    /// A stage ends at a sink, and one comes before each other part. A lone worker has all rows in
+    /// order, and runs every node in place.
+    fn parts(&self) -> Vec<Part> {
+        let (mut parts, mut start) = (Vec::new(), 0);
         for end in 0..=self.nodes.len() {
+            let exchanged =
+                match self.nodes.get(end).filter(|_| self.options.workers > 1).map(|node| &node.kernel) {
+                    Some(Kernel::Scan(step)) => Some(Part::Scan(end, step.clone())),
+                    Some(Kernel::Serial(_)) => Some(Part::Serial(end)),
+                    _ => None,
+                };
             let tapped = self.deliveries.iter().any(|delivery| delivery.tap.after == end);
-            if self.exchanged(end).is_some() {
-                stages.push(start..end);
-                start = end + 1;
-            } else if tapped && (end > start || end == 0) {
-                stages.push(start..end);
-                start = end;
+            if exchanged.is_some() || (tapped && (end > start || end == 0)) {
+                parts.push(Part::Stage(start..end));
+                start = end + usize::from(exchanged.is_some());
+                parts.extend(exchanged);
             }
         }
-        stages
+        parts
     }
 
     fn deliver(&self, chunks: &Chunks, after: usize) {

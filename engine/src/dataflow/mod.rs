@@ -8,6 +8,7 @@
 mod chunk;
 mod credit;
 mod delivery;
+mod funnel;
 mod graph;
 mod position;
 mod scan;

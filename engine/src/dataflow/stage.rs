@@ -84,7 +84,7 @@ pub(super) fn stage<'scope>(
 
 impl From<Chunk> for Task {
     fn from(chunk: Chunk) -> Self {
-        Self { position: chunk.position, input: TaskInput::Content(chunk.content), lease: Some(chunk.lease) }
+        Self { position: chunk.position, input: TaskInput::Content(chunk.content), lease: chunk.lease }
     }
 }
 
@@ -127,7 +127,7 @@ impl Producer {
         let position = progress.position.child(progress.made, last);
         progress.made += 1;
         self.current = (!last).then_some(progress);
-        Some(Chunk { position, content, lease: self.credit.lease(bytes) })
+        Some(Chunk { position, content, lease: Some(self.credit.lease(bytes)) })
     }
 
     fn start(&mut self, task: Task) -> Progress {
@@ -135,6 +135,10 @@ impl Producer {
         match task.input {
             TaskInput::Batches(batches) => self.cascade.feed(batches),
             TaskInput::Content(Content::Rows(batch)) => self.cascade.feed_one(batch),
+            TaskInput::Content(Content::End) => {
+                self.cascade.close();
+                closing = Content::End;
+            }
             TaskInput::Content(other) => closing = other,
         }
         Progress { position: task.position, made: 0, closing, _lease: task.lease }

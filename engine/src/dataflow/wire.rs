@@ -30,6 +30,45 @@ impl<'de> Deserialize<'de> for Wire {
     }
 }
 
+pub(super) mod batch {
+    use sortilege_operators::step::Batch;
+
+    use super::*;
+
+    pub(crate) fn serialize<S: Serializer>(batch: &Batch, serializer: S) -> Result<S::Ok, S::Error> {
+        let Batch { data, ids, identified, replication, origin, origin_rows } = batch;
+        let identified = identified.as_ref().map(|valid| valid.iter().collect::<Vec<_>>());
+        (Wire(data.clone()), ids, identified, replication, origin, origin_rows).serialize(serializer)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Batch, D::Error> {
+        let (Wire(data), ids, identified, replication, origin, origin_rows) =
+            Deserialize::deserialize(deserializer)?;
+        Ok(Batch {
+            data,
+            ids,
+            identified: Option::<Vec<bool>>::map(identified, Into::into),
+            replication,
+            origin,
+            origin_rows,
+        })
+    }
+}
+
+/// As bytes, an error is its message.
+pub(super) mod error {
+    use super::*;
+    use crate::Error;
+
+    pub(crate) fn serialize<S: Serializer>(error: &Error, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(error)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Error, D::Error> {
+        String::deserialize(deserializer).map(Error::Worker)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use timely::dataflow::channels::ContainerBytes;

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, new_null_array};
-use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field};
 use sortilege_operators::Fault;
 use sortilege_operators::columns::keys;
 use sortilege_operators::random::RowNumbers;
 use sortilege_operators::step::{
-    Batch, Batches, Binder, Demand, ExpandStep, Kernel, Operator, Problem, RowStatus, RowStep, SettingError,
-    StepError,
+    Batch, Binder, ExpandStep, Expansion, Kernel, Operator, Problem, RowStatus, RowStep, SettingError,
+    StepError, one_batch,
 };
 
 use super::ERROR_COLUMN;
@@ -81,20 +80,14 @@ impl Operator for Key {
 }
 
 impl ExpandStep for Key {
-    fn check(&self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
-        for column in &self.0 {
-            if let Some(nulls) = batch.column(column)?.logical_nulls() {
-                (!nulls.inner()).set_indices().for_each(|row| status.report(row, column, Fault::NullKey));
-            }
-        }
-        Ok(())
-    }
-
-    fn expand(self: Arc<Self>, mut batch: Batch, _: Demand) -> Result<Batches, StepError> {
+    fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
         let columns = batch.columns_named(&self.0)?;
-        batch.ids = RowNumbers::Listed(keys::identities(&columns)?);
-        batch.identified = (columns.iter())
-            .fold(None, |valid, column| NullBuffer::union(valid.as_ref(), column.logical_nulls().as_ref()));
-        Ok(Box::new(std::iter::once(Ok(batch))))
+        for (name, nulls) in
+            self.0.iter().zip(&columns).filter_map(|(name, column)| Some((name, column.logical_nulls()?)))
+        {
+            (!nulls.inner()).set_indices().for_each(|row| status.report(row, name, Fault::NullKey));
+        }
+        let (ids, identified) = (RowNumbers::Listed(keys::identities(&columns)?), status.nulls());
+        Ok(one_batch(|batch, _| Ok(Batch { ids, identified, ..batch })))
     }
 }

@@ -40,6 +40,7 @@ impl fmt::Display for Node {
         match &self.kernel {
             Kernel::Row(_) | Kernel::Expand(_) => writeln!(f, "  runs: on every worker")?,
             Kernel::Scan(scan) if scan.by().is_empty() => writeln!(f, "  runs: in row order, on one worker")?,
+            Kernel::Serial(_) => writeln!(f, "  runs: on one worker, which gathers the rows in order")?,
             Kernel::Scan(scan) => writeln!(f, "  runs: in row order, sharded by {}", scan.by().join(", "))?,
         }
         if let Some(stream) = &self.declared.stream {

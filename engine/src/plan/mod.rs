@@ -11,7 +11,9 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::random::LAYOUT_VERSION;
 use sortilege_operators::simd;
-use sortilege_operators::step::{Batch, Binder, Context, Operator, Problem, SettingError, Unknown};
+use sortilege_operators::step::{
+    Batch, Binder, Context, Operator, Problem, Regroup, SettingError, TYPE_NOTE, Unknown,
+};
 
 pub(crate) use self::node::Node;
 use crate::{Error, Job, OnError, Output, OutputColumns, Place, Result, Step};
@@ -55,7 +57,12 @@ impl Plan {
     pub fn new(job: &Job, source: &Schema, outputs: &[Output]) -> Result<Self> {
         simd::chosen().map_err(|error| Error::invalid("environment", error))?;
         let seed = job.seed.map_or_else(fresh_seed, Ok)?;
-        let context = Context { seed, explicit_seed: job.seed.is_some(), keyed: !job.key.is_empty() };
+        let context = Context {
+            seed,
+            explicit_seed: job.seed.is_some(),
+            keyed: !job.key.is_empty(),
+            tables: job.tables.clone(),
+        };
         let mut binding = Binding {
             context: &context,
             on_error: job.on_error,
@@ -134,7 +141,16 @@ impl Binding<'_> {
         let schema = &self.schemas[self.nodes.len()];
         let mut binder = Binder::new(operator.op(), schema, self.context);
         let kernel = operator.bind(&mut binder).map_err(|error| place.blame(&label, error))?;
-        let declared = binder.declared;
+        let mut declared = binder.declared;
+        declared.removes.retain(|name| self.on_error == OnError::Fail || name != ERROR_COLUMN);
+        let kept = schema.fields().iter().filter(|field| !declared.removes.contains(field.name()));
+        let result = Schema::new(kept.chain(&declared.adds).cloned().collect::<Vec<_>>());
+        if result.fields().iter().filter(|field| field.name() == ERROR_COLUMN).count() > 1 {
+            return Err(place.blame(&label, Problem::NameTaken(ERROR_COLUMN.into()).at("columns")));
+        }
+        if !declared.whole_groups.is_empty() {
+            self.push(label.clone(), &Regroup(declared.whole_groups.clone()), None, place)?;
+        }
         let node = Node {
             label,
             name,
@@ -145,8 +161,7 @@ impl Binding<'_> {
             keeps: Arc::default(),
         };
         self.check_names(&node).map_err(|error| place.blame(&node.label, error))?;
-        let fields = schema.fields().iter().chain(&node.declared.adds).cloned();
-        self.schemas.push(Schema::new(fields.collect::<Vec<_>>()));
+        self.schemas.push(result);
         self.nodes.push(node);
         Ok(())
     }
@@ -208,6 +223,9 @@ impl Binding<'_> {
                     );
                 }
             }
+        }
+        for field in &mut fields {
+            Arc::make_mut(field).metadata_mut().remove(TYPE_NOTE);
         }
         Ok(Tap { after, schema: Arc::new(Schema::new_with_metadata(fields, metadata.clone())) })
     }

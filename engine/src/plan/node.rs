@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::datatypes::{DataType, Field};
 use sortilege_operators::step::{BadRow, Batch, Declared, Kernel, StepError};
 
 use super::ERROR_COLUMN;
@@ -30,7 +31,7 @@ impl Node {
         match &self.kernel {
             Kernel::Row(step) => step.output_bytes(batch),
             Kernel::Scan(step) => step.output_bytes(batch),
-            Kernel::Expand(_) => 0,
+            Kernel::Expand(_) | Kernel::Serial(_) => 0,
         }
     }
 
@@ -48,7 +49,15 @@ impl Node {
         )
     }
 
-    pub(crate) fn prune(&self, batch: Batch) -> Result<Batch> {
+    /// Drops what is no longer needed. Rows that a step has made anew get an empty `error`.
+    pub(crate) fn prune(&self, mut batch: Batch) -> Result<Batch> {
+        if self.on_error == OnError::Null && batch.column(ERROR_COLUMN).is_err() {
+            let (field, reasons) =
+                (Field::new(ERROR_COLUMN, DataType::Utf8, true), StringArray::new_null(batch.rows()));
+            batch = batch
+                .append(&[field.into()], vec![Arc::new(reasons)])
+                .map_err(|cause| Error::step(&self.label, cause))?;
+        }
         batch.retain(|name| self.keeps.contains(name)).map_err(|cause| Error::step(&self.label, cause))
     }
 

@@ -12,5 +12,5 @@ mod vectors;
 pub use encoding::Encoding;
 pub use numbers::{Limits, MAX_ROW_VALUES, NumberSetting, Numbers, doubles, is_number};
 pub(crate) use unfold::along_last_axis;
-pub(crate) use vectors::for_each_run;
 pub use vectors::{Floats, VectorInput, Vectors};
+pub(crate) use vectors::{for_each_run, row_major};

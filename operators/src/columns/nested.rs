@@ -61,6 +61,12 @@ pub fn shape(field: &Field) -> Vec<Option<usize>> {
     item(field.data_type()).map_or(Vec::new(), |item| [vec![size], shape(item)].concat())
 }
 
+/// How many axes a row has, not counting `leading` if its shape starts with those.
+pub fn axes_after(field: &Field, leading: &[usize]) -> usize {
+    let (shape, leading): (_, Vec<_>) = (shape(field), leading.iter().copied().map(Some).collect());
+    shape.strip_prefix(&leading[..]).unwrap_or(&shape).len()
+}
+
 /// Whether a tensor's axes are stored in another order than they are meant.
 pub fn is_permuted(field: &Field) -> bool {
     Tensor::of(field).and_then(|tensor| tensor.permutation).is_some_and(|order| !order.is_sorted())

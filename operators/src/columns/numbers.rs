@@ -43,6 +43,11 @@ impl Limits {
         Self { expected: "finite and not negative", accepts: |x| (0.0..f64::INFINITY).contains(&x), default }
     }
 
+    /// A number from 0 to 1.
+    pub const fn probability(default: f64) -> Self {
+        Self { expected: "from 0 to 1", accepts: |x| (0.0..=1.0).contains(&x), default }
+    }
+
     /// Any finite number.
     pub const fn finite(default: f64) -> Self {
         Self { expected: "finite", accepts: f64::is_finite, default }

@@ -87,9 +87,7 @@ impl<S: RowStep> RowStep for Unfolded<S> {
         let columns = self.step.compute(&vectors, &mut inner)?;
         let good: Vec<_> =
             (0..batch.rows()).map(|row| (0..each).any(|at| inner.is_good(row * each + at))).collect();
-        for bad in inner.into_bad_rows() {
-            status.report(bad.row / each, &bad.column, bad.fault);
-        }
+        status.adopt(inner, |vector| vector / each);
         status.skip(Some(&good.into()).filter(|_| each > 0));
         let rows = Bounds::Fixed { rows: batch.rows(), width: each };
         let folded = self.adds.iter().zip(columns).map(|(field, column)| {

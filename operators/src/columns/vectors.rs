@@ -241,6 +241,22 @@ impl Vectors {
         Ok(())
     }
 
+    /// The element at a position among all rows', or `fill` if it is null.
+    pub fn value(&self, at: usize, fill: f64) -> f64 {
+        match (self.encoding, self.values.data_type()) {
+            _ if self.values.is_null(at) => fill,
+            (Some(Encoding::Bfloat16), _) => {
+                half::bf16::from_bits(self.values.as_primitive::<UInt16Type>().value(at)).into()
+            }
+            (Some(Encoding::Float8(table)), _) => {
+                table[usize::from(self.values.as_primitive::<UInt8Type>().value(at))].into()
+            }
+            (None, DataType::Float16) => self.values.as_primitive::<Float16Type>().value(at).into(),
+            (None, DataType::Float32) => self.values.as_primitive::<Float32Type>().value(at).into(),
+            (None, _) => self.values.as_primitive::<Float64Type>().value(at),
+        }
+    }
+
     /// Visits all rows in order, a run at a time. A null element reads as `fill`.
     pub fn runs(&self, fill: f64, mut visit: impl FnMut(Floats)) {
         match (self.encoding, self.values.data_type()) {

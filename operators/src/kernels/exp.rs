@@ -2,6 +2,9 @@
 
 use fearless_simd::{f32x8, f64x8, i32x8, prelude::*};
 
+use super::real::map_lanes;
+use crate::simd::vectorized;
+
 /// A polynomial q, highest power first, with exp(r) = 1 + r + r² q(r) for |r| <= ln(2) / 2.
 pub(crate) type Precision = &'static [f64];
 
@@ -49,6 +52,14 @@ pub(crate) fn exp<S: Simd>(x: f64x8<S>, precision: Precision) -> f64x8<S> {
     let power_of_two = f64x8::from_bits(biased.to_bits() << 52);
     let result = ((q * square + r) + 1.0) * power_of_two;
     x.simd_ge(LOWEST).select(result, f64x8::splat(simd, 0.0))
+}
+
+/// Replaces any numbers by their exponentials.
+pub(crate) fn exp_each(values: &mut [f64]) {
+    vectorized!(simd => map_lanes(simd, values, #[inline(always)] |x| {
+        let (usual, result) = (x.abs().simd_le(-LOWEST), exp(x, DOUBLE));
+        if usual.all_true() { result } else { usual.select(result, f64x8::load_array(simd, x.to_array().map(libm::exp))) }
+    }));
 }
 
 /// Estimates 2^(x * factor - base) in float32, for a whole number `base` of at most 2^20.
@@ -108,7 +119,6 @@ impl<S: Simd> Exp2Estimate<S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simd::vectorized;
 
     #[test]
     fn errors_stay_within_their_bounds() {

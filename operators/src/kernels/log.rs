@@ -3,6 +3,8 @@
 use fearless_simd::{f64x8, prelude::*};
 
 use super::exp::LN_2;
+use super::real::map_lanes;
+use crate::simd::vectorized;
 
 /// q, highest power first, with 2 atanh(s) = 2s + s³ q(s²) for |s| <= 0.1716.
 const SERIES: [f64; 7] = [
@@ -34,10 +36,17 @@ pub(crate) fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     exponent * LN_2[0] + (s * 2.0 + (s * square * q + exponent * LN_2[1]))
 }
 
+/// Replaces any numbers by their logarithms.
+pub(crate) fn ln_each(values: &mut [f64]) {
+    vectorized!(simd => map_lanes(simd, values, #[inline(always)] |x| {
+        let normal = x.simd_ge(f64::MIN_POSITIVE) & x.simd_le(f64::MAX);
+        if normal.all_true() { ln(x) } else { normal.select(ln(x), f64x8::load_array(simd, x.to_array().map(libm::log))) }
+    }));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simd::vectorized;
 
     #[test]
     fn it_agrees_with_the_standard_library() {

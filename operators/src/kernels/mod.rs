@@ -3,8 +3,9 @@
 pub mod arrivals;
 pub mod categorical;
 mod draws;
+pub mod exact_sum;
 pub(crate) mod exp;
-mod log;
+pub(crate) mod log;
 pub mod poisson;
 mod real;
 mod rows;

@@ -107,6 +107,18 @@ impl Stream {
         }
     }
 
+    /// The counter of a block that belongs to one draw alone, for methods that need more than one
+    /// uniform number. A draw's blocks are numbered from 0.
+    #[inline]
+    pub fn private_counter(id: u64, draw: u64, block: u32) -> Block {
+        [id, u64::from(block.saturating_add(PLACES)) << 32 | draw]
+    }
+
+    /// Replaces each counter by its random block.
+    pub fn encrypt(self, counters: &mut [Block]) {
+        philox::encrypt(self.key, counters);
+    }
+
     /// Joins the digits that `fill` writes for each place into numbers of 53 bits.
     pub fn assemble(count: usize, mut fill: impl FnMut(u32, &mut [u16])) -> Vec<f64> {
         let mut digits = vec![0; count];

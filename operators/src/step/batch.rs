@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::take_arrays;
+use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 
@@ -99,6 +99,21 @@ impl Batch {
         let data = self.data.clone();
         (0..data.num_columns())
             .map(move |at| (data.schema_ref().fields()[at].clone(), data.column(at).clone()))
+    }
+
+    /// Joins batches of one replication. Messages will name the first one's input.
+    pub fn concat(batches: &[Self]) -> Result<Self, ArrowError> {
+        let rows = || batches.iter().flat_map(|batch| (0..batch.rows()).map(move |row| (batch, row)));
+        let identified =
+            rows().map(|(batch, row)| batch.identified.as_ref().is_none_or(|valid| valid.is_valid(row)));
+        Ok(Self {
+            data: concat_batches(batches[0].data.schema_ref(), batches.iter().map(|batch| &batch.data))?,
+            ids: RowNumbers::Listed(rows().map(|(batch, row)| batch.ids.get(row)).collect()),
+            identified: Some(identified.collect::<NullBuffer>()).filter(|valid| valid.null_count() > 0),
+            replication: batches[0].replication,
+            origin: batches[0].origin.clone(),
+            origin_rows: RowNumbers::Listed(rows().map(|(batch, row)| batch.origin_rows.get(row)).collect()),
+        })
     }
 
     /// Adds columns at the end.

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
-use super::{Batch, Problem, SettingError, Unknown};
+use super::{Batch, Problem, SettingError, Table, Unknown};
 use crate::random::Stream;
+
+/// The key of field metadata in which a source says why a column has the type it has.
+pub const TYPE_NOTE: &str = "sortilege.type_note";
 
 /// What every step of a pipeline may know.
 #[derive(Debug, Clone, Default)]
@@ -16,6 +19,8 @@ pub struct Context {
     pub explicit_seed: bool,
     /// Whether rows are identified by `key` columns.
     pub keyed: bool,
+    /// The shared tables.
+    pub tables: Vec<Arc<Table>>,
 }
 
 /// A step's stream of random numbers.
@@ -42,6 +47,10 @@ pub struct Declared {
     pub reads: Vec<String>,
     /// The vector columns among them, which a one-step command leaves out of its output.
     pub consumes: Vec<String>,
+    /// The columns it drops.
+    pub removes: Vec<String>,
+    /// If any, each batch it gets holds whole runs of rows that are equal in these columns.
+    pub whole_groups: Vec<String>,
     /// The columns it appends.
     pub adds: Vec<FieldRef>,
     /// Its stream, if it uses the keyed generator.
@@ -94,20 +103,43 @@ impl<'a> Binder<'a> {
         }
     }
 
+    /// Why a column has its type, in parentheses, if its source says.
+    pub fn type_note(field: &Field) -> String {
+        field.metadata().get(TYPE_NOTE).map(|note| format!(" ({note})")).unwrap_or_default()
+    }
+
     /// The error for a column of the wrong type.
     pub fn wrong_type(setting: &str, field: &Field, expected: &'static str) -> SettingError {
         let (column, found) = (field.name().clone(), field.data_type().clone());
-        Problem::WrongType { column, found, expected }.at(setting)
+        let note = Self::type_note(field);
+        Problem::WrongType { column, found, expected, note }.at(setting)
     }
 
     /// Declares a new column, which `setting` names.
     pub fn add(&mut self, setting: &str, field: Field) -> Result<(), SettingError> {
-        let mut taken = self.schema.fields().iter().chain(&self.declared.adds);
+        let kept = self.schema.fields().iter().filter(|field| !self.declared.removes.contains(field.name()));
+        let mut taken = kept.chain(&self.declared.adds);
         if taken.any(|other| other.name() == field.name()) {
             return Err(Problem::NameTaken(field.name().clone()).at(setting));
         }
         self.declared.adds.push(Arc::new(field.with_nullable(true)));
         Ok(())
+    }
+
+    /// The shared table that the setting `table` names.
+    pub fn table(&self, name: &str) -> Result<Arc<Table>, SettingError> {
+        let tables = &self.context.tables;
+        let unknown =
+            || Problem::from(Unknown::new("table", name, tables.iter().map(|table| &table.name))).at("table");
+        tables.iter().find(|table| table.name == name).cloned().ok_or_else(unknown)
+    }
+
+    /// A binder for the same step against other columns.
+    pub fn against<'b>(&self, schema: &'b Schema) -> Binder<'b>
+    where
+        'a: 'b,
+    {
+        Binder::new(self.op, schema, self.context)
     }
 
     /// The name of the step's main column.

@@ -27,6 +27,13 @@ impl Unknown {
         });
         Self { kind, name: name.into(), valid }
     }
+
+    /// The one column that differs only in letter case and spaces, and the name that was asked for.
+    pub fn respelled_column(&self) -> Option<(&str, &str)> {
+        let plain = |name: &str| name.trim().to_lowercase().replace(' ', "_");
+        let alike: Vec<_> = self.valid.iter().filter(|valid| plain(valid) == plain(&self.name)).collect();
+        (self.kind == "column" && alike.len() == 1).then(|| (alike[0].as_str(), self.name.as_str()))
+    }
 }
 
 impl fmt::Display for Unknown {
@@ -55,8 +62,8 @@ pub enum Problem {
     Missing,
     #[error("there is already a column `{0}`; choose another name")]
     NameTaken(String),
-    #[error("column `{column}` has type {found}, but must hold {expected}")]
-    WrongType { column: String, found: DataType, expected: &'static str },
+    #[error("column `{column}` has type {found}, but must hold {expected}{note}")]
+    WrongType { column: String, found: DataType, expected: &'static str, note: String },
     #[error("it is {value:?}, but must be {expected}")]
     OutOfRange { value: f64, expected: &'static str },
     #[error("it cannot be combined with `{0}`")]
@@ -70,7 +77,7 @@ pub enum Problem {
 impl Problem {
     /// Names the setting that has this problem.
     pub fn at(self, setting: &str) -> SettingError {
-        SettingError { setting: setting.into(), problem: self }
+        SettingError { setting: setting.into(), problem: Box::new(self) }
     }
 }
 
@@ -81,7 +88,7 @@ pub struct SettingError {
     /// The setting's name.
     pub setting: String,
     /// What is wrong with it.
-    pub problem: Problem,
+    pub problem: Box<Problem>,
 }
 
 /// A failure that ends the run, whatever `on_error` says.

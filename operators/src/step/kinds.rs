@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
+use arrow::error::ArrowError;
+
+use super::differential::StartDifferential;
 use super::{Batch, RowStatus, StepError};
 
 /// The most that one batch should hold. A single row may exceed it.
@@ -44,6 +47,8 @@ pub enum Kernel {
     Expand(Arc<dyn ExpandStep>),
     /// See [`ScanStep`].
     Scan(Arc<dyn ScanStep>),
+    /// See [`SerialStep`].
+    Serial(Arc<dyn SerialStep>),
 }
 
 /// Appends columns that depend on each row alone.
@@ -60,13 +65,35 @@ pub trait RowStep: Send + Sync {
 
 /// Turns each row into any number of rows.
 pub trait ExpandStep: Send + Sync {
-    /// Finds the bad rows, before any is expanded.
-    fn check(&self, _batch: &Batch, _status: &mut RowStatus) -> Result<(), StepError> {
-        Ok(())
-    }
+    /// Finds the bad rows, and returns the work that is left. That gets the same rows, with the
+    /// reasons for the bad ones recorded.
+    fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError>;
+}
 
-    /// The resulting rows in order, with the declared columns appended.
-    fn expand(self: Arc<Self>, batch: Batch, demand: Demand) -> Result<Batches, StepError>;
+/// Gives the resulting rows in order, with the declared columns.
+pub type Expansion = Box<dyn FnOnce(Batch, Demand) -> Result<Batches, StepError>>;
+
+/// An [`Expansion`] that gives one batch.
+pub fn one_batch(expand: impl FnOnce(Batch, Demand) -> Result<Batch, ArrowError> + 'static) -> Expansion {
+    Box::new(|batch, demand| Ok(Box::new(std::iter::once(Ok(expand(batch, demand)?)))))
+}
+
+/// Sees all rows in order, and gives other rows when it has seen enough.
+pub trait SerialStep: Send + Sync {
+    /// The state before the first row.
+    fn start(self: Arc<Self>, differential: StartDifferential) -> Box<dyn Serial>;
+}
+
+/// The state of a [`SerialStep`].
+pub trait Serial: Send {
+    /// Takes in rows.
+    fn push(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError>;
+
+    /// Ends the input, which makes all that is held ready. More may follow, as a new input.
+    fn close(&mut self) -> Result<(), StepError>;
+
+    /// The next rows that are ready. It is called until there are none, after each of the above.
+    fn pull(&mut self, size: BatchSize) -> Result<Option<Batch>, StepError>;
 }
 
 /// Appends columns that depend on earlier rows.

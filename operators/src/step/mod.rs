@@ -2,17 +2,25 @@
 
 mod batch;
 mod binder;
+pub mod differential;
 mod error;
 mod kinds;
+mod regroup;
 mod settings;
 mod status;
+mod table;
 mod values;
 
 pub use batch::Batch;
-pub use binder::{Binder, Context, Declared, StreamName};
+pub use binder::{Binder, Context, Declared, StreamName, TYPE_NOTE};
 pub use error::{Problem, SettingError, StepError, Unknown};
-pub use kinds::{BatchSize, Batches, Demand, ExpandStep, Kernel, RowStep, Scan, ScanStep};
+pub use kinds::{
+    BatchSize, Batches, Demand, ExpandStep, Expansion, Kernel, RowStep, Scan, ScanStep, Serial, SerialStep,
+    one_batch,
+};
+pub use regroup::{Regroup, group_bounds};
 pub(crate) use settings::settings;
 pub use settings::{Operator, SettingInfo, Settings, StepInfo};
 pub use status::{BadRow, RowStatus};
-pub use values::{Names, Number, SettingKind, SettingValue};
+pub use table::Table;
+pub use values::{Expressions, Names, Number, SettingKind, SettingValue};

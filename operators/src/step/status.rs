@@ -66,6 +66,11 @@ impl RowStatus {
         }
     }
 
+    /// Takes over what was found for other rows, each of which stands for one of these.
+    pub fn adopt(&mut self, other: Self, row_of: impl Fn(usize) -> usize) {
+        other.bad.into_iter().for_each(|bad| self.report(row_of(bad.row), &bad.column, bad.fault));
+    }
+
     /// The null mask for the step's outputs.
     pub fn nulls(&self) -> Option<NullBuffer> {
         self.valid.as_ref().map(|valid| valid.finish_cloned().into())

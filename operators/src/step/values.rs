@@ -75,6 +75,8 @@ pub enum SettingKind {
     Text,
     /// `true` or `false`.
     Flag,
+    /// A name, or alone for `true`.
+    Switch,
     /// A number, a truth value or else a name.
     Scalar,
     /// Scalars with commas between them.
@@ -109,4 +111,27 @@ impl SettingValue for Number {
 
 impl SettingValue for Names {
     const KIND: SettingKind = SettingKind::Names;
+}
+
+/// Names for new columns, each with its SQL expression, in order.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Expressions(toml::Table);
+
+impl Expressions {
+    /// Each name and its text. A number stands for itself.
+    pub fn iter(&self) -> impl Iterator<Item = (&String, String)> {
+        self.0
+            .iter()
+            .map(|(name, value)| (name, value.as_str().map_or_else(|| value.to_string(), String::from)))
+    }
+}
+
+impl<const N: usize> From<[(&str, &str); N]> for Expressions {
+    fn from(pairs: [(&str, &str); N]) -> Self {
+        Self(pairs.into_iter().map(|(name, text)| (name.into(), text.into())).collect())
+    }
+}
+
+impl SettingValue for Expressions {
+    const KIND: SettingKind = SettingKind::Table;
 }

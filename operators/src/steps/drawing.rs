@@ -3,19 +3,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int32Array, Int64Array};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field};
+use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
 use super::generator::{BatchDraws, Generator, Random};
 use crate::Fault;
-use crate::columns::{Limits, NumberSetting, VectorInput, doubles, is_number, nested};
+use crate::columns::{Limits, NumberSetting, doubles, is_number, nested};
 use crate::kernels::Bounds;
 use crate::step::{Batch, Binder, Number, RowStatus, SettingError};
 
-const UNIFORM: Limits =
-    Limits { expected: "from 0 to 1", accepts: |x| (0.0..=1.0).contains(&x), default: 0.0 };
+const UNIFORM: Limits = Limits::probability(0.0);
 
 /// The `draws` setting: absent for one scalar a row, present for a list.
 #[derive(Debug, Clone)]
@@ -63,7 +61,7 @@ impl DrawSettings<'_> {
     pub(super) fn bind(
         &self,
         binder: &mut Binder,
-        input: Option<&VectorInput>,
+        leading: &[usize],
         output: &str,
     ) -> Result<(DrawSource, Generator), SettingError> {
         let generator = Generator::bind(binder, self.generator, self.stream, output)?;
@@ -78,10 +76,7 @@ impl DrawSettings<'_> {
         Binder::forbid("uniforms", &given)?;
         binder.declared.stream = None;
         let field = binder.read("uniforms", name)?;
-        let leading: Vec<_> =
-            input.iter().flat_map(|input| input.leading_axes()).map(|&size| Some(size)).collect();
-        let shape = nested::shape(field);
-        let axes = shape.strip_prefix(&leading[..]).unwrap_or(&shape).len();
+        let axes = nested::axes_after(field, leading);
         match axes <= 1 && is_number(nested::leaf_type(field.data_type())) {
             true => Ok((DrawSource::Column { name: name.clone(), listed: axes == 1 }, generator)),
             false => Err(Binder::wrong_type("uniforms", field, "numbers, or lists of them")),
@@ -153,47 +148,12 @@ pub(super) fn index_type(dtype: &Option<String>, default: DataType) -> Result<Da
     }
 }
 
-/// The column of classes drawn, and perhaps one of how often each was.
-#[derive(Debug, Clone)]
-pub(super) struct ClassColumns {
-    classes: DataType,
-    counts: Option<DataType>,
-}
-
-impl ClassColumns {
-    pub(super) fn bind(
-        binder: &mut Binder,
-        input: &VectorInput,
-        classes: Field,
-        counts: &Option<String>,
-    ) -> Result<Self, SettingError> {
-        let counts = counts.as_ref().map(|name| input.parallel_field(name, &DataType::Int64));
-        let types = Self {
-            classes: classes.data_type().clone(),
-            counts: counts.as_ref().map(|f| f.data_type().clone()),
-        };
-        binder.add("output", classes)?;
-        counts.map(|field| binder.add("counts", field)).transpose()?;
-        Ok(types)
+/// How often each class was drawn. `drawn` is laid out by `draws`, and the result by `classes`.
+pub(super) fn count_classes(drawn: &[i32], draws: &Bounds, classes: &Bounds, status: &RowStatus) -> ArrayRef {
+    let mut counts = vec![0i64; classes.total()];
+    for row in (0..draws.rows()).filter(|&row| status.is_good(row)) {
+        let counts = &mut counts[classes.range(row)];
+        drawn[draws.range(row)].iter().for_each(|&class| counts[class as usize] += 1);
     }
-
-    /// `drawn` is laid out by `draws`, and indexes rows laid out by `classes`.
-    pub(super) fn build(
-        &self,
-        drawn: Vec<i32>,
-        draws: &Bounds,
-        classes: &Bounds,
-        status: &RowStatus,
-    ) -> Result<Vec<ArrayRef>, ArrowError> {
-        let counts = self.counts.as_ref().map(|data_type| {
-            let mut counts = vec![0i64; classes.total()];
-            for row in (0..draws.rows()).filter(|&row| status.is_good(row)) {
-                let counts = &mut counts[classes.range(row)];
-                drawn[draws.range(row)].iter().for_each(|&class| counts[class as usize] += 1);
-            }
-            nested::wrap(data_type, Arc::new(Int64Array::from(counts)), classes, status.nulls())
-        });
-        let indices = cast(&Int32Array::from(drawn), nested::leaf_type(&self.classes))?;
-        std::iter::once(nested::wrap(&self.classes, indices, draws, status.nulls())).chain(counts).collect()
-    }
+    Arc::new(Int64Array::from(counts))
 }

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 
 use super::children::{Brood, Children};
+use super::matching::GroupMatch;
 use super::poisson::RATE;
 use crate::Fault;
 use crate::columns::keys::ticks_per_second;
@@ -17,7 +18,7 @@ use crate::kernels::arrivals::{Clock, arrivals};
 use crate::kernels::poisson::{MAX_RATE, Poisson};
 use crate::kernels::{Bounds, Draws, Uniforms};
 use crate::step::{
-    Batch, Batches, Binder, Demand, ExpandStep, Kernel, Number, Problem, RowStatus, SettingError, StepError,
+    Batch, Binder, ExpandStep, Expansion, Kernel, Names, Number, Problem, RowStatus, SettingError, StepError,
     StreamName, settings,
 };
 
@@ -28,6 +29,10 @@ settings! {
     Events as "events" {
         /// Events per unit of time, or per second between timestamps
         rate: Number,
+        /// Instead of `rate`, a shared table whose total weight is the rate
+        table: String,
+        /// The columns whose values pick the table's group
+        r#match: Names,
         /// A number, or a column of numbers or timestamps (default 0)
         start: Number,
         /// As `start` (default 1)
@@ -43,8 +48,22 @@ settings! {
 
 impl Events {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
-        Binder::required("rate", &self.rate)?;
-        let rate = NumberSetting::bind(binder, "rate", &self.rate, RATE)?;
+        let table =
+            self.table.as_ref().map(|name| GroupMatch::bind(binder, name, &self.r#match)).transpose()?;
+        let rate = match &table {
+            Some(table) => {
+                Binder::forbid("table", &[("rate", self.rate.is_some())])?;
+                &Some(Number::Constant(if self.r#match.is_some() {
+                    0.0
+                } else {
+                    table.groups.totals.first().copied().unwrap_or(0.0)
+                }))
+            }
+            None if self.r#match.is_some() => return Err(Problem::Needs("table").at("match")),
+            None => &Some(Binder::required("rate", &self.rate)?.clone()),
+        };
+        let rate = NumberSetting::bind(binder, "rate", rate, RATE)?;
+        let table = table.filter(|_| self.r#match.is_some());
         let (period, time_type) = self.period(binder)?;
         if let Period::Numbers(start, end) = &period
             && let Some((start, end)) = start.constant().zip(end.constant())
@@ -59,6 +78,7 @@ impl Events {
         let keep_empty = self.keep_empty.unwrap_or(false);
         Ok(Kernel::Expand(Arc::new(Step {
             rate,
+            table,
             period,
             keep_empty,
             stream,
@@ -134,6 +154,8 @@ impl Periods {
 
 struct Step {
     rate: NumberSetting,
+    /// If there is one, a row's rate is the total weight of its group.
+    table: Option<GroupMatch>,
     period: Period,
     keep_empty: bool,
     stream: StreamName,
@@ -145,7 +167,12 @@ impl Step {
     /// Each row's period, and its expected number of events.
     fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<(Periods, Numbers), ArrowError> {
         status.skip(batch.identified.as_ref());
-        let rates = self.rate.read_input(batch, status)?;
+        let rates = match &self.table {
+            Some(table) => Numbers::Each(
+                table.read(batch, status)?.iter().map(|&group| table.groups.totals[group as usize]).collect(),
+            ),
+            None => self.rate.read_input(batch, status)?,
+        };
         let (periods, place) = match &self.period {
             Period::Numbers(start, end) => {
                 let place = [end, start, &self.rate].into_iter().find(|setting| setting.constant().is_none());
@@ -169,7 +196,7 @@ impl Step {
                 )
             }
         };
-        let Some(place) = place else {
+        let Some(place) = place.or(self.table.as_ref().map(|_| "table")) else {
             let mean = rates.get(0) * periods.length(0);
             return Ok((periods, Numbers::Same(mean)));
         };
@@ -223,15 +250,10 @@ impl Step {
 }
 
 impl ExpandStep for Step {
-    fn check(&self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
-        Ok(self.read(batch, status).map(drop)?)
-    }
-
-    fn expand(self: Arc<Self>, mut batch: Batch, demand: Demand) -> Result<Batches, StepError> {
-        let mut status = RowStatus::new(batch.rows());
-        let (periods, means) = self.read(&batch, &mut status)?;
+    fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
+        let (periods, means) = self.read(batch, status)?;
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
-        let draws = Draws { bounds: &bounds, uniforms: Uniforms::Keyed(self.stream.of(&batch), &batch.ids) };
+        let draws = Draws { bounds: &bounds, uniforms: Uniforms::Keyed(self.stream.of(batch), &batch.ids) };
         let mut counts = self.sampler.draw(means.per_row(), &draws);
         // A null or bad row stays, as one row with a null time.
         let children = counts.iter_mut().enumerate().map(|(row, count)| {
@@ -240,16 +262,22 @@ impl ExpandStep for Step {
         });
         let children: Vec<_> = children.collect();
         let placeholders = children.iter().zip(&counts).any(|(&children, &count)| children != count as u64);
-        batch.identified =
-            placeholders.then(|| counts.iter().map(|&count| count > 0).collect::<NullBuffer>());
-        let (mut children, mut clock) = (Children::new(batch, children, &demand)?, Clock::default());
-        let timed = demand.columns.contains(self.time.name());
-        Ok(Box::new(std::iter::from_fn(move || {
-            let brood = children.next()?;
-            let finish = |brood: Brood| {
-                if timed { self.with_times(brood, &counts, &periods, &mut clock) } else { Ok(brood.batch) }
-            };
-            Some(brood.and_then(finish).map_err(StepError::from))
-        })))
+        Ok(Box::new(move |mut batch, demand| {
+            batch.identified =
+                placeholders.then(|| counts.iter().map(|&count| count > 0).collect::<NullBuffer>());
+            let (mut children, mut clock) = (Children::new(batch, children, &demand)?, Clock::default());
+            let timed = demand.columns.contains(self.time.name());
+            Ok(Box::new(std::iter::from_fn(move || {
+                let brood = children.next()?;
+                let finish = |brood: Brood| {
+                    if timed {
+                        self.with_times(brood, &counts, &periods, &mut clock)
+                    } else {
+                        Ok(brood.batch)
+                    }
+                };
+                Some(brood.and_then(finish).map_err(StepError::from))
+            })))
+        }))
     }
 }

@@ -1,21 +1,32 @@
 //! The built-in steps, one to a file.
 
+mod aggregate;
 mod children;
+mod derive;
 mod drawing;
 mod events;
+mod explode;
 mod generator;
+mod lookup;
+mod matching;
 mod multinomial;
 mod poisson;
+mod random;
 mod running;
 mod sample;
 mod softmax;
 mod uniform;
 
+pub use aggregate::{Aggregate, Span, Window};
+pub use derive::{Derive, Filter};
 pub use events::Events;
+pub use explode::Explode;
+pub use lookup::Lookup;
 pub use multinomial::Multinomial;
 pub use poisson::Poisson;
+pub use random::Random;
 pub use running::{Cummax, Cummin, Cumsum};
-pub use sample::Sample;
+pub use sample::{Labels, Sample, Score};
 pub use softmax::{Softmax, SoftmaxCdf};
 pub use uniform::{Diag, Shape, Uniform};
 
@@ -24,6 +35,7 @@ use crate::step::{Settings, StepInfo, Unknown};
 /// Every built-in step.
 pub const REGISTRY: &[StepInfo] = &[
     Sample::INFO,
+    Score::INFO,
     Softmax::INFO,
     SoftmaxCdf::INFO,
     Multinomial::INFO,
@@ -33,6 +45,12 @@ pub const REGISTRY: &[StepInfo] = &[
     Cummax::INFO,
     Cummin::INFO,
     Cumsum::INFO,
+    Random::INFO,
+    Derive::INFO,
+    Filter::INFO,
+    Explode::INFO,
+    Lookup::INFO,
+    Aggregate::INFO,
 ];
 
 /// The built-in step with this name.

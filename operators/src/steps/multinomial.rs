@@ -1,11 +1,12 @@
 //! `multinomial`.
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, Int32Array};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 
-use super::drawing::{ClassColumns, DrawSettings, DrawSource, index_type};
+use super::drawing::{DrawSettings, DrawSource, count_classes, index_type};
 use super::generator::{Random, RandomStep};
-use crate::columns::{VectorInput, for_each_run};
+use crate::columns::{VectorInput, for_each_run, nested};
 use crate::kernels::categorical;
 use crate::step::{Batch, Binder, Kernel, Names, Number, RowStatus, SettingError, StepError, settings};
 
@@ -42,9 +43,15 @@ impl Multinomial {
         let output = binder.output_name(&self.output);
         let Self { draws, uniforms, generator, stream, .. } = self;
         let (source, generator) =
-            DrawSettings { draws, uniforms, generator, stream }.bind(binder, Some(&cdf), &output)?;
-        let classes = Field::new(output, source.column_type(index_type(&self.dtype, DataType::Int32)?), true);
-        let columns = ClassColumns::bind(binder, &cdf, classes, &self.counts)?;
+            DrawSettings { draws, uniforms, generator, stream }.bind(binder, cdf.leading_axes(), &output)?;
+        binder.add(
+            "output",
+            Field::new(output, source.column_type(index_type(&self.dtype, DataType::Int32)?), true),
+        )?;
+        if let Some(counts) = &self.counts {
+            binder.add("counts", cdf.parallel_field(counts, &DataType::Int64))?;
+        }
+        let columns = binder.declared.adds.iter().map(|field| field.data_type().clone()).collect();
         generator.kernel(binder, Some(&cdf), Step { cdf: cdf.clone(), source, columns })
     }
 }
@@ -52,7 +59,8 @@ impl Multinomial {
 struct Step {
     cdf: VectorInput,
     source: DrawSource,
-    columns: ClassColumns,
+    /// The types of the classes' column and, if there is one, of the counts'.
+    columns: Vec<DataType>,
 }
 
 impl RandomStep for Step {
@@ -68,7 +76,17 @@ impl RandomStep for Step {
         let (mut drawn, mut faults) = (vec![0; draws.bounds.total()], Vec::new());
         for_each_run!(cdfs, 0.0, rows => categorical::multinomial(&rows, &draws.of(batch), &mut drawn, &mut faults));
         self.cdf.report(faults, status);
-        Ok(self.columns.build(drawn, &draws.bounds, &cdfs.bounds, status)?)
+        let counts = self.columns.get(1).map(|column| {
+            nested::wrap(
+                column,
+                count_classes(&drawn, &draws.bounds, &cdfs.bounds, status),
+                &cdfs.bounds,
+                status.nulls(),
+            )
+        });
+        let classes = cast(&Int32Array::from(drawn), nested::leaf_type(&self.columns[0]))?;
+        let classes = nested::wrap(&self.columns[0], classes, &draws.bounds, status.nulls());
+        Ok(std::iter::once(classes).chain(counts).collect::<Result<_, _>>()?)
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {

@@ -10,7 +10,7 @@ const GROUP: usize = 16;
 /// An entry is the sum of its group so far, plus the entry that ends the group before. So entries
 /// never decrease, and a weight of zero repeats the entry before it exactly.
 #[inline(always)]
-pub(super) fn accumulate(weights: &mut [f64]) -> f64 {
+pub(crate) fn accumulate(weights: &mut [f64]) -> f64 {
     let mut base = 0.0;
     let (groups, rest) = weights.as_chunks_mut::<GROUP>();
     for group in groups {
@@ -33,13 +33,30 @@ fn accumulate_group(weights: &mut [f64], base: f64) -> f64 {
 ///
 /// It stays below the last entry, so a uniform of 1 takes the last possible class.
 #[inline(always)]
-pub(super) fn target(uniform: f64, last: f64) -> f64 {
+pub(crate) fn target(uniform: f64, last: f64) -> f64 {
     let (target, highest) = (uniform * last, f64::from_bits(last.to_bits() - 1));
     if target < highest { target } else { highest }
 }
 
 /// The first class whose entry is strictly above `target`.
 #[inline(always)]
-pub(super) fn first_above<T: Real>(cdf: &[T], target: f64) -> usize {
+pub(crate) fn first_above<T: Real>(cdf: &[T], target: f64) -> usize {
     cdf.partition_point(|&entry| entry.into() <= target)
+}
+
+/// Sums in sixteen lanes, in an order that no instruction set changes.
+#[inline(always)]
+pub(super) fn sum(values: &[f64]) -> f64 {
+    let (chunks, rest) = values.as_chunks::<16>();
+    let mut total = rest.iter().sum();
+    if !chunks.is_empty() {
+        let mut lanes = [0.0; 16];
+        for chunk in chunks {
+            for (lane, value) in lanes.iter_mut().zip(chunk) {
+                *lane += value;
+            }
+        }
+        total += lanes.iter().sum::<f64>();
+    }
+    total
 }

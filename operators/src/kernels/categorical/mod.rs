@@ -5,18 +5,28 @@
 //! a result.
 
 mod cdf;
+mod choose;
+mod cut;
 mod guide;
+mod gumbel;
 mod multinomial;
 mod narrow;
+mod remaining;
 mod sample;
+mod shortlist;
 mod softmax;
+mod truncate;
 mod weights;
 mod wide;
 
+pub(crate) use cdf::{accumulate, first_above, target};
+pub use choose::{Choices, Chooser, Pick};
 pub use guide::Guide;
+pub use gumbel::Gumbel;
 pub use multinomial::multinomial;
 pub use sample::sample;
-pub use softmax::{Softmax, softmax};
+pub use softmax::{Normalizers, Softmax, softmax};
+pub use truncate::{Survivors, Truncation};
 pub use weights::Scale;
 
 /// The most by which one rounding changes a float32, relative to it.

@@ -5,7 +5,7 @@ use super::guide::Search;
 use super::weights::{Scale, weigh};
 use super::{narrow, wide};
 use crate::RowFaults;
-use crate::kernels::{Draws, PerRow, Real, Rows, exp};
+use crate::kernels::{Draws, PerRow, Real, Rows};
 use crate::simd::vectorized;
 
 /// Writes each draw's class to its slot in `out`. The slots of a bad row are unspecified.
@@ -43,8 +43,7 @@ pub fn sample<T: Real>(
                 continue;
             }
         }
-        cdf.resize(values.len(), 0.0);
-        match vectorized!(simd => weigh(simd, values, scale, temperature, exp::DOUBLE, &mut cdf)) {
+        match weigh(values, scale, temperature, &mut cdf) {
             Ok(()) => {
                 accumulate(&mut cdf);
                 search.draw(&cdf, draws, row, out);
@@ -77,8 +76,7 @@ mod tests {
         let (mut uniforms, mut expected, mut bad) = (Vec::new(), Vec::new(), Vec::new());
         for row in rows.range() {
             let mut cdf = vec![0.0; rows.row(row).len()];
-            let weighed =
-                vectorized!(simd => weigh(simd, rows.row(row), scale, temperature, exp::DOUBLE, &mut cdf));
+            let weighed = weigh(rows.row(row), scale, temperature, &mut cdf);
             let total = accumulate(&mut cdf);
             bad.extend(weighed.is_err().then_some(row));
             for _ in 0..draws {

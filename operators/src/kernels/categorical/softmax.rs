@@ -1,17 +1,10 @@
 //! Probabilities and CDFs of logits.
 
-use std::ops::Range;
-
-use fearless_simd::Simd;
-
-use super::cdf::accumulate;
-use super::weights::{Scale, checked_max, exponentiate, inverse, weigh};
+use super::cdf::{accumulate, sum};
+use super::weights::{Exactness, RUN, Scale, checked_max, weigh_run, weight_factor};
 use crate::RowFaults;
-use crate::kernels::{PerRow, Real, Rows, exp};
+use crate::kernels::{PerRow, Real, Rows, log};
 use crate::simd::vectorized;
-
-/// Rows are taken in runs of about this many values, which stay in the first-level cache.
-const RUN: usize = 1024;
 
 /// What [`softmax`] computes.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -33,54 +26,13 @@ pub fn softmax<T: Real, Out: Real>(
     faults: &mut RowFaults,
 ) {
     let bounds = logits.bounds();
+    let precision = if Out::DOUBLE { Exactness::Double } else { Exactness::Single };
     let mut weights = Vec::new();
     for run in bounds.runs(logits.range(), RUN) {
-        weights.resize(bounds.span(&run).len(), 0.0);
-        vectorized!(simd => weigh_run::<_, T, Out>(simd, logits, run.clone(), temperature, &mut weights, faults));
+        weigh_run(logits, run.clone(), (Scale::Logits, temperature), precision, &mut weights, faults);
         let lengths = &mut run.map(|row| bounds.range(row).len());
         vectorized!(_ => finish(&mut weights, lengths, result, out));
     }
-}
-
-#[inline(always)]
-fn weigh_run<S: Simd, T: Real, Out: Real>(
-    simd: S,
-    logits: &Rows<T>,
-    run: Range<usize>,
-    temperature: PerRow,
-    weights: &mut [f64],
-    faults: &mut RowFaults,
-) {
-    let precision = if Out::DOUBLE { exp::DOUBLE } else { exp::SINGLE };
-    if run.len() == 1 {
-        let (row, temperature) = (logits.row(run.start), temperature.get(run.start));
-        let weighed = weigh(simd, row, Scale::Logits, temperature, precision, weights);
-        return faults.extend(weighed.err().map(|fault| (run.start, fault)));
-    }
-    // Short rows would leave vectors half empty, so the whole run is exponentiated at once.
-    let mut exponents = [0.0; RUN];
-    let mut filled = 0;
-    for row in run {
-        let (values, temperature) = (logits.row(row), temperature.get(row));
-        let exponents = &mut exponents[filled..][..values.len()];
-        filled += values.len();
-        match checked_max(simd, values, Scale::Logits) {
-            Err(fault) => faults.push((row, fault)),
-            Ok(max) if temperature == 0.0 => {
-                let first = values.iter().position(|&value| value.into() == max);
-                for (class, exponent) in exponents.iter_mut().enumerate() {
-                    *exponent = if Some(class) == first { 0.0 } else { f64::NEG_INFINITY };
-                }
-            }
-            Ok(max) => {
-                let inverse = inverse(temperature);
-                for (exponent, &value) in exponents.iter_mut().zip(values) {
-                    *exponent = (value.into() - max) * inverse;
-                }
-            }
-        }
-    }
-    exponentiate(simd, &exponents[..filled], (0.0, 1.0), precision, weights);
 }
 
 #[inline(always)]
@@ -106,19 +58,37 @@ fn finish<Out: Real>(
     }
 }
 
-/// Sums in sixteen lanes, in an order that no instruction set changes.
-#[inline(always)]
-fn sum(values: &[f64]) -> f64 {
-    let (chunks, rest) = values.as_chunks::<16>();
-    let mut total = rest.iter().sum();
-    if !chunks.is_empty() {
-        let mut lanes = [0.0; 16];
-        for chunk in chunks {
-            for (lane, value) in lanes.iter_mut().zip(chunk) {
-                *lane += value;
-            }
+/// A row's largest value, and the logarithm of the sum of its weights relative to that value's.
+#[derive(Debug, Clone, Default)]
+pub struct Normalizers {
+    /// For each row; 0 for a bad one.
+    pub maxima: Vec<f64>,
+    /// For each row.
+    pub log_totals: Vec<f64>,
+}
+
+impl Normalizers {
+    /// Appends the rows, at temperature 1.
+    pub fn extend<T: Real>(&mut self, rows: &Rows<T>, scale: Scale) {
+        let (first, mut weights) = (self.maxima.len(), Vec::new());
+        for run in rows.bounds().runs(rows.range(), RUN) {
+            weigh_run(
+                rows,
+                run.clone(),
+                (scale, PerRow::Same(1.0)),
+                Exactness::Double,
+                &mut weights,
+                &mut Vec::new(),
+            );
+            let base = rows.bounds().start(run.start);
+            vectorized!(simd => for row in run {
+                let (values, weights) = (rows.row(row), &weights[rows.bounds().start(row) - base..]);
+                let (weights, max) = (&weights[..values.len()], checked_max(simd, values, scale).unwrap_or(0.0));
+                let unit = if scale == Scale::Logits { 1.0 } else { max * weight_factor(max) };
+                self.maxima.push(max);
+                self.log_totals.push(sum(weights) / unit);
+            });
         }
-        total += lanes.iter().sum::<f64>();
+        log::ln_each(&mut self.log_totals[first..]);
     }
-    total
 }

@@ -1,10 +1,14 @@
 //! The float64 weights that define a row's distribution.
 
+use std::ops::Range;
+
 use fearless_simd::{f64x8, prelude::*};
 
-use crate::Fault;
 use crate::kernels::exp::{self, Precision};
 use crate::kernels::real::{Real, padded};
+use crate::kernels::{PerRow, Rows};
+use crate::simd::{prefetch_ahead, vectorized};
+use crate::{Fault, RowFaults};
 
 /// What a row's values are.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -30,8 +34,14 @@ impl Scale {
         (value >= self.unavailable()) & (value < f64::INFINITY)
     }
 
+    /// The logit that a value stands for.
+    #[inline(always)]
+    pub fn logit(self, value: f64) -> f64 {
+        if self == Self::Logits { value } else { libm::log(value) }
+    }
+
     #[cold]
-    fn fault<T: Real>(self, row: &[T]) -> Fault {
+    pub(super) fn fault<T: Real>(self, row: &[T]) -> Fault {
         let values = row.iter().map(|&value| value.into());
         match (self, values.enumerate().find(|&(_, value)| !self.accepts(value))) {
             (_, None) => Fault::NoPossibleClass,
@@ -51,7 +61,7 @@ pub(super) fn checked_max<S: Simd, T: Real>(simd: S, row: &[T], scale: Scale) ->
         let mut maxima = f64x8::splat(simd, floor);
         let mut ordered = maxima.simd_ge(floor);
         for chunk in chunks {
-            crate::simd::prefetch_ahead(chunk);
+            prefetch_ahead(chunk);
             let values = T::doubles8(simd, chunk);
             maxima = maxima.max(values);
             ordered &= values.simd_ge(floor);
@@ -96,38 +106,102 @@ pub(super) fn exponentiate<S: Simd, T: Real>(
     }
 }
 
-/// Writes the weights of a row at a temperature; the largest is at least 2^-52 and below 4.
+/// How good the exponential must be.
+#[derive(Clone, Copy)]
+pub(super) enum Exactness {
+    Single,
+    Double,
+}
+
+impl Exactness {
+    fn exponentiate<T: Real>(self, logits: &[T], shift: (f64, f64), out: &mut [f64]) {
+        match self {
+            Self::Single => vectorized!(simd => exponentiate(simd, logits, shift, exp::SINGLE, out)),
+            Self::Double => vectorized!(simd => exponentiate(simd, logits, shift, exp::DOUBLE, out)),
+        }
+    }
+}
+
+/// The power of two that weights are multiplied by. It changes no ratio, and keeps their sum clear
+/// of overflow and underflow.
 #[inline(always)]
-pub(super) fn weigh<S: Simd, T: Real>(
-    simd: S,
+pub(super) fn weight_factor(max: f64) -> f64 {
+    f64::from_bits((2046 - (max.to_bits() >> 52).clamp(1, 2045)) << 52)
+}
+
+/// Sets `out` to the weights of a row at a temperature; the largest is at least 2^-52 and below 4.
+pub(super) fn weigh<T: Real>(
     row: &[T],
     scale: Scale,
     temperature: f64,
-    precision: Precision,
-    out: &mut [f64],
+    out: &mut Vec<f64>,
 ) -> Result<(), Fault> {
-    let max = checked_max(simd, row, scale)?;
-    if temperature == 0.0 {
-        first_maximum(row, max, out);
-    } else if scale == Scale::Logits {
-        exponentiate(simd, row, (max, inverse(temperature)), precision, out);
-    } else if temperature == 1.0 {
-        // A power of two changes no ratio, and keeps the sum clear of overflow and underflow.
-        let exponent = (max.to_bits() >> 52).clamp(1, 2045);
-        let factor = f64::from_bits((2046 - exponent) << 52);
-        for (out, &weight) in out.iter_mut().zip(row) {
-            *out = weight.into() * factor;
-        }
-    } else {
-        let logits: Vec<f64> = row.iter().map(|&weight| libm::log(weight.into())).collect();
-        exponentiate(simd, &logits, (libm::log(max), inverse(temperature)), precision, out);
-    }
+    out.resize(row.len(), 0.0);
+    let max = vectorized!(simd => checked_max(simd, row, scale))?;
+    weigh_below(row, max, (scale, temperature), Exactness::Double, out);
     Ok(())
 }
 
-fn first_maximum<T: Real>(row: &[T], max: f64, out: &mut [f64]) {
-    out.fill(0.0);
-    if let Some(class) = row.iter().position(|&value| value.into() == max) {
-        out[class] = 1.0;
+#[inline(always)]
+fn weigh_below<T: Real>(
+    row: &[T],
+    max: f64,
+    (scale, temperature): (Scale, f64),
+    exactness: Exactness,
+    out: &mut [f64],
+) {
+    if temperature == 0.0 {
+        let first = row.iter().position(|&value| value.into() == max);
+        out.iter_mut().enumerate().for_each(|(class, weight)| *weight = f64::from(Some(class) == first));
+    } else if scale == Scale::Logits {
+        exactness.exponentiate(row, (max, inverse(temperature)), out);
+    } else if temperature == 1.0 {
+        let factor = weight_factor(max);
+        out.iter_mut().zip(row).for_each(|(out, &weight)| *out = weight.into() * factor);
+    } else {
+        let logits: Vec<f64> = row.iter().map(|&weight| scale.logit(weight.into())).collect();
+        exactness.exponentiate(&logits, (scale.logit(max), inverse(temperature)), out);
+    }
+}
+
+/// Rows are weighed in runs of about this many values, which stay in the first-level cache.
+pub(super) const RUN: usize = 1024;
+
+/// As [`weigh`], for one of the runs that [`Bounds::runs`](crate::kernels::Bounds::runs) cuts at
+/// [`RUN`] values. The weights of a bad row are unspecified.
+pub(super) fn weigh_run<T: Real>(
+    rows: &Rows<T>,
+    run: Range<usize>,
+    (scale, temperature): (Scale, PerRow),
+    exactness: Exactness,
+    weights: &mut Vec<f64>,
+    faults: &mut RowFaults,
+) {
+    weights.resize(rows.bounds().span(&run).len(), 0.0);
+    // Short rows would leave vectors half empty, so the whole run is exponentiated at once.
+    let together = scale == Scale::Logits && run.len() > 1;
+    let mut exponents = [0.0; RUN];
+    let mut filled = 0;
+    vectorized!(simd => for row in run {
+        let (values, temperature) = (rows.row(row), temperature.get(row));
+        let own = filled..filled + values.len();
+        filled = own.end;
+        match checked_max(simd, values, scale) {
+            Err(fault) => faults.push((row, fault)),
+            Ok(max) if !together => weigh_below(values, max, (scale, temperature), exactness, &mut weights[own]),
+            Ok(max) if temperature == 0.0 => {
+                weigh_below(values, max, (scale, temperature), exactness, &mut exponents[own.clone()]);
+                exponents[own].iter_mut().for_each(|weight| *weight = libm::log(*weight));
+            }
+            Ok(max) => {
+                let inverse = inverse(temperature);
+                for (exponent, &value) in exponents[own].iter_mut().zip(values) {
+                    *exponent = (value.into() - max) * inverse;
+                }
+            }
+        }
+    });
+    if together {
+        exactness.exponentiate(&exponents[..filled], (0.0, 1.0), weights);
     }
 }

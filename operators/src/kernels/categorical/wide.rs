@@ -4,12 +4,12 @@ use std::f64::consts::LN_2;
 
 use fearless_simd::{f32x8, i32x8, prelude::*, u32x8};
 
-use super::cdf::{accumulate, first_above};
+use super::cdf::{accumulate, first_above, sum};
 use super::weights::exponentiate;
 use super::{ROUNDING, Scale, exponent_factor};
 use crate::kernels::exp::{self, Exp2Estimate};
 use crate::kernels::real::{Real, padded};
-use crate::simd::prefetch_ahead;
+use crate::simd::{prefetch_ahead, vectorized};
 
 const BLOCK: usize = 256;
 /// Masses are relative to 2^base, which is raised when a weight exceeds it by this many doublings.
@@ -72,6 +72,14 @@ impl Blocks {
             *out = (block * BLOCK + class) as i32;
         }
         Some(())
+    }
+
+    /// The base-2 logarithm of the sum of 2^(logit x factor), and its relative error.
+    pub(super) fn log_total<T: Real>(&mut self, logits: &[T], factor: f32) -> Option<(f64, f64)> {
+        self.cdf.clear();
+        let (base, roundings) = vectorized!(simd => self.sum_logits(simd, logits, factor))?;
+        let log_total = f64::from(base) + libm::log2(sum(&self.cdf));
+        log_total.is_finite().then_some((log_total, (roundings * ROUNDING).into()))
     }
 
     /// Returns the base that masses are relative to, and their error in roundings.

@@ -1,0 +1,50 @@
+//! A source under other column names.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema, SchemaRef};
+use sortilege_engine::{Error, Result, Source, Split, Splits};
+use sortilege_operators::step::BatchSize;
+
+/// The schema with one column renamed.
+pub fn renamed(schema: &Schema, from: &str, to: &str) -> SchemaRef {
+    let fields = schema.fields().iter().map(|field| {
+        if field.name() == from { field.as_ref().clone().with_name(to).into() } else { field.clone() }
+    });
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// A source with one column renamed.
+pub struct Renamed {
+    /// The source.
+    pub source: Arc<dyn Source>,
+    /// The column's name there.
+    pub from: String,
+    /// Its new name.
+    pub to: String,
+}
+
+impl Source for Renamed {
+    fn schema(&self) -> SchemaRef {
+        renamed(&self.source.schema(), &self.from, &self.to)
+    }
+
+    fn rows(&self) -> Option<u64> {
+        self.source.rows()
+    }
+
+    fn is_live(&self) -> bool {
+        self.source.is_live()
+    }
+
+    fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
+        let (splits, wanted) =
+            (self.source.splits(&renamed(wanted, &self.to, &self.from), size)?, wanted.clone());
+        Ok(Split::map_batches(splits, move |origin, batch| {
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            RecordBatch::try_new_with_options(wanted.clone(), batch.columns().to_vec(), &options)
+                .map_err(|cause| Error::read(origin, cause))
+        }))
+    }
+}

@@ -1,0 +1,71 @@
+//! A text file as blocks of whole records.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use sortilege_engine::{Result, Source, Split, Splits};
+use sortilege_operators::step::BatchSize;
+
+use crate::Failure;
+use crate::files::InputFile;
+
+const BLOCK_BYTES: u64 = 1 << 19;
+/// The longest record. An unclosed quote would otherwise take in the rest of the file.
+pub(super) const MAX_RECORD_BYTES: u64 = 1 << 28;
+
+/// Turns a block into the wanted columns.
+pub(super) type Decode = Arc<dyn Fn(&[u8], &SchemaRef) -> Result<RecordBatch, Failure> + Send + Sync>;
+
+/// Each block's start and number of rows.
+#[derive(Default)]
+pub(super) struct Blocks(Vec<(u64, u64)>);
+
+impl Blocks {
+    /// Counts a record that starts at this byte.
+    pub(super) fn note(&mut self, start: u64) {
+        match self.0.last_mut() {
+            Some((first, rows)) if start - *first < BLOCK_BYTES => *rows += 1,
+            _ => self.0.push((start, 1)),
+        }
+    }
+}
+
+pub(super) struct TextFile {
+    pub(super) file: InputFile,
+    pub(super) schema: SchemaRef,
+    pub(super) blocks: Arc<Blocks>,
+    /// Where the last record ends.
+    pub(super) end: u64,
+    pub(super) decode: Decode,
+}
+
+impl Source for TextFile {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn rows(&self) -> Option<u64> {
+        Some(self.blocks.0.iter().map(|(_, rows)| rows).sum())
+    }
+
+    fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
+        let (file, blocks, decode, wanted, end) =
+            (self.file.clone(), self.blocks.clone(), self.decode.clone(), wanted.clone(), self.end);
+        let opened = file.guard(|| file.open())?;
+        Ok(Split::chain((0..blocks.0.len()).map(move |index| {
+            let ((start, rows), end) = (blocks.0[index], blocks.0.get(index + 1).map_or(end, |next| next.0));
+            let (own, opened, decode, wanted) =
+                (file.clone(), opened.clone(), decode.clone(), wanted.clone());
+            let split = Split::decoded_whole(file.name.clone(), rows, size, move || {
+                own.guard(|| {
+                    let batch = decode(&opened.copy(start, end - start)?, &wanted)?;
+                    Ok(Some(batch)
+                        .filter(|batch| batch.num_rows() as u64 == rows)
+                        .ok_or("it changed during the run")?)
+                })
+            });
+            Ok(Box::new(std::iter::once(Ok(split))) as Splits)
+        })))
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads delimited text as people save it.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema, SchemaRef};
+use csv::{ByteRecord, StringRecord};
+use sortilege_engine::Source;
+
+use super::blocks::{Blocks, MAX_RECORD_BYTES, TextFile};
+use super::dialect::{Dialect, builder, sniff};
+use super::reading::{Guess, Reading, unguarded};
+use crate::Failure;
+use crate::files::{InputFile, Opened};
+
+const SNIFFED_BYTES: u64 = 4 << 20;
+const MAX_COLUMNS: usize = 1 << 14;
+
+/// A spreadsheet's empty row is only separators. A row whose first cell is `""` is one of nulls.
+fn is_blank(record: &ByteRecord, raw: impl FnOnce() -> bool) -> bool {
+    record.as_slice().trim_ascii().is_empty() && raw()
+}
+
+fn has_only_first_quoted(raw: &[u8]) -> bool {
+    raw.trim_ascii_start().starts_with(b"\"\"") && raw.iter().filter(|&&byte| byte == b'"').count() == 2
+}
+
+pub(crate) fn open_csv(file: InputFile, usual_separator: u8) -> Result<Arc<dyn Source>, Failure> {
+    let opened = file.open()?;
+    let dialect = sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual_separator)
+        .ok_or("it has no header line")?;
+    let (names, guesses, blocks) = survey(&opened, dialect)?;
+    let mut columns = Vec::new();
+    for (at, (name, guess)) in names.iter().zip(&guesses).enumerate() {
+        let (reading, field) = guess.decide(
+            &if name.is_empty() { format!("column{at}") } else { name.clone() },
+            &guesses,
+            dialect.separator,
+        );
+        columns.extend((!name.is_empty() || reading != Reading::Empty).then_some((at, reading, field)));
+    }
+    let schema = Arc::new(Schema::new(columns.iter().map(|(.., field)| field.clone()).collect::<Vec<_>>()));
+    let own = schema.clone();
+    let decode = move |block: &[u8], wanted: &SchemaRef| {
+        let (text, ends, width) = cells(block, dialect.separator, names.len())?;
+        let rows = (ends.len() - 1) / width;
+        let column = |name: &String| -> Result<_, Failure> {
+            let (at, reading, _) = &columns[own.index_of(name)?];
+            Ok(reading.column((0..rows).map(|row| &text[ends[row * width + at]..ends[row * width + at + 1]])))
+        };
+        let arrays = wanted.fields().iter().map(|field| column(field.name())).collect::<Result<_, _>>()?;
+        Ok(RecordBatch::try_new_with_options(
+            wanted.clone(),
+            arrays,
+            &RecordBatchOptions::new().with_row_count(Some(rows)),
+        )?)
+    };
+    Ok(Arc::new(TextFile {
+        file,
+        schema,
+        blocks: Arc::new(blocks),
+        end: opened.length,
+        decode: Arc::new(decode),
+    }))
+}
+
+/// Reads the whole file, for its column names, what their values allow, and its blocks.
+fn survey(opened: &Opened, dialect: Dialect) -> Result<(Vec<String>, Vec<Guess>, Blocks), Failure> {
+    let (offset, first_line) = dialect.header;
+    let mut reader = builder(dialect.separator)
+        .buffer_capacity(1 << 16)
+        .from_reader(opened.reader(offset).take(MAX_RECORD_BYTES));
+    let (mut record, mut blocks, mut names, mut guesses) =
+        (StringRecord::new(), Blocks::default(), Vec::new(), Vec::<Guess>::new());
+    let mut last = (offset, first_line);
+    loop {
+        let (start, line) = (offset + reader.position().byte(), first_line + reader.position().line() - 1);
+        reader.get_mut().set_limit(MAX_RECORD_BYTES);
+        match reader.read_record(&mut record) {
+            Ok(true) if reader.get_ref().limit() > 0 => last = (start, line),
+            Ok(true) => {
+                return Err(
+                    format!("line {line}: a record may have at most 256 MiB; is a quote not closed?").into()
+                );
+            }
+            Ok(false) => break,
+            Err(error) if error.is_io_error() => return Err(error.into()),
+            Err(_) => return Err(format!("line {line} is not UTF-8; save the file in that encoding").into()),
+        }
+        let raw = || opened.copy(start, offset + reader.position().byte() - start);
+        if names.is_empty() {
+            names = header(&record).map_err(|problem| format!("line {line}: {problem}"))?;
+            guesses = vec![Guess::anything(); names.len()];
+        } else if !is_blank(record.as_byte_record(), || !raw().is_ok_and(|raw| has_only_first_quoted(&raw))) {
+            let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+            if record.len() < named || record.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
+                return Err(format!(
+                    "line {line} has {} cells, but the header has {}",
+                    record.len(),
+                    names.len()
+                )
+                .into());
+            }
+            guesses.iter_mut().zip(&record).for_each(|(guess, cell)| guess.see(line, cell));
+            blocks.note(start);
+        }
+    }
+    // A quote that is never closed takes in the rest of the file. Then so it would a further line.
+    let tail = [&opened.copy(last.0, opened.length - last.0)?[..], b"\nend"].concat();
+    if builder(dialect.separator).from_reader(&tail[..]).into_byte_records().count() < 2 {
+        return Err(format!("line {} has a quote that is not closed", last.1).into());
+    }
+    Ok((names, guesses, blocks))
+}
+
+fn header(record: &StringRecord) -> Result<Vec<String>, String> {
+    let names: Vec<_> = record.iter().map(|name| unguarded(name.trim()).to_string()).collect();
+    // pandas numbers the columns of a matrix.
+    let numbered =
+        names.iter().filter(|name| !name.is_empty()).enumerate().all(|(at, name)| *name == at.to_string());
+    match names.len() {
+        count if count > MAX_COLUMNS => {
+            Err(format!("a file may have at most {MAX_COLUMNS} columns; put long rows in a list column"))
+        }
+        _ if !numbered && names.iter().all(|name| name.is_empty() || name.parse::<f64>().is_ok()) => {
+            Err("it holds numbers, but must name the columns".into())
+        }
+        _ => Ok(names),
+    }
+}
+
+/// A block's cells laid end to end, where each ends, and how many there are to a row.
+fn cells(block: &[u8], separator: u8, width: usize) -> Result<(String, Vec<usize>, usize), Failure> {
+    let (mut reader, mut record) = (builder(separator).from_reader(block), ByteRecord::new());
+    let (mut text, mut ends, mut start) = (Vec::with_capacity(block.len()), vec![0], 0);
+    while reader.read_byte_record(&mut record)? {
+        let raw = &block[start..reader.position().byte() as usize];
+        start += raw.len();
+        if !is_blank(&record, || !has_only_first_quoted(raw)) {
+            let length = record.range(width - 1).map_or(record.as_slice().len(), |last| last.end);
+            ends.extend((0..width).map(|at| text.len() + record.range(at).map_or(length, |cell| cell.end)));
+            text.extend_from_slice(&record.as_slice()[..length]);
+        }
+    }
+    Ok((String::from_utf8(text)?, ends, width))
+}

@@ -1,0 +1,180 @@
+//! Writes CSV, TSV and JSON Lines. A list is written as JSON in all of them.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+
+use arrow::array::{Array, AsArray, RecordBatch, StructArray};
+use arrow::datatypes::{DataType, SchemaRef};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use sortilege_operators::columns::nested;
+use sortilege_operators::kernels::Bounds;
+
+use super::reading::looks_like_formula;
+use crate::Failure;
+use crate::files::{Encoding, Out, convert, retype_dictionaries};
+
+pub(crate) struct TextEncoding {
+    schema: SchemaRef,
+    /// JSON Lines has none.
+    separator: Option<char>,
+}
+
+impl TextEncoding {
+    pub(crate) fn new(schema: &SchemaRef, separator: Option<char>) -> Self {
+        Self { schema: retype_dictionaries(schema, DataType::clone), separator }
+    }
+}
+
+type Cell<'a> = Box<dyn Fn(usize, &mut String) -> Result<(), Failure> + 'a>;
+
+/// Writes a row's value as Arrow displays it.
+fn plain(array: &dyn Array) -> Result<Cell<'_>, Failure> {
+    let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?;
+    Ok(Box::new(move |row, out| Ok(formatter.value(row).write(out)?)))
+}
+
+/// Writes a row's value as JSON. Numbers that are not finite are spelled as in Python.
+fn json(array: &dyn Array) -> Result<Cell<'_>, Failure> {
+    let value: Cell = match array.data_type() {
+        DataType::List(_) => list(array.as_list::<i32>().values(), array)?,
+        DataType::LargeList(_) => list(array.as_list::<i64>().values(), array)?,
+        DataType::FixedSizeList(..) => list(array.as_fixed_size_list().values(), array)?,
+        DataType::Struct(fields) => {
+            let names = fields
+                .iter()
+                .map(|field| serde_json::to_string(field.name()))
+                .collect::<Result<Vec<_>, _>>()?;
+            let members = array
+                .as_struct()
+                .columns()
+                .iter()
+                .map(|column| json(column))
+                .collect::<Result<Vec<_>, _>>()?;
+            Box::new(move |row, out| {
+                out.push('{');
+                for (at, (name, member)) in names.iter().zip(&members).enumerate() {
+                    write!(out, "{}{name}:", if at > 0 { "," } else { "" })?;
+                    member(row, out)?;
+                }
+                out.push('}');
+                Ok(())
+            })
+        }
+        scalar => {
+            let (plain, bare) = (plain(array)?, scalar.is_numeric() || *scalar == DataType::Boolean);
+            Box::new(move |row, out| {
+                let start = out.len();
+                plain(row, out)?;
+                if !bare {
+                    let text = serde_json::to_string(&out.split_off(start))?;
+                    out.push_str(&text);
+                } else if out.ends_with("inf") {
+                    out.replace_range(out.len() - 3.., "Infinity");
+                }
+                Ok(())
+            })
+        }
+    };
+    let nulls = array.logical_nulls();
+    Ok(Box::new(move |row, out| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+        true => Ok(out.write_str("null")?),
+        false => value(row, out),
+    }))
+}
+
+fn list<'a>(elements: &'a dyn Array, lists: &dyn Array) -> Result<Cell<'a>, Failure> {
+    let first = match lists.data_type() {
+        DataType::List(_) => lists.as_list::<i32>().offsets()[0] as usize,
+        DataType::LargeList(_) => lists.as_list::<i64>().offsets()[0] as usize,
+        _ => 0,
+    };
+    let (element, bounds) =
+        (json(elements)?, nested::unwrap(lists).map_or(Bounds::Ragged(vec![0]), |(_, bounds)| bounds));
+    Ok(Box::new(move |row, out| {
+        out.push('[');
+        for (at, position) in bounds.range(row).enumerate() {
+            out.push_str(if at > 0 { "," } else { "" });
+            element(first + position, out)?;
+        }
+        Ok(out.write_str("]")?)
+    }))
+}
+
+/// Makes the text from `start` on into one cell that stays text in a spreadsheet.
+fn protect(out: &mut String, start: usize) {
+    if looks_like_formula(&out[start..]) {
+        out.insert(start, '\'');
+    }
+    if out[start..].contains([',', '\t', ';', '|', '"', '\n', '\r']) {
+        let text = out.split_off(start).replace('"', "\"\"");
+        out.extend(["\"", &text, "\""]);
+    }
+}
+
+impl Encoding for TextEncoding {
+    type Piece = String;
+    type File = Out;
+
+    fn encode(&self, batches: Vec<RecordBatch>) -> Result<String, Failure> {
+        let mut out = String::new();
+        for batch in batches {
+            let rows = StructArray::from(convert(&batch, &self.schema)?);
+            let Some(separator) = self.separator else {
+                let object = json(&rows)?;
+                (0..rows.len()).try_for_each(|row| object(row, &mut out).map(|()| out.push('\n')))?;
+                continue;
+            };
+            let cells = rows
+                .columns()
+                .iter()
+                .map(|column| if column.data_type().is_nested() { json(column) } else { plain(column) });
+            let cells = cells.collect::<Result<Vec<_>, _>>()?;
+            let textual: Vec<_> =
+                rows.fields().iter().map(|field| !field.data_type().is_primitive()).collect();
+            for row in 0..rows.len() {
+                let line = out.len();
+                for ((cell, column), &textual) in cells.iter().zip(rows.columns()).zip(&textual) {
+                    let start = out.len();
+                    if column.is_valid(row) {
+                        cell(row, &mut out)?;
+                    }
+                    if textual {
+                        protect(&mut out, start);
+                    }
+                    out.push(separator);
+                }
+                out.pop();
+                // Readers skip a line that is only separators and spaces.
+                if out[line..].chars().all(|c| c == separator || c == ' ') {
+                    out.replace_range(
+                        line..,
+                        &format!("\"\"{}", separator.to_string().repeat(cells.len().saturating_sub(1))),
+                    );
+                }
+                out.push('\n');
+            }
+        }
+        Ok(out)
+    }
+
+    fn begin(&self, mut out: Out) -> Result<Out, Failure> {
+        if let Some(separator) = self.separator {
+            let names = self.schema.fields().iter().map(|field| {
+                let mut name = field.name().clone();
+                protect(&mut name, 0);
+                name
+            });
+            writeln!(out, "{}", names.collect::<Vec<_>>().join(&separator.to_string()))?;
+        }
+        Ok(out)
+    }
+
+    fn append(&self, out: &mut Out, piece: String) -> Result<(), Failure> {
+        out.write_all(piece.as_bytes())?;
+        Ok(out.flush()?)
+    }
+
+    fn end(&self, mut out: Out) -> Result<(), Failure> {
+        Ok(out.flush()?)
+    }
+}

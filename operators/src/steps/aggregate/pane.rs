@@ -1,0 +1,234 @@
+//! The accumulators of all groups over some rows.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{concat, take_arrays};
+use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::error::ArrowError;
+
+use super::function::{Functions, Kept, ordered};
+use crate::columns::groups::Groups;
+use crate::kernels::exact_sum::{self, Term};
+
+/// Rows to add: their keys, their functions' arguments, and which of them count.
+pub(super) struct Rows {
+    pub(super) keys: Vec<ArrayRef>,
+    pub(super) arguments: Vec<ArrayRef>,
+    /// Null for a row that only stands for an empty period, which `count()` leaves out.
+    pub(super) counted: Option<NullBuffer>,
+    pub(super) len: usize,
+}
+
+impl Rows {
+    pub(super) fn slice(&self, rows: Range<usize>) -> Self {
+        let slice = |columns: &[ArrayRef]| {
+            columns.iter().map(|column| column.slice(rows.start, rows.len())).collect()
+        };
+        let counted = self.counted.as_ref().map(|counted| counted.slice(rows.start, rows.len()));
+        Self { keys: slice(&self.keys), arguments: slice(&self.arguments), counted, len: rows.len() }
+    }
+
+    pub(super) fn take(&self, rows: Vec<u32>) -> Result<Self, ArrowError> {
+        let counted = self
+            .counted
+            .as_ref()
+            .map(|counted| rows.iter().map(|&row| counted.is_valid(row as usize)).collect());
+        let rows = UInt32Array::from(rows);
+        Ok(Self {
+            keys: take_arrays(&self.keys, &rows, None)?,
+            arguments: take_arrays(&self.arguments, &rows, None)?,
+            counted,
+            len: rows.len(),
+        })
+    }
+}
+
+/// Each holds one entry for each group, apart from `Values`.
+enum Accumulator {
+    Count(Vec<u64>),
+    Sum(Sums),
+    /// The least tag, or with `true` the least of the tags' complements.
+    Extreme(Vec<Option<i64>>, bool),
+    /// (group, tag) for each value, sorted before they are read.
+    Values(Vec<(u32, i64)>),
+}
+
+/// Exact sums. Nearly all terms fit one fixed-point number for each group.
+#[derive(Default)]
+struct Sums {
+    exponent: Option<i64>,
+    amounts: Vec<i128>,
+    /// The terms that are too large or too small for that, by group and exponent.
+    outliers: BTreeMap<(u32, i64), i128>,
+}
+
+impl Sums {
+    #[inline(always)]
+    fn add(&mut self, base: i64, group: u32, (exponent, amount): (i64, i64)) {
+        let (sum, shift) = (&mut self.amounts[group as usize], (exponent - base) as u64);
+        match sum.checked_add(i128::from(amount) << (shift % 64)) {
+            Some(total) if shift < 64 || amount == 0 => *sum = total,
+            _ => *self.outliers.entry((group, exponent)).or_default() += i128::from(amount),
+        }
+    }
+
+    fn extend(&mut self, groups: &[u32], values: &dyn Array) {
+        if let Some(integers) = values.as_primitive_opt::<Int64Type>() {
+            self.exponent = Some(0);
+            return each_valid(groups, integers.values(), values.nulls(), |group, value| {
+                self.add(0, group, (0, value))
+            });
+        }
+        let floats = values.as_primitive::<Float64Type>();
+        let usual = || {
+            floats
+                .iter()
+                .flatten()
+                .filter(|value| value.is_normal())
+                .take(64)
+                .map(|value| exact_sum::term(value).0)
+                .max()
+        };
+        self.exponent = self.exponent.or_else(|| usual().map(|largest| (largest - 48).max(-1074)));
+        let base = self.exponent.unwrap_or(i64::from(i32::MIN));
+        each_valid(groups, floats.values(), values.nulls(), |group, value| {
+            self.add(base, group, exact_sum::term(value))
+        });
+    }
+}
+
+#[inline(always)]
+fn each_valid<T: Copy>(
+    groups: &[u32],
+    values: &[T],
+    nulls: Option<&NullBuffer>,
+    mut visit: impl FnMut(u32, T),
+) {
+    match nulls {
+        Some(nulls) => nulls.valid_indices().for_each(|row| visit(groups[row], values[row])),
+        None => groups.iter().zip(values).for_each(|(&group, &value)| visit(group, value)),
+    }
+}
+
+/// Visits each value as an integer of the same order.
+fn each_tag(groups: &[u32], values: &dyn Array, mut visit: impl FnMut(u32, i64)) {
+    match values.as_primitive_opt::<Float64Type>() {
+        Some(floats) => each_valid(groups, floats.values(), values.nulls(), |group, value| {
+            visit(group, ordered(if value.is_nan() { f64::NAN } else { value }.to_bits() as i64));
+        }),
+        None => each_valid(groups, values.as_primitive::<Int64Type>().values(), values.nulls(), visit),
+    }
+}
+
+pub(super) struct Pane {
+    groups: Groups,
+    /// The keys of the groups, in pieces.
+    keys: Vec<Vec<ArrayRef>>,
+    accumulators: Vec<Accumulator>,
+}
+
+impl Pane {
+    pub(super) fn new(functions: &Functions) -> Self {
+        let accumulators = functions.accumulators.iter().map(|(kept, _)| match kept {
+            Kept::Count => Accumulator::Count(Vec::new()),
+            Kept::Sum => Accumulator::Sum(Sums::default()),
+            Kept::Min | Kept::Max => Accumulator::Extreme(Vec::new(), *kept == Kept::Max),
+            Kept::Values => Accumulator::Values(Vec::new()),
+        });
+        Self { groups: Groups::default(), keys: Vec::new(), accumulators: accumulators.collect() }
+    }
+
+    pub(super) fn groups(&self) -> usize {
+        self.groups.count()
+    }
+
+    pub(super) fn add(&mut self, functions: &Functions, rows: &Rows) -> Result<(), ArrowError> {
+        let known = self.groups() as u32;
+        let groups = self.groups.assign(&rows.keys, rows.len)?;
+        let count = self.groups();
+        if count > known as usize {
+            // Going backwards leaves each new group's first row. Known groups share a spare place.
+            let mut firsts = vec![0; count - known as usize + 1];
+            (0..rows.len as u32)
+                .zip(&groups)
+                .rev()
+                .for_each(|(row, group)| firsts[(group + 1).saturating_sub(known) as usize] = row);
+            let keys = take_arrays(&rows.keys, &UInt32Array::from(firsts.split_off(1)), None)?;
+            self.keys.push(keys.iter().map(crate::columns::memory::detach).collect::<Result<_, _>>()?);
+        }
+        for (accumulator, (_, argument)) in self.accumulators.iter_mut().zip(&functions.accumulators) {
+            match (accumulator, argument.map(|argument| rows.arguments[argument].as_ref())) {
+                (Accumulator::Count(counts), values) => {
+                    counts.resize(count, 0);
+                    let nulls = values.map_or_else(|| rows.counted.clone(), Array::logical_nulls);
+                    each_valid(&groups, &groups, nulls.as_ref(), |group, _| counts[group as usize] += 1);
+                }
+                (Accumulator::Sum(sums), Some(values)) => {
+                    sums.amounts.resize(count, 0);
+                    sums.extend(&groups, values);
+                }
+                (Accumulator::Extreme(least, greatest), Some(values)) => {
+                    least.resize(count, None);
+                    each_tag(&groups, values, |group, tag| {
+                        let (least, tag) = (&mut least[group as usize], if *greatest { !tag } else { tag });
+                        *least = Some(least.map_or(tag, |least| least.min(tag)));
+                    });
+                }
+                (Accumulator::Values(all), Some(values)) => {
+                    each_tag(&groups, values, |group, tag| all.push((group, tag)))
+                }
+                (_, None) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the pane ready for [`terms`](Self::terms), and returns its groups' keys.
+    pub(super) fn seal(&mut self, key_types: &[DataType]) -> Result<Vec<ArrayRef>, ArrowError> {
+        for accumulator in &mut self.accumulators {
+            if let Accumulator::Values(all) = accumulator {
+                all.sort_unstable_by_key(|&(group, tag)| {
+                    i128::from(group) << 64 | i128::from(tag as u64 ^ 1 << 63)
+                });
+            }
+        }
+        let pieces = std::mem::take(&mut self.keys);
+        let column = |(at, data_type): (usize, _)| match pieces.is_empty() {
+            true => Ok(new_empty_array(data_type)),
+            false => concat(&pieces.iter().map(|piece| piece[at].as_ref()).collect::<Vec<_>>()),
+        };
+        key_types.iter().enumerate().map(column).collect()
+    }
+
+    /// Sets `out` to the terms of each of a group's accumulators.
+    #[inline]
+    pub(super) fn terms(&self, group: u32, out: &mut [Vec<Term>]) {
+        for (accumulator, out) in self.accumulators.iter().zip(out) {
+            out.clear();
+            match accumulator {
+                Accumulator::Count(counts) => out.push((0, counts[group as usize].into())),
+                Accumulator::Sum(sums) => {
+                    out.extend(sums.exponent.map(|exponent| (exponent, sums.amounts[group as usize])));
+                    if !sums.outliers.is_empty() {
+                        out.extend(
+                            sums.outliers
+                                .range((group, i64::MIN)..=(group, i64::MAX))
+                                .map(|(&(_, exponent), &amount)| (exponent, amount)),
+                        );
+                    }
+                }
+                Accumulator::Extreme(least, greatest) => {
+                    out.extend(least[group as usize].map(|tag| (if *greatest { !tag } else { tag }, 1)))
+                }
+                Accumulator::Values(all) => {
+                    let own = &all[all.partition_point(|value| value.0 < group)
+                        ..all.partition_point(|value| value.0 <= group)];
+                    out.extend(own.chunk_by(|a, b| a == b).map(|same| (same[0].1, same.len() as i128)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! An aggregate in windows of time, numbered by their starts.
+//!
+//! Time is the greatest seen so far, row by row, so which rows are late does not depend on batching.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Int64Type};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+
+use super::function::{Functions, Kept, from_int64};
+use super::output::Results;
+use super::pane::Pane;
+use super::whole::ORDER;
+use super::{Span, Step, Window};
+use crate::Fault;
+use crate::columns::keys::ticks_per_second;
+use crate::kernels::exact_sum;
+use crate::step::differential::{self, Change, Differential, Item, StartDifferential, Update};
+use crate::step::{Batch, BatchSize, Binder, Problem, RowStatus, Serial, SettingError, StepError};
+
+/// The most windows that one row may be in.
+const MAX_OVERLAP: i64 = 1_000_000;
+const DAY: i128 = 86_400_000_000_000;
+
+/// How times map to windows.
+#[derive(Debug, Clone)]
+pub(super) struct Clock {
+    column: String,
+    data_type: DataType,
+    size: i64,
+    slide: i64,
+}
+
+impl Clock {
+    pub(super) fn bind(binder: &mut Binder, window: &Window) -> Result<Self, SettingError> {
+        let timed = |time: &DataType| {
+            time.is_integer() || matches!(time, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
+        };
+        let (data_type, tick) = match binder
+            .read_typed("window", &window.time, "integers, dates or timestamps", timed)?
+            .data_type()
+        {
+            time @ DataType::Timestamp(unit, _) => {
+                (time.clone(), Some(1_000_000_000 / i128::from(ticks_per_second(*unit))))
+            }
+            DataType::Date32 => (DataType::Date32, Some(DAY)),
+            DataType::Date64 => (DataType::Date64, Some(1_000_000)),
+            _ => (DataType::Int64, None),
+        };
+        let ticks = |setting: &str, span: &Span| {
+            let length = match (span, tick) {
+                (Span::Whole(whole), _) => Some(i128::from(*whole) * tick.map_or(1, |_| 1_000_000_000)),
+                (Span::Seconds(whole), None) => {
+                    Some(*whole as i128).filter(|&length| length as f64 == *whole)
+                }
+                (Span::Seconds(seconds), Some(_)) => Some((seconds * 1e9).round() as i128),
+                (Span::Text(text), _) => {
+                    tick.and(humantime::parse_duration(text).ok()).map(|length| length.as_nanos() as i128)
+                }
+            };
+            let whole = length.filter(|&length| length > 0 && length % tick.unwrap_or(1) == 0);
+            let problem = || {
+                Problem::Invalid(format!(
+                    "`{setting}` must be positive, and whole in the unit of `{}`",
+                    window.time
+                ))
+                .at("window")
+            };
+            whole.and_then(|length| i64::try_from(length / tick.unwrap_or(1)).ok()).ok_or_else(problem)
+        };
+        let (size, slide) =
+            (ticks("size", &window.size)?, ticks("slide", window.slide.as_ref().unwrap_or(&window.size))?);
+        if size / slide > MAX_OVERLAP {
+            return Err(
+                Problem::Invalid(format!("`size` may be at most {MAX_OVERLAP} times `slide`")).at("window")
+            );
+        }
+        for name in ["window_start", "window_end"] {
+            binder.add("window", Field::new(name, data_type.clone(), true))?;
+        }
+        Ok(Self { column: window.time.clone(), data_type, size, slide })
+    }
+
+    /// The first window that ends after `time`, and the last that starts at or before it.
+    #[inline]
+    fn windows(&self, time: i64) -> Option<(i64, i64)> {
+        time.checked_add(self.size)?.checked_add(self.slide)?;
+        Some((time.checked_sub(self.size)?.div_euclid(self.slide) + 1, time.div_euclid(self.slide)))
+    }
+}
+
+/// A window's number as a timestamp of the dataflow.
+fn stamp(window: i64) -> u64 {
+    window.abs_diff(i64::MIN)
+}
+
+pub(super) struct Windows {
+    step: Arc<Step>,
+    clock: Clock,
+    start: StartDifferential,
+    dataflow: Option<Box<dyn Differential>>,
+    replication: u64,
+    /// The windows before this one have closed.
+    open_from: i64,
+    /// The rows whose first window is open, by their first and last windows.
+    panes: BTreeMap<(i64, i64), Pane>,
+    /// For each advance of the dataflow, its changes in order, and the stamp that it reached.
+    closed: VecDeque<(VecDeque<Change>, u64)>,
+    /// The window being emitted, its groups' results, and the last group that is out.
+    window: u64,
+    current: BTreeMap<Vec<u8>, differential::Results>,
+    cursor: Bound<Vec<u8>>,
+    emitted: u64,
+}
+
+impl Windows {
+    pub(super) fn new(step: Arc<Step>, clock: Clock, start: StartDifferential) -> Self {
+        let (panes, closed, current) = Default::default();
+        Self {
+            step,
+            clock,
+            start,
+            dataflow: None,
+            replication: 0,
+            open_from: i64::MIN,
+            panes,
+            closed,
+            window: 0,
+            current,
+            cursor: Bound::Unbounded,
+            emitted: 0,
+        }
+    }
+
+    /// Turns keys into bytes that sort as they do.
+    fn converter(&self) -> Result<RowConverter, ArrowError> {
+        RowConverter::new(
+            self.step.key_types.iter().map(|key| SortField::new_with_options(key.clone(), ORDER)).collect(),
+        )
+    }
+
+    /// Closes the windows before `end`. The panes that are in any of them enter the dataflow.
+    fn advance(&mut self, end: i64) -> Result<(), StepError> {
+        let (functions, converter) = (self.step.functions.clone(), self.converter()?);
+        let (mut updates, mut terms) = (Vec::<Update>::new(), vec![Vec::new(); functions.accumulators.len()]);
+        while let Some(entry) = self.panes.first_entry().filter(|entry| entry.key().0 < end) {
+            let ((first, last), mut pane) = entry.remove_entry();
+            let keys = pane.seal(&self.step.key_types)?;
+            let keys = (!keys.is_empty()).then(|| converter.convert_columns(&keys)).transpose()?;
+            for group in 0..pane.groups() {
+                pane.terms(group as u32, &mut terms);
+                let key = keys.as_ref().map_or(Vec::new(), |keys| keys.row(group).data().to_vec());
+                let mut add = |item: Item, amount: i128| {
+                    updates.extend(
+                        [(first, amount), (last + 1, -amount)]
+                            .map(|(window, amount)| ((key.clone(), item), stamp(window), amount)),
+                    );
+                };
+                // This keeps a group alive whose other amounts are all zero.
+                add((u32::MAX, 0), 1);
+                for (accumulator, (terms, (kept, _))) in (0..).zip(terms.iter().zip(&functions.accumulators))
+                {
+                    let parts = terms.iter().flat_map(|&term| {
+                        if *kept == Kept::Sum { exact_sum::split(term) } else { [term, (0, 0)] }
+                    });
+                    parts
+                        .filter(|term| term.1 != 0)
+                        .for_each(|(tag, amount)| add((accumulator, tag), amount));
+                }
+            }
+        }
+        let dataflow = self
+            .dataflow
+            .get_or_insert_with(|| (self.start)(Arc::new(move |items| reduce(&functions, items))));
+        let mut changes = dataflow.advance(updates, stamp(end))?;
+        changes.sort_unstable_by_key(|&(_, window, change)| (window, change));
+        self.closed.push_back((changes.into(), stamp(end)));
+        Ok(())
+    }
+
+    /// Moves on to the next closed window that has a group still to emit, if there is one.
+    fn seek(&mut self) -> bool {
+        while let Some((changes, end)) = self.closed.front_mut() {
+            if self.current.is_empty() {
+                self.window = changes.front().map_or(*end, |change| change.1);
+            }
+            if self.window >= *end {
+                self.closed.pop_front();
+                continue;
+            }
+            while let Some(((key, results), _, change)) =
+                changes.pop_front_if(|change| change.1 == self.window)
+            {
+                if change > 0 {
+                    self.current.insert(key, results)
+                } else {
+                    self.current.remove(&key)
+                };
+            }
+            if self.current.range((self.cursor.clone(), Bound::Unbounded)).next().is_some() {
+                return true;
+            }
+            (self.window, self.cursor) = (self.window + 1, Bound::Unbounded);
+        }
+        false
+    }
+}
+
+fn reduce(functions: &Functions, items: &[(Item, i128)]) -> differential::Results {
+    let mut terms = vec![Vec::new(); functions.accumulators.len()];
+    for &((accumulator, tag), amount) in items {
+        terms.get_mut(accumulator as usize).into_iter().for_each(|terms| terms.push((tag, amount)));
+    }
+    (0..functions.len()).map(|function| functions.result(function, &terms)).collect()
+}
+
+impl Serial for Windows {
+    fn push(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
+        // Each replication runs through time anew.
+        if std::mem::replace(&mut self.replication, batch.replication) != batch.replication
+            && self.step.by.iter().any(|name| name == "replication")
+        {
+            self.close()?;
+        }
+        let (rows, given) = (self.step.rows(batch, status)?, batch.column(&self.clock.column)?);
+        status.skip(given.nulls());
+        let (opened, times) = (self.open_from, cast(given, &DataType::Int64)?);
+        let mut placed: Vec<((i64, i64), u32)> = Vec::with_capacity(batch.rows());
+        for (row, time) in times.as_primitive::<Int64Type>().iter().enumerate() {
+            match time.and_then(|time| self.clock.windows(time)) {
+                _ if !status.is_good(row) => {}
+                None => status.report(row, &self.clock.column, Fault::WindowRange),
+                Some((first, last)) if first <= last && first < self.open_from => {
+                    status.report(row, &self.clock.column, Fault::Late)
+                }
+                Some((first, last)) => {
+                    self.open_from = self.open_from.max(first);
+                    placed.extend((first <= last).then_some(((first, last), row as u32)));
+                }
+            }
+        }
+        placed.sort_unstable();
+        let (rows, mut start) = (rows.take(placed.iter().map(|&(_, row)| row).collect())?, 0);
+        for same in placed.chunk_by(|a, b| a.0 == b.0) {
+            let pane = self.panes.entry(same[0].0).or_insert_with(|| Pane::new(&self.step.functions));
+            pane.add(&self.step.functions, &rows.slice(start..start + same.len()))?;
+            start += same.len();
+        }
+        if self.open_from > opened { self.advance(self.open_from) } else { Ok(()) }
+    }
+
+    fn close(&mut self) -> Result<(), StepError> {
+        if self.dataflow.is_some() {
+            self.advance(i64::MAX)?;
+        }
+        (self.dataflow, self.open_from) = (None, i64::MIN);
+        Ok(())
+    }
+
+    fn pull(&mut self, size: BatchSize) -> Result<Option<Batch>, StepError> {
+        let (most, mut results) = (size.rows_of(32 * self.step.fields.len()), Results::new(&self.step, 0));
+        let (mut starts, mut keys) = (Vec::new(), Vec::new());
+        while starts.len() < most && self.seek() {
+            for (key, values) in
+                self.current.range((self.cursor.clone(), Bound::Unbounded)).take(most - starts.len())
+            {
+                starts.push(i64::MIN.wrapping_add_unsigned(self.window) * self.clock.slide);
+                keys.push(key.clone());
+                results.push(|function| values[function]);
+            }
+            self.cursor = keys.last().cloned().map_or(Bound::Unbounded, Bound::Excluded);
+        }
+        if starts.is_empty() {
+            return Ok(None);
+        }
+        let times = |offset: i64| {
+            from_int64(
+                &Int64Array::from_iter_values(starts.iter().map(|start| start + offset)),
+                &self.clock.data_type,
+            )
+        };
+        let (window, converter): ([ArrayRef; 2], _) =
+            ([times(0)?, times(self.clock.size)?], self.converter()?);
+        let parser = converter.parser();
+        let keys = converter.convert_rows(keys.iter().map(|key| parser.parse(key)))?;
+        Ok(Some(results.finish(&self.step, &window, &keys, starts.len(), &mut self.emitted)?))
+    }
+}

@@ -1,0 +1,125 @@
+//! `explode`.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Int64Array, UInt64Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::error::ArrowError;
+
+use super::children::{Brood, Children};
+use crate::Fault;
+use crate::columns::nested;
+use crate::kernels::Bounds;
+use crate::step::{
+    Batch, Binder, ExpandStep, Expansion, Kernel, Names, Problem, RowStatus, SettingError, StepError,
+    settings,
+};
+
+settings! {
+    /// Give one row for each element of a list
+    ///
+    /// The elements take the place of their lists. An empty list gives no row, and a null one a
+    /// row of nulls.
+    Explode as "explode" {
+        /// One list column, or several of equal length
+        input: Names,
+        /// A new column for each element's position
+        index: String,
+        /// With one input, another name for its elements
+        output: String,
+    }
+}
+
+impl Explode {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        let inputs = Binder::required("input", &self.input)?.as_slice().to_vec();
+        match inputs.len() {
+            0 => return Err(Problem::Missing.at("input")),
+            2.. if self.output.is_some() => {
+                return Err(Problem::Invalid("several inputs keep their names".into()).at("output"));
+            }
+            _ => binder.declared.removes = inputs.clone(),
+        }
+        for name in &inputs {
+            let field = binder.read("input", name)?;
+            let item =
+                nested::item(field.data_type()).ok_or_else(|| Binder::wrong_type("input", field, "lists"))?;
+            binder.add("output", item.as_ref().clone().with_name(self.output.as_ref().unwrap_or(name)))?;
+        }
+        if let Some(index) = &self.index {
+            binder.add("index", Field::new(index, DataType::Int64, true))?;
+        }
+        Ok(Kernel::Expand(Arc::new(Step { inputs, adds: binder.declared.adds.clone() })))
+    }
+}
+
+struct Step {
+    inputs: Vec<String>,
+    adds: Vec<FieldRef>,
+}
+
+impl Step {
+    fn with_elements(
+        &self,
+        brood: Brood,
+        lists: &[(ArrayRef, Bounds)],
+        good: Option<&NullBuffer>,
+    ) -> Result<Batch, ArrowError> {
+        let Brood { mut batch, parents, ordinals } = brood;
+        let nulls: Option<NullBuffer> =
+            good.map(|good| parents.iter().map(|&row| good.is_valid(row as usize)).collect());
+        let elements = lists.iter().map(|(values, bounds)| {
+            let positions = parents
+                .iter()
+                .zip(&ordinals)
+                .map(|(&row, ordinal)| bounds.start(row as usize) as u64 + ordinal);
+            take(values, &UInt64Array::new(positions.collect(), nulls.clone()), None)
+        });
+        let mut columns = elements.collect::<Result<Vec<_>, _>>()?;
+        columns.push(Arc::new(Int64Array::new(
+            ordinals.iter().map(|&ordinal| ordinal as i64).collect(),
+            nulls.clone(),
+        )));
+        batch.identified = NullBuffer::union(batch.identified.as_ref(), nulls.as_ref());
+        batch.append(&self.adds, columns)
+    }
+}
+
+impl ExpandStep for Step {
+    fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
+        let columns = batch.columns_named(&self.inputs)?;
+        columns.iter().for_each(|column| status.skip(column.nulls()));
+        let lists: Vec<_> = columns.iter().map(nested::elements).collect();
+        for (name, (_, bounds)) in self.inputs.iter().zip(&lists).skip(1) {
+            report_other_lengths(bounds, &lists[0].1, name, status);
+        }
+        let counts = (0..batch.rows())
+            .map(|row| if status.is_good(row) { lists[0].1.range(row).len() as u64 } else { 1 })
+            .collect();
+        let good = status.nulls();
+        Ok(Box::new(move |batch, demand| {
+            let mut children =
+                Children::new(batch.retain(|name| !self.inputs.contains(name))?, counts, &demand)?;
+            Ok(Box::new(std::iter::from_fn(move || {
+                Some(
+                    children
+                        .next()?
+                        .and_then(|brood| self.with_elements(brood, &lists, good.as_ref()))
+                        .map_err(StepError::from),
+                )
+            })))
+        }))
+    }
+}
+
+/// Marks the rows whose list in `column` is not as long as it must be.
+pub(super) fn report_other_lengths(found: &Bounds, expected: &Bounds, column: &str, status: &mut RowStatus) {
+    for row in (0..found.rows()).filter(|_| found != expected) {
+        let (found, expected) = (found.range(row).len(), expected.range(row).len());
+        if found != expected {
+            status.report(row, column, Fault::Length { found, expected });
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Finds each row's entry or group in a shared table.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, FieldRef};
+use arrow::error::ArrowError;
+use arrow::util::display::array_value_to_string;
+use hashbrown::HashMap;
+
+use crate::Fault;
+use crate::columns::{Limits, doubles, groups, is_number, keys};
+use crate::kernels::Bounds;
+use crate::kernels::exact_sum;
+use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError, Table};
+
+pub(super) fn invalid(table: &Table, problem: impl std::fmt::Display) -> SettingError {
+    Problem::Invalid(format!("table `{}`: {problem}", table.name)).at("table")
+}
+
+/// A column of a table, which `setting` names.
+pub(super) fn column(
+    binder: &Binder,
+    table: &Table,
+    setting: &str,
+    name: &str,
+) -> Result<(FieldRef, ArrayRef), SettingError> {
+    let field = binder.against(table.data.schema_ref()).read(setting, name)?.clone();
+    Ok((field, table.data[name].clone()))
+}
+
+/// Whether values of two types can be equal as keys.
+pub(super) fn comparable(a: &DataType, b: &DataType) -> bool {
+    fn family(data_type: &DataType) -> (bool, bool) {
+        match data_type {
+            DataType::Dictionary(_, values) => family(values),
+            other => (other.is_numeric() || *other == DataType::Boolean, other.is_temporal()),
+        }
+    }
+    keys::is_key(a) && keys::is_key(b) && (family(a) == family(b) || a.is_null() || b.is_null())
+}
+
+/// Numbers the distinct keys of a table, and finds them again from columns of any fitting type.
+#[derive(Debug)]
+pub(super) struct Index {
+    table: String,
+    columns: Vec<String>,
+    numbers: HashMap<u64, u32>,
+}
+
+impl Index {
+    /// Matches the setting `match` to a table's `keys`. Also returns the number of each entry's key.
+    pub(super) fn bind(
+        binder: &mut Binder,
+        table: &Table,
+        keys: &[String],
+        matched: &Option<Names>,
+    ) -> Result<(Self, Vec<u32>), SettingError> {
+        let columns = groups::bind(binder, "match", matched)?;
+        if columns.len() != keys.len() {
+            let keys =
+                if keys.is_empty() { "no `group`".into() } else { format!("the key ({})", keys.join(", ")) };
+            return Err(Problem::Invalid(format!(
+                "it names {} columns, but table `{}` has {keys}",
+                columns.len(),
+                table.name
+            ))
+            .at("match"));
+        }
+        let mut values = Vec::new();
+        for (own, key) in columns.iter().zip(keys) {
+            let (field, column) = column(binder, table, "table", key)?;
+            binder.read_typed("match", own, "values of the same kind as the table's", |own| {
+                comparable(own, field.data_type())
+            })?;
+            if let Some(entry) =
+                column.logical_nulls().and_then(|nulls| nulls.iter().position(|valid| !valid))
+            {
+                return Err(invalid(table, format!("column `{key}` is null in row {entry}")));
+            }
+            values.push(column);
+        }
+        let mut ids = keys::identities(&values).map_err(|cause| invalid(table, cause))?;
+        ids.resize(table.data.num_rows(), 0);
+        let mut numbers = HashMap::new();
+        let mut number = |id| {
+            let next = numbers.len() as u32;
+            *numbers.entry(id).or_insert(next)
+        };
+        let entries = ids.into_iter().map(&mut number).collect();
+        Ok((Self { table: table.name.clone(), columns, numbers }, entries))
+    }
+
+    /// The number of each row's key. A row with a null there gets null outputs.
+    pub(super) fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<u32>, ArrowError> {
+        let columns = batch.columns_named(&self.columns)?;
+        columns.iter().for_each(|column| status.skip(column.logical_nulls().as_ref()));
+        let mut found = vec![0; batch.rows()];
+        for (row, id) in keys::identities(&columns)?.iter().enumerate() {
+            match self.numbers.get(id) {
+                Some(&number) => found[row] = number,
+                None if status.is_good(row) => {
+                    let values = columns
+                        .iter()
+                        .map(|column| array_value_to_string(column, row))
+                        .collect::<Result<Vec<_>, _>>()?;
+                    status.report(
+                        row,
+                        &self.columns[0],
+                        Fault::Unmatched { table: self.table.clone(), value: values.join(", ") },
+                    );
+                }
+                None => {}
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// A table's entries, group after group and otherwise in their order.
+#[derive(Debug)]
+pub(super) struct WeightedGroups {
+    /// Each entry's row in the table.
+    pub(super) rows: UInt32Array,
+    pub(super) bounds: Bounds,
+    /// A null weight is 0.
+    pub(super) weights: Vec<f64>,
+    pub(super) totals: Vec<f64>,
+}
+
+/// A weighted table, and how rows pick a group of it.
+#[derive(Debug)]
+pub(super) struct GroupMatch {
+    pub(super) table: Arc<Table>,
+    pub(super) groups: WeightedGroups,
+    index: Index,
+}
+
+impl GroupMatch {
+    /// Without `matched`, the whole table is one group.
+    pub(super) fn bind(
+        binder: &mut Binder,
+        name: &str,
+        matched: &Option<Names>,
+    ) -> Result<Self, SettingError> {
+        let table = binder.table(name)?;
+        let keys = if matched.is_some() { &table.group[..] } else { &[] };
+        let (index, numbers) = Index::bind(binder, &table, keys, matched)?;
+        let weight = table.weight.as_ref().ok_or_else(|| invalid(&table, "it needs a `weight`"))?;
+        binder.against(table.data.schema_ref()).read_typed("table", weight, "numbers", is_number)?;
+        let weights = doubles(&table.data[weight.as_str()]).map_err(|cause| invalid(&table, cause))?;
+        let (weights, limits): (Vec<_>, _) =
+            (weights.iter().map(|weight| weight.unwrap_or(0.0)).collect(), Limits::not_negative(0.0));
+        if let Some(row) = weights.iter().position(|&weight| !(limits.accepts)(weight)) {
+            return Err(invalid(&table, format!("row {row}: {}", limits.fault(weight, weights[row]))));
+        }
+        if weights.is_empty() {
+            return Err(invalid(&table, "it has no rows"));
+        }
+        let mut rows: Vec<_> = (0..numbers.len() as u32).collect();
+        rows.sort_by_key(|&row| numbers[row as usize]);
+        let bounds = Bounds::from_lengths(
+            rows.chunk_by(|&a, &b| numbers[a as usize] == numbers[b as usize]).map(<[_]>::len),
+        );
+        let weights: Vec<_> = rows.iter().map(|&row| weights[row as usize]).collect();
+        let total = |group| {
+            let terms = weights[bounds.range(group)].iter().map(|&weight| exact_sum::term(weight));
+            exact_sum::round(&terms.map(|(exponent, amount)| (exponent, amount.into())).collect::<Vec<_>>())
+        };
+        let totals = (0..bounds.rows()).map(total).collect();
+        Ok(Self { table, groups: WeightedGroups { rows: rows.into(), bounds, weights, totals }, index })
+    }
+
+    /// Each row's group.
+    pub(super) fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<u32>, ArrowError> {
+        self.index.read(batch, status)
+    }
+
+    /// A column of the table, in the order of the entries.
+    pub(super) fn column(
+        &self,
+        binder: &Binder,
+        setting: &str,
+        name: &str,
+    ) -> Result<(FieldRef, ArrayRef), SettingError> {
+        let (field, values) = column(binder, &self.table, setting, name)?;
+        Ok((field, take(&values, &self.groups.rows, None).map_err(|cause| invalid(&self.table, cause))?))
+    }
+}

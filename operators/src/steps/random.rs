@@ -1,0 +1,258 @@
+//! `random`.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field};
+use rand_distr::{Beta, Binomial, Distribution, Exp1, Gamma, StandardNormal, StandardUniform};
+
+use super::drawing::DrawCount;
+use crate::columns::{Limits, NumberSetting, nested};
+use crate::kernels::exp::exp_each;
+use crate::kernels::{Draws, PerRow, Uniforms};
+use crate::random::Stream;
+use crate::random::philox::Block;
+use crate::step::{
+    Batch, Binder, Kernel, Number, Problem, RowStatus, RowStep, SettingError, StepError, StreamName, settings,
+};
+
+settings! {
+    /// Draw from a named distribution
+    Random as "random" {
+        /// normal, lognormal, exponential, gamma, beta, pareto, bernoulli or binomial
+        distribution: String,
+        /// normal: the mean (default 0)
+        mean: Number,
+        /// normal: the standard deviation (default 1)
+        sd: Number,
+        /// lognormal: the mean of the logarithm (default 0)
+        mu: Number,
+        /// lognormal: the standard deviation of the logarithm (default 1)
+        sigma: Number,
+        /// exponential: one over the mean (default 1)
+        rate: Number,
+        /// gamma: the shape
+        shape: Number,
+        /// gamma: the scale (default 1)
+        scale: Number,
+        /// beta: the first shape
+        a: Number,
+        /// beta: the second shape
+        b: Number,
+        /// pareto: the least value (default 1)
+        minimum: Number,
+        /// pareto: the tail index
+        alpha: Number,
+        /// bernoulli and binomial: the probability of a success
+        p: Number,
+        /// binomial: the number of trials
+        n: Number,
+        /// Give a list of this many draws, instead of one
+        draws: Number,
+        /// The name of the random stream (default: the output's name)
+        stream: String,
+        /// The new column
+        output: String,
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Family {
+    Normal,
+    Lognormal,
+    Exponential,
+    Gamma,
+    Beta,
+    Pareto,
+    Bernoulli,
+    Binomial,
+}
+
+const FAMILIES: [(&str, (Family, &[&str])); 8] = [
+    ("normal", (Family::Normal, &["mean", "sd"])),
+    ("lognormal", (Family::Lognormal, &["mu", "sigma"])),
+    ("exponential", (Family::Exponential, &["rate"])),
+    ("gamma", (Family::Gamma, &["shape", "scale"])),
+    ("beta", (Family::Beta, &["a", "b"])),
+    ("pareto", (Family::Pareto, &["minimum", "alpha"])),
+    ("bernoulli", (Family::Bernoulli, &["p"])),
+    ("binomial", (Family::Binomial, &["n", "p"])),
+];
+
+const POSITIVE: Limits =
+    Limits { expected: "from 1e-300 to 1e300", accepts: |x| (1e-300..=1e300).contains(&x), default: 1.0 };
+const SHAPE: Limits =
+    Limits { expected: "from 1e-15 to 1e15", accepts: |x| (1e-15..=1e15).contains(&x), default: 1.0 };
+const TRIALS: Limits = Limits {
+    expected: "a whole number from 0 to 1e12",
+    accepts: |x| (0.0..=1e12).contains(&x) && x == x.floor(),
+    default: 0.0,
+};
+
+impl Random {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        let name = Binder::required("distribution", &self.distribution)?;
+        let (family, names) = Binder::choice("distribution", &self.distribution, &FAMILIES)?;
+        let all = [
+            ("mean", &self.mean, Limits::finite(0.0), false),
+            ("sd", &self.sd, Limits::not_negative(1.0), false),
+            ("mu", &self.mu, Limits::finite(0.0), false),
+            ("sigma", &self.sigma, Limits::not_negative(1.0), false),
+            ("rate", &self.rate, POSITIVE, false),
+            ("shape", &self.shape, SHAPE, true),
+            ("scale", &self.scale, POSITIVE, false),
+            ("a", &self.a, SHAPE, true),
+            ("b", &self.b, SHAPE, true),
+            ("minimum", &self.minimum, POSITIVE, false),
+            ("alpha", &self.alpha, POSITIVE, true),
+            ("n", &self.n, TRIALS, true),
+            ("p", &self.p, Limits::probability(0.0), true),
+        ];
+        let mut parameters = Vec::new();
+        for (setting, value, limits, required) in all {
+            match (names.contains(&setting), value) {
+                (true, None) if required => return Err(Problem::Missing.at(setting)),
+                (true, _) => parameters.push(NumberSetting::bind(binder, setting, value, limits)?),
+                (false, Some(_)) => {
+                    return Err(Problem::Invalid(format!("{name} takes {}", names.join(" and "))).at(setting));
+                }
+                (false, None) => {}
+            }
+        }
+        let (count, output) = (DrawCount::bind(binder, &self.draws)?, binder.output_name(&self.output));
+        let whole = matches!(family, Family::Bernoulli | Family::Binomial);
+        let column = count.column_type(if whole { DataType::Int64 } else { DataType::Float64 });
+        let stream = binder.stream(&self.stream, &output);
+        binder.add("output", Field::new(output, column.clone(), true))?;
+        Ok(Kernel::Row(Arc::new(Step { family, parameters, count, stream, column })))
+    }
+}
+
+struct Step {
+    family: Family,
+    parameters: Vec<NumberSetting>,
+    count: DrawCount,
+    stream: StreamName,
+    column: DataType,
+}
+
+impl RowStep for Step {
+    fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
+        status.skip(batch.identified.as_ref());
+        let bounds = self.count.read(batch, status)?;
+        let parameters = self
+            .parameters
+            .iter()
+            .map(|parameter| parameter.read(batch, status))
+            .collect::<Result<Vec<_>, _>>()?;
+        let stream = self.stream.of(batch);
+        let draws = Draws { bounds: &bounds, uniforms: Uniforms::Keyed(stream, &batch.ids) };
+        let fill = Fill {
+            batch,
+            stream,
+            draws,
+            parameters: [parameters[0].per_row(), parameters[parameters.len() - 1].per_row()],
+        };
+        let normal = |rng: &mut DrawRng, mean: f64, sd: f64| {
+            mean + sd * Distribution::<f64>::sample(&StandardNormal, rng)
+        };
+        let exponential = |rng: &mut DrawRng, rate: f64| Distribution::<f64>::sample(&Exp1, rng) / rate;
+        // The limits of the settings rule out the constructors' errors.
+        let mut values = match self.family {
+            Family::Normal | Family::Lognormal => fill.with(normal),
+            Family::Exponential => fill.with(|rng, rate, _| exponential(rng, rate)),
+            Family::Pareto => fill.with(|rng, minimum, alpha| minimum * libm::exp(exponential(rng, alpha))),
+            Family::Gamma => fill.with(|rng, shape, scale| {
+                Gamma::new(shape, 1.0).map_or(f64::NAN, |gamma| scale * gamma.sample(rng))
+            }),
+            Family::Beta => fill.with(|rng, a, b| Beta::new(a, b).map_or(f64::NAN, |beta| beta.sample(rng))),
+            Family::Bernoulli => {
+                fill.with(|rng, p, _| f64::from(Distribution::<f64>::sample(&StandardUniform, rng) < p))
+            }
+            Family::Binomial => fill.with(|rng, n, p| {
+                Binomial::new(n as u64, p).map_or(f64::NAN, |trials| trials.sample(rng) as f64)
+            }),
+        };
+        if self.family == Family::Lognormal {
+            exp_each(&mut values);
+        }
+        let values = cast(&Float64Array::from(values), nested::leaf_type(&self.column))?;
+        Ok(vec![nested::wrap(&self.column, values, &bounds, status.nulls())?])
+    }
+
+    fn output_bytes(&self, batch: &Batch) -> usize {
+        self.count.output_bytes(batch)
+    }
+}
+
+struct Fill<'a> {
+    batch: &'a Batch,
+    stream: Stream,
+    draws: Draws<'a>,
+    parameters: [PerRow<'a>; 2],
+}
+
+impl Fill<'_> {
+    /// One value for each slot. The draws' first blocks, which are nearly always enough, are made
+    /// together.
+    fn with(&self, sample: impl Fn(&mut DrawRng, f64, f64) -> f64) -> Vec<f64> {
+        const RUN: usize = 512;
+        let total = self.draws.bounds.total();
+        let (mut values, mut places, mut blocks) = (Vec::with_capacity(total), Vec::new(), Vec::new());
+        for first in (0..total).step_by(RUN) {
+            places.clear();
+            places.extend((first..total.min(first + RUN)).map(|slot| self.draws.locate(slot)));
+            blocks.clear();
+            blocks.extend(
+                places
+                    .iter()
+                    .map(|&(row, draw)| Stream::private_counter(self.batch.ids.get(row), draw as u64, 0)),
+            );
+            self.stream.encrypt(&mut blocks);
+            values.extend(places.iter().zip(&blocks).map(|(&(row, draw), &block)| {
+                let mut rng = DrawRng {
+                    stream: self.stream,
+                    id: self.batch.ids.get(row),
+                    draw: draw as u64,
+                    block,
+                    used: 0,
+                };
+                sample(&mut rng, self.parameters[0].get(row), self.parameters[1].get(row))
+            }));
+        }
+        values
+    }
+}
+
+/// The private blocks of one draw, as a generator of 64-bit numbers.
+struct DrawRng {
+    stream: Stream,
+    id: u64,
+    draw: u64,
+    block: Block,
+    used: u32,
+}
+
+impl rand_core::TryRng for DrawRng {
+    type Error = Infallible;
+
+    #[inline]
+    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
+        if self.used > 0 && self.used.is_multiple_of(2) {
+            self.block = Stream::private_counter(self.id, self.draw, self.used / 2);
+            self.stream.encrypt(std::slice::from_mut(&mut self.block));
+        }
+        self.used += 1;
+        Ok(self.block[(self.used as usize - 1) % 2])
+    }
+
+    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
+        self.try_next_u64().map(|bits| bits as u32)
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
+        rand_core::utils::fill_bytes_via_next_word(bytes, || self.try_next_u64())
+    }
+}

@@ -1,0 +1,221 @@
+//! The long layout: consecutive rows are one distribution.
+//!
+//! Each group is folded into one row of lists and sampled like any other row. The rows that were
+//! picked are then kept.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Float64Array, Int64Array, UInt32Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::error::ArrowError;
+
+use super::sampler::Output;
+use super::{Labels, Sample, vector};
+use crate::Fault;
+use crate::columns::{groups, keys, nested};
+use crate::kernels::Bounds;
+use crate::random::RowNumbers;
+use crate::step::{
+    Batch, Binder, ExpandStep, Expansion, Kernel, Names, Problem, RowStatus, SettingError, StepError,
+    StreamName, group_bounds, one_batch,
+};
+use crate::steps::generator::{Generator, Random};
+
+/// Groups are sampled in runs whose draws take about this much memory.
+const RUN_BYTES: usize = 4 << 20;
+
+pub(super) fn kernel(
+    settings: &Sample,
+    binder: &mut Binder,
+    choice: Option<&String>,
+) -> Result<Kernel, SettingError> {
+    let group = groups::bind(binder, "group", &settings.group)?;
+    group.first().ok_or_else(|| Problem::Missing.at("group"))?;
+    let (setting, names, _) = settings.values()?;
+    let labels =
+        if let Some(Labels::Column(name)) = &settings.labels { Some(Names::One(name.clone())) } else { None };
+    let mut folded = Vec::new();
+    for (setting, names) in
+        [(setting, Some(names)), ("allow", settings.allow.as_ref()), ("labels", labels.as_ref())]
+    {
+        match names {
+            Some(Names::One(name)) => folded.push(
+                binder
+                    .read_typed(setting, name, "one value a row, as there is a `group`", |t| !t.is_nested())?
+                    .name()
+                    .clone(),
+            ),
+            Some(Names::Many(_)) => {
+                return Err(Problem::Invalid("with `group` it is one column".into()).at(setting));
+            }
+            None => {}
+        }
+    }
+    let fields = binder
+        .schema
+        .fields()
+        .iter()
+        .map(|field| if folded.contains(field.name()) { listed(field) } else { field.clone() });
+    let schema = Schema::new(fields.collect::<Vec<_>>());
+    let mut inner = binder.against(&schema);
+    let (step, Generator::Keyed(stream)) = vector::Step::bind(settings, &mut inner, choice)? else {
+        return Err(Problem::Conflict("group").at("generator"));
+    };
+    for field in &inner.declared.adds {
+        binder.add(
+            "output",
+            field.as_ref().clone().with_data_type(nested::leaf_type(field.data_type()).clone()),
+        )?;
+    }
+    binder.declared.reads.extend(inner.declared.reads);
+    (binder.declared.stream, binder.declared.whole_groups) = (inner.declared.stream, group.clone());
+    let (reads, adds) = (binder.declared.reads.clone(), binder.declared.adds.clone());
+    let labels = labels.map(|names| names.as_slice()[0].clone());
+    Ok(Kernel::Expand(Arc::new(Step { step, stream, group, folded, labels, reads, adds })))
+}
+
+fn listed(field: &FieldRef) -> FieldRef {
+    Arc::new(field.as_ref().clone().with_data_type(DataType::new_large_list(field.data_type().clone(), true)))
+}
+
+struct Step {
+    step: vector::Step,
+    stream: StreamName,
+    group: Vec<String>,
+    /// The columns that become lists. The others give their group's first value.
+    folded: Vec<String>,
+    labels: Option<String>,
+    reads: Vec<String>,
+    adds: Vec<FieldRef>,
+}
+
+/// The rows that are kept, and what is known of each. A group without a result keeps its first.
+#[derive(Default)]
+struct Kept {
+    rows: Vec<u32>,
+    good: Vec<bool>,
+    classes: Vec<i64>,
+    counts: Vec<i64>,
+    /// Log-probability, raw log-probability, entropy and logsumexp.
+    statistics: [Vec<f64>; 4],
+}
+
+impl Step {
+    fn fold(&self, batch: &Batch) -> Result<(Batch, Bounds), ArrowError> {
+        let (bounds, firsts) = group_bounds(&batch.columns_named(&self.group)?)?;
+        let scalars =
+            batch.clone().retain(|name| self.reads.contains(name) && !self.folded.contains(name))?;
+        let mut groups = scalars.take(&firsts)?;
+        let keys = batch
+            .columns_named(&self.group)?
+            .into_iter()
+            .map(|key| take(&key, &UInt32Array::from(firsts.clone()), None));
+        groups.ids = RowNumbers::Listed(keys::identities(&keys.collect::<Result<Vec<_>, _>>()?)?);
+        let mut columns: Vec<_> = groups.columns().collect();
+        for (field, column) in batch.columns().filter(|(field, _)| self.folded.contains(field.name())) {
+            let field = listed(&field);
+            columns.push((field.clone(), nested::wrap(field.data_type(), column, &bounds, None)?));
+        }
+        Ok((groups.with_columns(columns.into_iter())?, bounds))
+    }
+
+    /// Samples a range of the groups.
+    fn keep(
+        &self,
+        groups: &Batch,
+        first_rows: impl Fn(usize) -> usize,
+        nulls: &RowStatus,
+        status: &mut RowStatus,
+        kept: &mut Kept,
+    ) -> Result<(), ArrowError> {
+        let mut inner = RowStatus::new(groups.rows());
+        inner.skip(
+            nulls
+                .nulls()
+                .map(|_| (0..groups.rows()).map(|group| nulls.is_good(first_rows(group))).collect())
+                .as_ref(),
+        );
+        let (outcome, ..) = self.step.pick(groups, Random::Keyed(&self.stream), &mut inner)?;
+        let mut picks = Vec::new();
+        for group in 0..groups.rows() {
+            picks.clear();
+            match inner.is_good(group) {
+                true => picks.extend(outcome.slots.range(group).map(|slot| (outcome.classes[slot], slot))),
+                false => picks.push((0, 0)),
+            }
+            picks.sort_unstable();
+            for same in picks.chunk_by(|a, b| a.0 == b.0) {
+                let (class, slot) = same[0];
+                kept.rows.push((first_rows(group) + class as usize) as u32);
+                kept.good.push(inner.is_good(group));
+                kept.classes.push(class.into());
+                kept.counts.push(same.len() as i64);
+                let entropy = if self.step.sampler.replacement { group } else { slot };
+                let found = [
+                    (&outcome.logprobs, slot),
+                    (&outcome.raw_logprobs, slot),
+                    (&outcome.entropies, entropy),
+                    (&outcome.logsumexps, group),
+                ];
+                kept.statistics
+                    .iter_mut()
+                    .zip(found)
+                    .for_each(|(all, (values, at))| all.push(values.get(at).copied().unwrap_or(0.0)));
+            }
+        }
+        status.adopt(inner, first_rows);
+        Ok(())
+    }
+
+    fn columns(&self, labels: Option<ArrayRef>, kept: Kept) -> Result<Vec<ArrayRef>, ArrowError> {
+        let integers = |values| Arc::new(Int64Array::from(values)) as ArrayRef;
+        let (classes, counts) = (labels.unwrap_or_else(|| integers(kept.classes)), integers(kept.counts));
+        let [logprobs, raw_logprobs, entropies, logsumexps] =
+            kept.statistics.map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
+        let nulls = kept.good.contains(&false).then(|| kept.good.into());
+        let column = |((kind, _), field): (&(Output, _), &FieldRef)| {
+            let values = match kind {
+                Output::Class => &classes,
+                Output::Counts => &counts,
+                Output::Logprob => &logprobs,
+                Output::RawLogprob => &raw_logprobs,
+                Output::Entropy => &entropies,
+                Output::Logsumexp => &logsumexps,
+            };
+            nested::with_nulls(cast(values, field.data_type())?, nulls.clone())
+        };
+        self.step.sampler.outputs.iter().zip(&self.adds).map(column).collect()
+    }
+}
+
+impl ExpandStep for Step {
+    fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
+        let (groups, bounds) = self.fold(batch)?;
+        let mut keyed = RowStatus::new(batch.rows());
+        for name in &self.group {
+            if let Some(nulls) = batch.column(name)?.logical_nulls() {
+                (0..bounds.rows())
+                    .map(|group| bounds.start(group))
+                    .filter(|&row| nulls.is_null(row))
+                    .for_each(|row| status.report(row, name, Fault::NullKey));
+                keyed.skip(Some(&nulls));
+            }
+        }
+        let (mut kept, runs) =
+            (Kept::default(), self.step.sampler.output_bytes(&groups).div_ceil(RUN_BYTES).max(1));
+        for first in (0..groups.rows()).step_by(groups.rows().div_ceil(runs)) {
+            let run = groups.slice(first..groups.rows().min(first + groups.rows().div_ceil(runs)));
+            self.keep(&run, |group| bounds.start(first + group), &keyed, status, &mut kept)?;
+        }
+        Ok(one_batch(move |batch, demand| {
+            let labels = self
+                .labels
+                .as_ref()
+                .map(|name| take(batch.column(name)?, &UInt32Array::from(kept.rows.clone()), None));
+            let (labels, rows) =
+                (labels.transpose()?, batch.retain(|name| demand.columns.contains(name))?.take(&kept.rows)?);
+            rows.append(&self.adds, self.columns(labels, kept)?)
+        }))
+    }
+}

@@ -1,0 +1,147 @@
+//! `sample` and `score`.
+//!
+//! `sampler` picks classes from rows of values. The other modules bring it those rows from a
+//! layout, and turn its picks into columns.
+
+mod labels;
+mod long;
+mod sampler;
+mod table;
+mod vector;
+
+pub use self::labels::Labels;
+use crate::kernels::categorical::Scale;
+use crate::step::{Binder, Kernel, Names, Number, Problem, SettingError, settings};
+
+macro_rules! sampling {
+    ($(#[doc = $help:literal])* $name:ident as $op:literal { $($more:tt)* }) => {
+        settings! {
+            $(#[doc = $help])*
+            $name as $op {
+                $($more)*
+                /// A list or tensor column, or several scalar columns; with `group`, one scalar column
+                logits: Names,
+                /// As `logits`, but proportional to the probabilities
+                weights: Names,
+                /// Instead of `logits` or `weights`, a shared table to draw an entry of
+                table: String,
+                /// The floats that uint16 or uint8 values stand for: bfloat16, float8_e4m3fnuz,
+                /// float8_e4m3fn or float8_e5m2
+                encoding: String,
+                /// Booleans laid out as the logits; only classes that are true are available
+                allow: Names,
+                /// Divides the logits; 0 takes the first maximum (default 1)
+                temperature: Number,
+                /// Keep the k most likely classes (default 0: all)
+                top_k: Number,
+                /// Keep the fewest most likely classes whose probability is at least p (default 1)
+                top_p: Number,
+                /// Keep the classes at least this share as likely as the most likely (default 0)
+                min_p: Number,
+                /// Mix in this share of a uniform choice among the available classes (default 0)
+                epsilon: Number,
+                /// Give a list of this many draws, instead of one
+                draws: Number,
+                /// Whether a class may be drawn again (default true)
+                replacement: bool,
+                /// Without replacement, give a shorter list if too few classes are possible
+                at_most: bool,
+                /// cdf (default), or gumbel, under which raising a logit moves rows only to its class
+                method: String,
+                /// A column laid out as the logits, to draw from instead of indices; or true for the
+                /// names of several scalar columns
+                labels: Labels,
+                /// Consecutive rows that are equal in these columns are one distribution
+                group: Names,
+                /// The columns whose values pick the table's group
+                r#match: Names,
+                /// The table's columns to copy from the entry
+                carry: Names,
+                /// The type of indices: int32 (default) or int64
+                dtype: String,
+                /// A new column for how often each class was picked
+                counts: String,
+                /// A new column for the log-probability of each pick
+                logprob: String,
+                /// The same before temperature and truncation
+                raw_logprob: String,
+                /// A new column for the entropy of the distribution drawn from, in nats
+                entropy: String,
+                /// A new column for the log of the sum of the exponentials of the allowed logits
+                logsumexp: String,
+                /// A column of numbers from 0 to 1, or of lists of them, to use instead of the generator
+                uniforms: String,
+                /// keyed (default), mt19937, mt19937_64, rocrand_philox or mrg32k3a
+                generator: String,
+                /// The name of the random stream (default: the output's name)
+                stream: String,
+                /// The new column
+                output: String,
+            }
+        }
+    };
+}
+
+sampling! {
+    /// Draw classes from logits, weights or a shared table
+    ///
+    /// `allow`, `temperature`, `top_k`, `top_p`, `min_p` and `epsilon` apply in that order.
+    Sample as "sample" {}
+}
+
+sampling! {
+    /// Give the log-probability with which `sample` would make a given choice
+    ///
+    /// It takes the settings of `sample`; those that only steer random draws have no effect.
+    Score as "score" {
+        /// A column of indices or labels, or of lists of them
+        choice: String,
+    }
+}
+
+impl Score {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        let mut settings = crate::step::Operator::settings(self);
+        settings.remove("choice");
+        let sample: Sample = settings
+            .try_into()
+            .map_err(|error: toml::de::Error| Problem::Invalid(error.to_string()).at("op"))?;
+        sample.kernel_for(binder, Some(Binder::required("choice", &self.choice)?))
+    }
+}
+
+impl Sample {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        self.kernel_for(binder, None)
+    }
+
+    /// With a `choice`, the step scores it instead of drawing.
+    fn kernel_for(&self, binder: &mut Binder, choice: Option<&String>) -> Result<Kernel, SettingError> {
+        if let Some(name) = &self.table {
+            return table::kernel(self, binder, name, choice);
+        }
+        if let Some((setting, _)) =
+            [("match", &self.r#match), ("carry", &self.carry)].iter().find(|(_, names)| names.is_some())
+        {
+            return Err(Problem::Needs("table").at(setting));
+        }
+        if self.group.is_some() {
+            return long::kernel(self, binder, choice);
+        }
+        let (step, generator) = vector::Step::bind(self, binder, choice)?;
+        let input = step.input.clone();
+        generator.kernel(binder, Some(&input), step)
+    }
+
+    /// The setting that names the values, what it names, and what they are.
+    fn values(&self) -> Result<(&'static str, &Names, Scale), SettingError> {
+        match (&self.logits, &self.weights) {
+            (Some(logits), None) => Ok(("logits", logits, Scale::Logits)),
+            (None, Some(weights)) => Ok(("weights", weights, Scale::Weights)),
+            (Some(_), Some(_)) => Err(Problem::Conflict("logits").at("weights")),
+            (None, None) => {
+                Err(Problem::Invalid("give one of `logits`, `weights` and `table`".into()).at("logits"))
+            }
+        }
+    }
+}

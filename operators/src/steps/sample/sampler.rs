@@ -1,0 +1,349 @@
+//! From rows of values to picks and their statistics, whatever the layout.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, Int32Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field};
+use arrow::error::ArrowError;
+
+use super::Sample;
+use super::labels::{Choice, PerClass};
+use crate::RowFaults;
+use crate::columns::{Limits, NumberSetting, Vectors, for_each_run, keys, nested};
+use crate::kernels::categorical::{
+    Choices, Chooser, Gumbel, Normalizers, Pick, Scale, Survivors, Truncation,
+};
+use crate::kernels::{Bounds, Rows, Uniforms};
+use crate::step::{Batch, Binder, Problem, RowStatus, SettingError};
+use crate::steps::drawing::{DrawSettings, DrawSource, count_classes, index_type};
+use crate::steps::generator::{Generator, Random};
+
+const TOP_K: Limits = Limits {
+    expected: "a whole number, not negative",
+    accepts: |x| x >= 0.0 && x - x.floor() == 0.0,
+    default: 0.0,
+};
+
+/// What an output column holds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Output {
+    Class,
+    Counts,
+    Logprob,
+    RawLogprob,
+    Entropy,
+    Logsumexp,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Source {
+    Draws(DrawSource),
+    Choice(Choice),
+}
+
+/// What a layout says of its input.
+pub(super) struct Input<'a> {
+    pub(super) scale: Scale,
+    pub(super) float: DataType,
+    pub(super) labels: Option<DataType>,
+    pub(super) leading: &'a [usize],
+    /// The type of a column of counts.
+    pub(super) counts: DataType,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Sampler {
+    scale: Scale,
+    /// Temperature, top-k, top-p, min-p and epsilon.
+    filters: Vec<NumberSetting>,
+    truncates: bool,
+    pub(super) replacement: bool,
+    at_most: bool,
+    pub(super) gumbel: bool,
+    pub(super) source: Source,
+    pub(super) outputs: Vec<(Output, DataType)>,
+}
+
+/// The picks for a batch. Statistics that were not asked for are empty.
+#[derive(Debug)]
+pub(super) struct Outcome {
+    pub(super) slots: Bounds,
+    pub(super) classes: Vec<i32>,
+    pub(super) logprobs: Vec<f64>,
+    pub(super) raw_logprobs: Vec<f64>,
+    /// For each row, or without replacement for each slot.
+    pub(super) entropies: Vec<f64>,
+    pub(super) logsumexps: Vec<f64>,
+}
+
+impl Sampler {
+    /// Binds the settings that all layouts share, and declares the output columns.
+    pub(super) fn bind(
+        settings: &Sample,
+        binder: &mut Binder,
+        input: Input,
+        choice: Option<&String>,
+    ) -> Result<(Self, Generator), SettingError> {
+        let filters = [
+            ("temperature", &settings.temperature, Limits::not_negative(1.0)),
+            ("top_k", &settings.top_k, TOP_K),
+            ("top_p", &settings.top_p, Limits::probability(1.0)),
+            ("min_p", &settings.min_p, Limits::probability(0.0)),
+            ("epsilon", &settings.epsilon, Limits::probability(0.0)),
+        ];
+        let bound =
+            filters.iter().map(|&(name, value, limits)| NumberSetting::bind(binder, name, value, limits));
+        let bound = bound.collect::<Result<Vec<_>, _>>()?;
+        let truncates = bound
+            .iter()
+            .zip(filters)
+            .skip(1)
+            .any(|(filter, (.., limits))| filter.constant() != Some(limits.default));
+        let gumbel = Binder::choice("method", &settings.method, &[("cdf", false), ("gumbel", true)])?
+            && choice.is_none();
+        let (output, replacement) =
+            (binder.output_name(&settings.output), settings.replacement.unwrap_or(true));
+        let Sample { draws, uniforms, generator, stream, .. } = settings;
+        let (source, generator) = match choice {
+            Some(choice) => {
+                let generator = Generator::bind(binder, &None, &None, &output)?;
+                binder.declared.stream = None;
+                (
+                    Source::Choice(Choice::bind(binder, choice, input.labels.as_ref(), input.leading)?),
+                    generator,
+                )
+            }
+            None => {
+                let (source, generator) = DrawSettings { draws, uniforms, generator, stream }.bind(
+                    binder,
+                    input.leading,
+                    &output,
+                )?;
+                (Source::Draws(source), generator)
+            }
+        };
+        if gumbel && binder.declared.stream.is_none() {
+            return Err(Problem::Invalid("gumbel needs the keyed generator".into()).at("method"));
+        }
+        let at_most = settings.at_most.unwrap_or(false);
+        let mut sampler = Self {
+            scale: input.scale,
+            filters: bound,
+            truncates,
+            replacement,
+            at_most,
+            gumbel,
+            source,
+            outputs: Vec::new(),
+        };
+        let (each, index) =
+            (sampler.column_type(input.float.clone()), index_type(&settings.dtype, DataType::Int32)?);
+        let main = match choice {
+            Some(_) => (Output::Logprob, each.clone()),
+            None => (Output::Class, sampler.column_type(input.labels.unwrap_or(index))),
+        };
+        for (setting, name, (kind, data_type)) in [
+            ("output", &Some(output), main),
+            ("counts", &settings.counts, (Output::Counts, input.counts)),
+            ("logprob", &settings.logprob, (Output::Logprob, each.clone())),
+            ("raw_logprob", &settings.raw_logprob, (Output::RawLogprob, each.clone())),
+            (
+                "entropy",
+                &settings.entropy,
+                (Output::Entropy, if replacement { input.float.clone() } else { each }),
+            ),
+            ("logsumexp", &settings.logsumexp, (Output::Logsumexp, input.float)),
+        ] {
+            if let Some(name) = name {
+                binder.add(setting, Field::new(name, data_type.clone(), true))?;
+                sampler.outputs.push((kind, data_type));
+            }
+        }
+        Ok((sampler, generator))
+    }
+
+    /// The type of a column with one `leaf` for each pick.
+    pub(super) fn column_type(&self, leaf: DataType) -> DataType {
+        match &self.source {
+            Source::Draws(source) => source.column_type(leaf),
+            Source::Choice(choice) if choice.listed => DataType::new_list(leaf, true),
+            Source::Choice(_) => leaf,
+        }
+    }
+
+    pub(super) fn wants(&self, output: Output) -> bool {
+        self.outputs.iter().any(|(kind, _)| *kind == output)
+    }
+
+    pub(super) fn has_constant_filters(&self) -> bool {
+        self.filters.iter().all(|filter| filter.constant().is_some())
+    }
+
+    pub(super) fn output_bytes(&self, batch: &Batch) -> usize {
+        match &self.source {
+            Source::Draws(source) => source.output_bytes(batch).saturating_mul(self.outputs.len()),
+            Source::Choice(_) => 0,
+        }
+    }
+
+    /// Picks for each row. Faults in the values are returned, as the layout knows their columns.
+    pub(super) fn run(
+        &self,
+        batch: &Batch,
+        vectors: &Vectors,
+        labels: Option<&PerClass>,
+        random: Random,
+        status: &mut RowStatus,
+    ) -> Result<(Outcome, RowFaults), ArrowError> {
+        let named = labels.filter(|_| self.gumbel || matches!(self.source, Source::Choice(_)));
+        let words = named.map(|labels| keys::identities(std::slice::from_ref(&labels.values))).transpose()?;
+        let labels = words.as_deref().zip(named.map(|labels| &labels.starts[..]));
+        match &self.source {
+            Source::Choice(choice) => {
+                let (slots, chosen) =
+                    choice.read(batch, |row| vectors.bounds.range(row).len(), labels, status)?;
+                self.pick(batch, vectors, Pick::Given(&slots, &chosen), status)
+            }
+            Source::Draws(source) => {
+                let draws = source.read(batch, random, status)?;
+                let draws = draws.of(batch);
+                let pick = match draws.uniforms {
+                    Uniforms::Keyed(stream, ids) if self.gumbel => {
+                        Pick::Gumbel(Gumbel { draws: draws.bounds, stream, ids, labels })
+                    }
+                    _ => Pick::Cdf(draws),
+                };
+                self.pick(batch, vectors, pick, status)
+            }
+        }
+    }
+
+    pub(super) fn pick(
+        &self,
+        batch: &Batch,
+        vectors: &Vectors,
+        pick: Pick,
+        status: &mut RowStatus,
+    ) -> Result<(Outcome, RowFaults), ArrowError> {
+        let filters =
+            self.filters.iter().map(|filter| filter.read(batch, status)).collect::<Result<Vec<_>, _>>()?;
+        let [temperature, top_k, top_p, min_p, epsilon] = std::array::from_fn(|at| filters[at].per_row());
+        let Self { scale, replacement, at_most, .. } = *self;
+        let (logprobs, entropies) = (self.wants(Output::Logprob), self.wants(Output::Entropy));
+        let mut choices = Choices::new(Chooser {
+            scale,
+            temperature,
+            epsilon,
+            pick,
+            replacement,
+            at_most,
+            logprobs,
+            entropies,
+        });
+        let truncation = Truncation {
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            list_all: self.filters[4].constant() != Some(0.0),
+        };
+        let raw = self.wants(Output::RawLogprob) || self.wants(Output::Logsumexp);
+        let (mut survivors, mut normalizers, mut faults) =
+            (Survivors::default(), Normalizers::default(), Vec::new());
+        for_each_run!(vectors, scale.unavailable(), rows => {
+            match self.truncates {
+                true => survivors.extend(&rows, scale, &truncation, &mut faults),
+                false => choices.extend(&rows, None, &mut faults),
+            }
+            if raw {
+                normalizers.extend(&rows, scale);
+            }
+        });
+        if self.truncates {
+            choices.extend(
+                &Rows::all(&survivors.values, &survivors.bounds()),
+                Some(&survivors.classes),
+                &mut faults,
+            );
+        }
+        let (classes, logprobs, entropies) = choices.finish();
+        let slots = pick.slots().clone();
+        let mut outcome =
+            Outcome { slots, classes, logprobs, entropies, raw_logprobs: Vec::new(), logsumexps: Vec::new() };
+        if at_most && !replacement {
+            outcome.drop_unused_slots();
+        }
+        let Normalizers { maxima, log_totals } = normalizers;
+        for row in (0..batch.rows()).filter(|_| self.wants(Output::RawLogprob)) {
+            let logit = |class: &i32| {
+                let at = vectors.bounds.range(row).nth(*class as usize);
+                scale.logit(at.map_or(f64::NAN, |at| vectors.value(at, scale.unavailable())))
+            };
+            let logits = outcome.classes[outcome.slots.range(row)].iter().map(logit);
+            outcome
+                .raw_logprobs
+                .extend(logits.map(|logit| (logit - scale.logit(maxima[row])) - log_totals[row]));
+        }
+        outcome.logsumexps =
+            maxima.iter().zip(&log_totals).map(|(&max, log_total)| scale.logit(max) + log_total).collect();
+        Ok((outcome, faults))
+    }
+
+    /// The declared columns. `classes` lays out each row's classes, if counts are wanted.
+    pub(super) fn columns(
+        &self,
+        mut outcome: Outcome,
+        labels: Option<&PerClass>,
+        classes: &Bounds,
+        status: &RowStatus,
+    ) -> Result<Vec<ArrayRef>, ArrowError> {
+        let counts = self
+            .wants(Output::Counts)
+            .then(|| count_classes(&outcome.classes, &outcome.slots, classes, status));
+        let floats = |values: &mut Vec<f64>| Arc::new(Float64Array::from(std::mem::take(values))) as ArrayRef;
+        let [logprobs, raw_logprobs, entropies, logsumexps] = [
+            &mut outcome.logprobs,
+            &mut outcome.raw_logprobs,
+            &mut outcome.entropies,
+            &mut outcome.logsumexps,
+        ]
+        .map(floats);
+        let picks = match labels {
+            Some(labels) if self.wants(Output::Class) => {
+                labels.pick(&outcome.classes, &outcome.slots, status)?
+            }
+            _ => Arc::new(Int32Array::from(outcome.classes)),
+        };
+        let column = |(kind, data_type): &(Output, DataType)| {
+            let (values, bounds) = match (kind, &counts) {
+                (Output::Counts, Some(counts)) => (counts, classes),
+                (Output::Class | Output::Counts, _) => (&picks, &outcome.slots),
+                (Output::Logprob, _) => (&logprobs, &outcome.slots),
+                (Output::RawLogprob, _) => (&raw_logprobs, &outcome.slots),
+                (Output::Entropy, _) => (&entropies, &outcome.slots),
+                (Output::Logsumexp, _) => (&logsumexps, &outcome.slots),
+            };
+            let values = if labels.is_some() && *kind == Output::Class {
+                values.clone()
+            } else {
+                cast(values, nested::leaf_type(data_type))?
+            };
+            nested::wrap(data_type, values, bounds, status.nulls())
+        };
+        self.outputs.iter().map(column).collect()
+    }
+}
+
+impl Outcome {
+    /// Shortens the lists of rows that ran out of classes. Such a row always has its first pick.
+    fn drop_unused_slots(&mut self) {
+        let used = |row| self.classes[self.slots.range(row)].iter().filter(|&&class| class >= 0).count();
+        self.slots = Bounds::from_lengths((0..self.slots.rows()).map(used));
+        for values in [&mut self.logprobs, &mut self.entropies] {
+            let mut classes = self.classes.iter();
+            values.retain(|_| classes.next() >= Some(&0));
+        }
+        self.classes.retain(|&class| class >= 0);
+    }
+}

@@ -1,0 +1,234 @@
+//! Rows draw from a shared table.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, RecordBatch, RecordBatchOptions};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow::error::ArrowError;
+
+use super::Sample;
+use super::labels::PerClass;
+use super::sampler::{Input, Outcome, Output, Sampler, Source};
+use crate::columns::{Vectors, nested};
+use crate::kernels::categorical::{Guide, Pick, Scale, accumulate, first_above, target};
+use crate::kernels::exp::exp_each;
+use crate::kernels::{Bounds, Draws};
+use crate::step::{Batch, Binder, Kernel, RowStatus, SettingError, StepError};
+use crate::steps::generator::{Random, RandomStep};
+use crate::steps::matching::{GroupMatch, invalid};
+use crate::{Fault, RowFaults};
+
+pub(super) fn kernel(
+    settings: &Sample,
+    binder: &mut Binder,
+    name: &str,
+    choice: Option<&String>,
+) -> Result<Kernel, SettingError> {
+    let names = [
+        ("logits", &settings.logits),
+        ("weights", &settings.weights),
+        ("allow", &settings.allow),
+        ("group", &settings.group),
+    ];
+    Binder::forbid("table", &names.map(|(setting, names)| (setting, names.is_some())))?;
+    Binder::forbid(
+        "table",
+        &[("labels", settings.labels.is_some()), ("encoding", settings.encoding.is_some())],
+    )?;
+    let table = GroupMatch::bind(binder, name, &settings.r#match)?;
+    let labels = table
+        .table
+        .label
+        .as_ref()
+        .map(|label| table.column(binder, "table", label))
+        .transpose()?
+        .map(|(_, values)| values);
+    let label_type = labels.as_ref().map(|labels| labels.data_type().clone());
+    if label_type.as_ref().is_some_and(DataType::is_nested) {
+        return Err(invalid(&table.table, "its `label` must be a column of numbers, strings or times"));
+    }
+    let counts = DataType::new_list(DataType::Int64, true);
+    let input =
+        Input { scale: Scale::Weights, float: DataType::Float64, labels: label_type, leading: &[], counts };
+    let (sampler, generator) = Sampler::bind(settings, binder, input, choice)?;
+    let mut carried = Vec::new();
+    for name in settings.carry.iter().flat_map(|names| names.as_slice()) {
+        let (field, values) = table.column(binder, "carry", name)?;
+        let column = sampler.column_type(field.data_type().clone());
+        let field = if column == *field.data_type() {
+            field.as_ref().clone()
+        } else {
+            Field::new(name, column.clone(), true)
+        };
+        binder.add("carry", field)?;
+        carried.push((values, column));
+    }
+    let unchanging =
+        sampler.replacement && !sampler.gumbel && sampler.has_constant_filters() && choice.is_none();
+    let tabulated = unchanging
+        .then(|| Tabulated::new(&table, &sampler))
+        .transpose()
+        .map_err(|cause| invalid(&table.table, cause))?;
+    generator.kernel(binder, None, Step { table, sampler, labels, carried, tabulated })
+}
+
+/// Each group's distribution, worked out once because no row changes it.
+struct Tabulated {
+    /// With every entry as a pick.
+    all: Outcome,
+    cdf: Vec<f64>,
+    /// If there is only one group.
+    guide: Option<Guide>,
+}
+
+impl Tabulated {
+    fn new(table: &GroupMatch, sampler: &Sampler) -> Result<Self, ArrowError> {
+        let (bounds, mut scorer) = (&table.groups.bounds, sampler.clone());
+        scorer.outputs.push((Output::Logprob, DataType::Float64));
+        let options = RecordBatchOptions::new().with_row_count(Some(bounds.rows()));
+        let groups = Batch::numbered(
+            RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &options)?,
+            Arc::default(),
+            0,
+        );
+        let vectors =
+            Vectors::new(Arc::new(Float64Array::from(table.groups.weights.clone())), bounds.clone(), None)?;
+        let classes: Vec<_> =
+            (0..bounds.rows()).flat_map(|group| 0..bounds.range(group).len() as i32).collect();
+        let (all, impossible) = scorer.pick(
+            &groups,
+            &vectors,
+            Pick::Given(bounds, &classes),
+            &mut RowStatus::new(bounds.rows()),
+        )?;
+        let mut cdf = all.logprobs.clone();
+        exp_each(&mut cdf);
+        impossible.iter().for_each(|(group, _)| cdf[bounds.range(*group)].fill(0.0));
+        for group in 0..bounds.rows() {
+            accumulate(&mut cdf[bounds.range(group)]);
+        }
+        let mut guide = (bounds.rows() == 1 && impossible.is_empty()).then(Guide::default);
+        guide.iter_mut().for_each(|guide| guide.build(&cdf, usize::MAX));
+        Ok(Self { all, cdf, guide })
+    }
+
+    fn draw(&self, groups: &[u32], draws: &Draws) -> (Outcome, RowFaults) {
+        let (entries, slots) = (&self.all.slots, draws.bounds);
+        let (mut classes, mut faults) = (vec![0; slots.total()], Vec::new());
+        if let Some(guide) = &self.guide {
+            guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes);
+        } else {
+            let uniforms = draws.uniforms(0..slots.total());
+            for (row, &group) in groups.iter().enumerate() {
+                let cdf = &self.cdf[entries.range(group as usize)];
+                match cdf[cdf.len() - 1] {
+                    0.0 => faults.push((row, Fault::NoPossibleClass)),
+                    last => slots.range(row).for_each(|slot| {
+                        classes[slot] = first_above(cdf, target(uniforms[slot], last)) as i32
+                    }),
+                }
+            }
+        }
+        (
+            Outcome {
+                slots: slots.clone(),
+                classes,
+                logprobs: Vec::new(),
+                raw_logprobs: Vec::new(),
+                entropies: Vec::new(),
+                logsumexps: Vec::new(),
+            },
+            faults,
+        )
+    }
+
+    /// Copies the statistics that are wanted.
+    fn describe(&self, outcome: &mut Outcome, groups: &[u32], positions: &[u64], sampler: &Sampler) {
+        let all = &self.all;
+        for (kind, from, to) in [
+            (Output::Logprob, &all.logprobs, &mut outcome.logprobs),
+            (Output::RawLogprob, &all.raw_logprobs, &mut outcome.raw_logprobs),
+        ] {
+            to.extend(positions.iter().take_while(|_| sampler.wants(kind)).map(|&at| from[at as usize]));
+        }
+        for (kind, from, to) in [
+            (Output::Entropy, &all.entropies, &mut outcome.entropies),
+            (Output::Logsumexp, &all.logsumexps, &mut outcome.logsumexps),
+        ] {
+            to.extend(groups.iter().take_while(|_| sampler.wants(kind)).map(|&group| from[group as usize]));
+        }
+    }
+}
+
+struct Step {
+    table: GroupMatch,
+    sampler: Sampler,
+    /// In the order of the entries, as are the carried columns.
+    labels: Option<ArrayRef>,
+    carried: Vec<(ArrayRef, DataType)>,
+    tabulated: Option<Tabulated>,
+}
+
+impl Step {
+    /// Whether each row needs a place for every entry of its group.
+    fn spreads(&self) -> bool {
+        self.tabulated.is_none() || self.sampler.wants(Output::Counts)
+    }
+}
+
+impl RandomStep for Step {
+    fn draw(
+        &self,
+        batch: &Batch,
+        random: Random,
+        status: &mut RowStatus,
+    ) -> Result<Vec<ArrayRef>, StepError> {
+        let (groups, entries) = (self.table.read(batch, status)?, &self.table.groups.bounds);
+        let starts = groups.iter().map(|&group| entries.start(group as usize)).collect();
+        let labels = PerClass {
+            values: self.labels.clone().unwrap_or_else(|| Arc::new(self.table.groups.rows.clone())),
+            starts,
+        };
+        let named = self.labels.is_some().then_some(&labels);
+        let spread = groups.iter().take_while(|_| self.spreads()).map(|&group| entries.range(group as usize));
+        let classes = Bounds::from_lengths(spread.clone().map(|entries| entries.len()));
+        let (mut outcome, faults) = match (&self.tabulated, &self.sampler.source) {
+            (Some(tabulated), Source::Draws(source)) => {
+                tabulated.draw(&groups, &source.read(batch, random, status)?.of(batch))
+            }
+            _ => {
+                let weights = Float64Array::from(
+                    spread.map(|entries| &self.table.groups.weights[entries]).collect::<Vec<_>>().concat(),
+                );
+                self.sampler.run(
+                    batch,
+                    &Vectors::new(Arc::new(weights), classes.clone(), None)?,
+                    named,
+                    random,
+                    status,
+                )?
+            }
+        };
+        status.report_all(self.table.table.weight.as_deref().unwrap_or_default(), faults);
+        let positions = labels.positions(&outcome.classes, &outcome.slots, status);
+        if let Some(tabulated) = &self.tabulated {
+            tabulated.describe(&mut outcome, &groups, positions.values(), &self.sampler);
+        }
+        let carry = |(values, column): &(ArrayRef, DataType)| {
+            nested::wrap(column, take(values, &positions, None)?, &outcome.slots, status.nulls())
+        };
+        let carried = self.carried.iter().map(carry).collect::<Result<Vec<_>, _>>()?;
+        Ok([self.sampler.columns(outcome, named, &classes, status)?, carried].concat())
+    }
+
+    fn output_bytes(&self, batch: &Batch) -> usize {
+        let entries = &self.table.groups.bounds;
+        let spread = self
+            .spreads()
+            .then(|| self.table.read(batch, &mut RowStatus::new(batch.rows())).unwrap_or_default());
+        let spread: usize =
+            spread.iter().flatten().map(|&group| 8 * entries.range(group as usize).len()).sum();
+        self.sampler.output_bytes(batch).saturating_add(spread)
+    }
+}
