@@ -1,14 +1,22 @@
 //! The product as users call it. One binary holds all these tests, as each takes long to link.
 
+mod aggregate;
+mod choosing;
 mod compatibility;
 mod events;
+mod examples;
+mod expressions;
 mod failures;
 mod files;
+mod layouts;
 mod memory;
 mod poisson;
+mod random;
 mod reproducibility;
 mod sampling;
 mod scans;
 mod softmax;
 mod support;
+mod tables;
+mod text;
 mod uniform;

@@ -17,6 +17,15 @@ const STEPS: &[&str] = &[
     "op = 'sample', logits = 'x', temperature = 't'",
     "op = 'sample', logits = 'x', draws = 'n', output = 'several'",
     "op = 'sample', weights = 'softmax', draws = 2, dtype = 'int64', output = 'weighted'",
+    "op = 'sample', logits = 'x', top_k = 'n', top_p = 0.9, min_p = 0.01, logprob = 'lp', entropy = 'h', logsumexp = 'lse', output = 'cut'",
+    "op = 'sample', logits = 'x', method = 'gumbel', draws = 3, replacement = false, at_most = true, output = 'slate'",
+    "op = 'score', logits = 'x', choice = 'slate', replacement = false, epsilon = 0.1",
+    "op = 'sample', table = 'perils', temperature = 't', output = 'peril'",
+    "op = 'lookup', table = 'perils', match = 'peril', carry = 'mu'",
+    "op = 'random', distribution = 'gamma', shape = 'mu', draws = 2",
+    "op = 'derive', columns = { y = 'exp(lp) / n', z = 'user || peril' }",
+    "op = 'filter', where = 'id % 5 <> 0'",
+    "op = 'explode', input = 'random', index = 'which'",
     "op = 'poisson', rate = 40.5, draws = 20",
     "op = 'poisson', rate = 'id', output = 'each'",
     "op = 'uniform', high = 't', dtype = 'float16', shape = [2, 3]",
@@ -27,6 +36,13 @@ const STEPS: &[&str] = &[
     "op = 'events', rate = 't', end = 2, keep_empty = true",
     "op = 'cumsum', input = 'events', by = 'user'",
     "op = 'events', rate = 1, end = 'events', keep_empty = true, output = 'nested'",
+];
+
+/// These gather rows on one worker, and follow the others.
+const GATHERING_STEPS: &[&str] = &[
+    "op = 'sample', logits = 'u', group = ['id', 'user'], draws = 3, counts = 'times', output = 'kept'",
+    "op = 'aggregate', by = 'user', columns = { total = 'sum(y)', n = 'sum(times)', q = 'median(u)' }",
+    "op = 'uniform', output = 'last'",
 ];
 
 /// Rows of every length that has a path of its own, with bad ones among them.
@@ -53,15 +69,23 @@ fn mixed_input() -> RecordBatch {
 fn every_step_gives_one_output_however_it_runs() {
     for step in steps::REGISTRY {
         assert!(
-            STEPS.iter().any(|listed| listed.contains(&format!("op = '{}'", step.op))),
+            STEPS.iter().chain(GATHERING_STEPS).any(|listed| listed.contains(&format!("op = '{}'", step.op))),
             "{} is not tested",
             step.op
         );
     }
     for top in ["", "key = ['user', 'id']", "source.replications = 2"] {
-        let result =
-            reproducibly(&pipeline_text(&format!("on_error = 'null'\n{top}"), STEPS), &mixed_input());
+        let table = format!(
+            "table.perils = {{ path = '{EXAMPLES}/catastrophe/events.csv', weight = 'rate', label = 'event' }}"
+        );
+        let top = format!("on_error = 'null'\n{table}\n{top}");
+        let result = reproducibly(&pipeline_text(&top, STEPS), &mixed_input());
         assert!((1..result.num_rows() / 10).contains(&result["sample"].null_count()));
+        let gathered = same_from_the_command_line(
+            &pipeline_text(&top, &[STEPS, GATHERING_STEPS].concat()),
+            &mixed_input(),
+        );
+        assert_eq!(gathered.num_rows(), 11);
     }
 }
 

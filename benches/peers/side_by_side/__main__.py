@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from . import categorical, engine, fills, scans  # noqa: F401 (they register their workloads)
+from . import categorical, engine, fills, jobs, scans  # noqa: F401 (they register their workloads)
 from .harness import WORKLOADS
 
 

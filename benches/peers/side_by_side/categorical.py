@@ -79,3 +79,31 @@ def softmax_cdf() -> Iterator[Result]:
     peers: dict[str, Call] = {"torch": lambda: torch.from_numpy(logits).softmax(1).cumsum_(1)}
     ours = in_memory("op = 'softmax_cdf', logits = 'x', dtype = 'float32'", x=logits)
     yield compare("softmax_cdf to float32, per logit", logits.size, 2, ours, peers)
+
+
+def torch_top_k(logits: torch.Tensor, k: int) -> torch.Tensor:
+    """One draw among each row's k largest."""
+    values, indices = logits.topk(k, sorted=False)
+    return indices.gather(1, torch_sample(values).clamp_(max=k - 1))
+
+
+def numpy_top_p(logits: Matrix, p: float) -> list[int]:
+    """Sorts values only, which is faster than sorting indices, and then finds the one drawn."""
+    tokens = []
+    for row in logits:
+        descending = np.sort(row)[::-1]
+        cdf = np.exp(descending - descending[0]).cumsum()
+        kept = cdf[np.searchsorted(cdf, p * cdf[-1])]
+        tokens.append(int((row == descending[np.searchsorted(cdf, kept * RNG.random())]).argmax()))
+    return tokens
+
+
+@workload
+def truncation() -> Iterator[Result]:
+    """Top-k and top-p on wide rows."""
+    logits = real_logits()
+    peers: dict[str, Call] = {"torch": lambda: torch_top_k(torch.from_numpy(logits), 50)}
+    ours = in_memory("op = 'sample', logits = 'x', top_k = 50", x=logits)
+    yield compare("top-k 50, per logit", logits.size, 3, ours, peers)
+    ours = in_memory("op = 'sample', logits = 'x', top_p = 0.9", x=logits)
+    yield compare("top-p 0.9, per logit", logits.size, 10, ours, {"NumPy": lambda: numpy_top_p(logits, 0.9)})

@@ -80,9 +80,10 @@ fn survey(opened: &Opened, dialect: Dialect) -> Result<(Vec<String>, Vec<Guess>,
         match reader.read_record(&mut record) {
             Ok(true) if reader.get_ref().limit() > 0 => last = (start, line),
             Ok(true) => {
-                return Err(
-                    format!("line {line}: a record may have at most 256 MiB; is a quote not closed?").into()
-                );
+                return Err(format!(
+                    "line {line}: a record may have at most 256 MiB; is a quote not closed?"
+                )
+                .into());
             }
             Ok(false) => break,
             Err(error) if error.is_io_error() => return Err(error.into()),

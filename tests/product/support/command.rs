@@ -133,16 +133,24 @@ impl Scratch {
     }
 }
 
-/// As [`Scratch::reproducibly`] for a pipeline's text, which must also give that output when it is
-/// prepared and fed in pieces.
+fn pieces(input: &RecordBatch) -> [RecordBatch; 3] {
+    let cut = input.num_rows() / 3;
+    [input.slice(0, cut), input.slice(cut, 0), input.slice(cut, input.num_rows() - cut)]
+}
+
+/// As [`Scratch::reproducibly`], for a pipeline's text.
+#[track_caller]
+pub fn same_from_the_command_line(pipeline: &str, input: &RecordBatch) -> RecordBatch {
+    let scratch = Scratch::new();
+    scratch.write("in.arrow", &pieces(input));
+    scratch.put("job.toml", pipeline);
+    scratch.reproducibly("run job.toml -i in.arrow")
+}
+
+/// The same for a pipeline that must also give that output when it is prepared and fed in pieces.
 #[track_caller]
 pub fn reproducibly(pipeline: &str, input: &RecordBatch) -> RecordBatch {
-    let scratch = Scratch::new();
-    let cut = input.num_rows() / 3;
-    let pieces = [input.slice(0, cut), input.slice(cut, 0), input.slice(cut, input.num_rows() - cut)];
-    scratch.write("in.arrow", &pieces);
-    scratch.put("job.toml", pipeline);
-    let result = scratch.reproducibly("run job.toml -i in.arrow");
+    let (result, pieces) = (same_from_the_command_line(pipeline, input), pieces(input));
     if !pipeline.contains("replications") {
         let mut prepared = pipeline.parse::<sortilege::Pipeline>().unwrap().prepare(&input.schema()).unwrap();
         let answers = pieces.map(|piece| prepared.process(&piece).unwrap());

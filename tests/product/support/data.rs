@@ -12,6 +12,7 @@ use sortilege::kernels::Bounds;
 
 pub const INF: f64 = f64::INFINITY;
 pub const NAN: f64 = f64::NAN;
+pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 pub const REAL_LOGITS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/logits/distilgpt2.parquet");
 
 pub fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {

@@ -1,0 +1,97 @@
+//! CSV, TSV and JSON Lines.
+
+use sortilege::arrow::array::RecordBatch;
+use sortilege::arrow::datatypes::DataType;
+use sortilege::{Pipeline, Result, RunOptions};
+
+use crate::support::*;
+
+fn read(name: &str, text: impl AsRef<[u8]>) -> Result<RecordBatch> {
+    let scratch = Scratch::new();
+    scratch.put(name, text);
+    Pipeline::new().seed(0).read([scratch.path(name)]).collect(&RunOptions::default())
+}
+
+#[test]
+fn a_file_as_people_save_it_reads_as_the_clean_one() {
+    let clean = read("a.csv", "id,day,w\n007,2024-02-13,1234.5\n008,2024-03-01,\n").unwrap();
+    assert_eq!(
+        clean.columns().iter().map(|column| texts(column).join("|")).collect::<Vec<_>>(),
+        ["007|008", "2024-02-13|2024-03-01", "1234.5|"]
+    );
+    for text in [
+        "\u{feff}id,day,w\r\n007,2024-02-13,1234.5\r\n008,2024-03-01,NA",
+        "id;day;w\n007;13.02.2024;1.234,5\n;;\n008;01.03.2024;\n\n",
+        "sep=|\nid|day|w\n007|02/13/2024|1234.5\n008|3/1/2024|\n",
+        "Losses by day,,\n,,\nid, day ,w,\n007,13 Feb 2024,\"1,234.5\",\n008,1 March 2024,,\n",
+        "Losses\nExported:\ttoday\n\nid\tday\tw\n007\t2024/02/13\t 1234.5 \n008\t2024/03/01\tnull\n",
+    ] {
+        assert_eq!(read("a.CSV", text).unwrap(), clean, "{text}");
+    }
+}
+
+#[test]
+fn a_type_that_changes_late_is_never_misread() {
+    for (last, data_type, value) in [("2.5", DataType::Float64, "2.5"), ("\"x\"", DataType::Utf8, "x")] {
+        let csv = format!("a\n{}{last}\n", "1\n".repeat(400_000));
+        let json = format!("{}{{\"a\":{last}}}\n", "{\"a\":1}\n".repeat(100_000));
+        for result in [read("a.csv", csv).unwrap(), read("a.jsonl", json).unwrap()] {
+            assert_eq!(
+                (result["a"].data_type(), texts(&result["a"]).last().unwrap().as_str()),
+                (&data_type, value)
+            );
+        }
+    }
+    assert_eq!(texts(&read("a.csv", "a\n123456789012345678901\n").unwrap()["a"]), ["123456789012345678901"]);
+}
+
+#[test]
+fn what_is_ambiguous_or_broken_is_named() {
+    let scratch = Scratch::new();
+    for (text, call, status, part) in [
+        (
+            "x;y\n1,234;a\n",
+            "cumsum --input x",
+            2,
+            "line 2 has `1,234`, whose comma may mark decimals or thousands",
+        ),
+        ("x,y\n01/02/2024,a\n", "cummax --input x", 2, "whose day may come first or second"),
+        ("x,y\n1,a\nten,b\n", "filter --where x>1", 2, "line 3 has `ten`"),
+        ("x,y\n1,a\n2\n3,c\n", "uniform", 1, "line 3 has 1 cells"),
+        ("x,y\n1,\"a\n2,b\n", "uniform", 1, "line 2 has a quote that is not closed"),
+        ("1.5,2\n3,4\n", "uniform", 1, "must name the columns"),
+        ("x,x\n1,2\n", "uniform", 1, "two columns named `x`"),
+    ] {
+        scratch.put("in.csv", text);
+        assert_contains(&scratch.fails(&format!("{call} in.csv --seed 1"), status), &[part]);
+    }
+    assert_contains(&read("a.csv", b"x\ncaf\xe9\n").unwrap_err().to_string(), &["line 2 is not UTF-8"]);
+    assert_contains(
+        &read("a.jsonl", "{\"a\":1}\n{\"a\":").unwrap_err().to_string(),
+        &["line 2 is not one JSON object"],
+    );
+    scratch.put("in.csv", "Walk Time,BUS\n0,1\n");
+    assert_eq!(
+        texts(&scratch.reproducibly("sample in.csv --weights walk_time,bus --labels --seed 1")["sample"]),
+        ["bus"]
+    );
+}
+
+#[test]
+fn what_is_written_reads_back_and_text_stays_text() {
+    let scratch = Scratch::new();
+    let input = table([
+        ("=name", strings(["=1+1", "a,\"b\"\n", "'-x NaN"])),
+        ("x", floats([Some(-0.1), Some(-INF), None])),
+        ("list", lists([vec![Some(1.5), None], vec![Some(-INF)], vec![]])),
+    ]);
+    scratch.write("in.arrow", std::slice::from_ref(&input));
+    for name in ["out.csv", "out.tsv", "out.jsonl"] {
+        scratch.ok(&format!("filter in.arrow --where true --batch-rows 2 -o {name}"));
+        assert_eq!(read(name, scratch.bytes(name)).unwrap().columns(), input.columns(), "{name}");
+    }
+    assert!(scratch.bytes("out.csv").starts_with(b"'=name,x,list\n'=1+1,-0.1,\"[1.5,null]\"\n"));
+    scratch.write("in.arrow", &[table([("a", integers([None, Some(1)])), ("b", integers([None, None]))])]);
+    scratch.ok("filter in.arrow --where true -o nulls.csv");
+    assert_eq!(texts(&read("a.csv", scratch.bytes("nulls.csv")).unwrap()["a"]), ["", "1"]);
+}
