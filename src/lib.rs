@@ -19,11 +19,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`Pipeline::prepare`] runs the same steps on the caller's thread, and [`kernels`] work on
-//! plain slices.
+//! [`Pipeline::stream`] yields the rows as they are made, [`Pipeline::prepare`] runs the same steps
+//! on the caller's thread, [`direct`] runs them on arrays, and [`kernels`] work on plain slices.
 
+pub mod direct;
 mod pipeline;
 mod pipeline_file;
+mod stream;
 mod tables;
 
 pub use arrow;
@@ -33,4 +35,5 @@ pub use sortilege_connectors::Format;
 pub use sortilege_engine as engine;
 pub use sortilege_engine::{Control, Error, OnError, Prepared, Result, RunOptions, Summary};
 pub use sortilege_operators::{Fault, columns, kernels, random, simd, step, steps};
+pub use stream::BatchStream;
 pub use tables::Table;

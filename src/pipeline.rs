@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Schema, SchemaRef};
 use sortilege_connectors::{Collect, FileSink, Format, Renamed, RowsSource, open_files};
 use sortilege_engine::{Job, Output, OutputColumns, Place, Plan, Sink, Source, Step};
 use sortilege_operators::step::{Names, Operator};
@@ -277,7 +277,7 @@ impl Pipeline {
         let collected = Collect::default();
         let checked = self.clone().sink(collected.clone()).check()?;
         checked.run(options)?;
-        let schema = checked.plan.output_schemas().last().cloned().unwrap_or_else(|| Schema::empty().into());
+        let schema = checked.last_schema();
         arrow::compute::concat_batches(&schema, &collected.take())
             .map_err(|cause| Error::write("the result", cause))
     }
@@ -312,6 +312,10 @@ impl Checked {
     /// The plan, whose `Display` explains it.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    pub(crate) fn last_schema(&self) -> SchemaRef {
+        self.plan.output_schemas().last().cloned().unwrap_or_else(|| Schema::empty().into())
     }
 
     /// The rows that a run will read, if that is known.

@@ -13,7 +13,7 @@ mod text;
 
 pub use files::{FileSink, open_files};
 pub use format::Format;
-pub use memory::{Collect, MemorySource};
+pub use memory::{Collect, MemorySource, ReaderSource};
 pub use preview::Preview;
 pub use renamed::{Renamed, renamed};
 pub use rows::RowsSource;

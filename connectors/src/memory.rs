@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{Schema, SchemaRef};
 use parking_lot::Mutex;
 use sortilege_engine::{Error, Result, Sink, Source, Split, Splits, Write, Writer, conform};
@@ -52,6 +52,39 @@ fn slices(batch: &RecordBatch, wanted: &SchemaRef, size: BatchSize) -> Result<Sp
     Ok(Split::ranges(NAME.into(), batch.num_rows() as u64, batch_rows, move |rows| {
         Ok(batch.slice(rows.start as usize, (rows.end - rows.start) as usize))
     }))
+}
+
+/// A source that pulls from the caller's stream of batches, only as fast as the run goes.
+pub struct ReaderSource {
+    schema: SchemaRef,
+    reader: Mutex<Option<Box<dyn RecordBatchReader + Send>>>,
+}
+
+impl ReaderSource {
+    /// A source that can be read once.
+    pub fn new(reader: impl RecordBatchReader + Send + 'static) -> Self {
+        Self { schema: reader.schema(), reader: Mutex::new(Some(Box::new(reader))) }
+    }
+}
+
+impl Source for ReaderSource {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
+        let (reader, wanted) = (
+            self.reader.lock().take().ok_or_else(|| Error::read(NAME, "it can be read only once"))?,
+            wanted.clone(),
+        );
+        Ok(Split::chain(
+            reader.map(move |batch| slices(&batch.map_err(|cause| Error::read(NAME, cause))?, &wanted, size)),
+        ))
+    }
 }
 
 /// A sink that keeps its batches. Clones share them.

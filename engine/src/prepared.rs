@@ -1,21 +1,25 @@
 //! A pipeline that runs on the caller's thread, one batch at a time.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::{Schema, SchemaRef};
-use sortilege_operators::step::{Batch, BatchSize};
+use parking_lot::Mutex;
+use sortilege_operators::columns::memory::batch_bytes;
+use sortilege_operators::step::{Batch, BatchSize, Kernel};
 
 use crate::cascade::Cascade;
 use crate::{Control, Error, Job, Output, Plan, Result};
+
+/// The caller gets one batch back, so cutting one that is not huge would only add a copy.
+const SIZE: BatchSize = BatchSize { rows: usize::MAX, bytes: 1 << 29 };
+const ORIGIN: &str = "the input";
 
 /// A checked pipeline for a request path. It gives the values of a full run: rows are counted
 /// across calls, and scans carry on. Groups and windows close with each call.
 pub struct Prepared {
     plan: Plan,
-    cascade: Cascade,
-    origin: Arc<str>,
+    /// Never locked: it only lets threads share `self` for `process_at`.
+    cascade: Mutex<Cascade>,
     rows: u64,
 }
 
@@ -26,10 +30,8 @@ impl Prepared {
             return Err(Error::invalid("replications", "a prepared pipeline cannot replay its input"));
         }
         let plan = Plan::new(job, schema, std::slice::from_ref(output))?;
-        // The caller gets one batch back, so cutting one that is not huge would only add a copy.
-        let size = BatchSize { rows: usize::MAX, bytes: 1 << 29 };
-        let cascade = Cascade::new(&plan.nodes, None, size, Control::default());
-        Ok(Self { plan, cascade, origin: "the input".into(), rows: 0 })
+        let cascade = Cascade::new(&plan.nodes, None, SIZE, Control::default());
+        Ok(Self { plan, cascade: cascade.into(), rows: 0 })
     }
 
     /// The schema of the results.
@@ -44,20 +46,44 @@ impl Prepared {
 
     /// Runs the steps on one batch.
     pub fn process(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let data = crate::source::conform(batch, &self.plan.input)
-            .map_err(|cause| Error::read(&self.origin, cause))?;
-        self.cascade.feed_one(Batch::numbered(data, self.origin.clone(), self.rows));
-        self.cascade.close();
+        let first_row = self.rows;
         self.rows += batch.num_rows() as u64;
-        let mut results = Vec::new();
-        while let Some(batch) = self.cascade.next()? {
-            if batch.rows() > 0 {
-                results.push(self.plan.taps[0].project(&batch)?);
-            }
+        process(&self.plan, self.cascade.get_mut(), batch, first_row)
+    }
+
+    /// If no row's result depends on other rows, about how many bytes the steps read and write
+    /// for this batch. Its slices can then go to [`process_at`](Self::process_at) side by side.
+    pub fn divisible_bytes(&self, batch: &RecordBatch) -> Option<usize> {
+        let rows = Batch::numbered(batch.clone(), ORIGIN.into(), 0);
+        self.plan.nodes.iter().try_fold(batch_bytes(batch), |bytes, node| {
+            matches!(node.kernel, Kernel::Row(_) | Kernel::Expand(_))
+                .then(|| bytes.saturating_add(node.output_bytes(&rows)))
+        })
+    }
+
+    /// Runs the steps on rows numbered from `first_row`, with no state before or after.
+    pub fn process_at(&self, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
+        process(
+            &self.plan,
+            &mut Cascade::new(&self.plan.nodes, None, SIZE, Control::default()),
+            batch,
+            first_row,
+        )
+    }
+}
+
+fn process(plan: &Plan, cascade: &mut Cascade, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
+    let data = crate::source::conform(batch, &plan.input).map_err(|cause| Error::read(ORIGIN, cause))?;
+    cascade.feed_one(Batch::numbered(data, ORIGIN.into(), first_row));
+    cascade.close();
+    let (tap, mut results) = (&plan.taps[0], Vec::new());
+    while let Some(batch) = cascade.next()? {
+        if batch.rows() > 0 {
+            results.push(tap.project(&batch)?);
         }
-        match results.len() {
-            1 => Ok(results.remove(0)),
-            _ => concat_batches(self.schema(), &results).map_err(|cause| Error::step("sink", cause)),
-        }
+    }
+    match results.len() {
+        1 => Ok(results.remove(0)),
+        _ => concat_batches(&tap.schema, &results).map_err(|cause| Error::step("sink", cause)),
     }
 }

@@ -34,7 +34,7 @@ fn recomputed(values: &[Option<f64>]) -> Vec<f64> {
 fn windows_and_groups_match_recomputation() {
     let (mut noise, mut time) = (Noise(12), -40);
     let mut row = |at: usize| {
-        time += if at % 97 == 0 { 60 } else { noise.below(2) as i64 };
+        time += if at.is_multiple_of(97) { 60 } else { noise.below(2) as i64 };
         (time, noise.below(3) as i64, (noise.below(4) > 0).then_some(noise.below(40) as f64 / 4.0 - 5.0))
     };
     let rows: Vec<_> = (0..400).map(&mut row).collect();

@@ -11,7 +11,7 @@ fn counts(rate: f64) -> Vec<f64> {
         &[&constant, "op = 'poisson', rate = 'x', stream = 's'"],
         &table([("x", floats(vec![rate; 1_000_000]))]),
     );
-    assert!(&result["constant"] == &result["poisson"], "at {rate}");
+    assert!(result["constant"].eq(&result["poisson"]), "at {rate}");
     numbers(&result["poisson"])
 }
 

@@ -4,27 +4,33 @@ import sys
 import warnings
 from pathlib import Path
 
+import numba
+import sortilege as sl
 import torch
 
-from . import categorical, engine, fills, jobs, scans  # noqa: F401 (they register their workloads)
-from .harness import WORKLOADS
+from . import categorical, engine, fills, jobs, scans, services  # noqa: F401 (they register their workloads)
+from .harness import THREADS, WORKLOADS
 
 
 def main() -> None:
     """Runs the workloads whose names contain an argument, or all."""
-    torch.set_num_threads(1)
+    for set_threads in torch.set_num_threads, numba.set_num_threads, sl.set_threads:
+        set_threads(THREADS)
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")
     huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-    print("Transparent huge pages:", huge_pages.read_text() if huge_pages.exists() else "none\n")
+    print(
+        f"\n{THREADS} thread(s). Transparent huge pages:",
+        huge_pages.read_text() if huge_pages.exists() else "none\n",
+    )
     print("| Workload | Sortilege | Fastest peer | Ratio | Floor |\n|---|---|---|---|---|")
     for name, run in WORKLOADS.items():
         if not any(wanted in name for wanted in sys.argv[1:] or [""]):
             continue
         for row in run():
-            ratio = row.theirs / row.ours
+            ratio, floor = row.theirs / row.ours, f"{row.floor:.3g}x" if row.floor else "none"
             print(
                 f"| {row.name} | {row.ours:.3g} {row.unit} | {row.peer} {row.theirs:.3g} {row.unit}"
-                f" | {ratio:.2f}x | {row.floor:.3g}x{' (missed)' * (ratio < row.floor)} |",
+                f" | {ratio:.2f}x | {floor}{' (missed)' * (ratio < row.floor)} |",
                 flush=True,
             )
 

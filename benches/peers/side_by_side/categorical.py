@@ -1,17 +1,20 @@
-"""Draws from logits, on one thread."""
+"""Draws from logits."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numba
 import numpy as np
+import sortilege as sl
 import torch
 from numpy.typing import NDArray
 from scipy.special import softmax
 from scipy.stats.sampling import DiscreteAliasUrn
 
-from .harness import Call, Result, compare, in_memory, real_logits, workload
+from .harness import THREADS, Call, Result, compare, real_logits, workload
 
 Matrix = NDArray[np.float32]
+BLOCKS = 16
 RNG = np.random.default_rng(1)
 
 
@@ -19,20 +22,21 @@ def sample_loop(logits: Matrix, uniforms: NDArray[np.float64]) -> NDArray[np.int
     """The loop that one would write by hand."""
     rows, classes = logits.shape
     out = np.empty(rows, np.int32)
-    cdf = np.empty(classes, np.float32)
-    for row in range(rows):
-        largest = logits[row, 0]
-        for at in range(classes):
-            largest = max(largest, logits[row, at])
-        total = np.float32(0)
-        for at in range(classes):
-            total += np.exp(logits[row, at] - largest)
-            cdf[at] = total
-        out[row] = np.searchsorted(cdf, np.float32(uniforms[row]) * total, side="right")
+    for block in numba.prange(BLOCKS):
+        cdf = np.empty(classes, np.float32)
+        for row in range(block * rows // BLOCKS, (block + 1) * rows // BLOCKS):
+            largest = logits[row, 0]
+            for at in range(classes):
+                largest = max(largest, logits[row, at])
+            total = np.float32(0)
+            for at in range(classes):
+                total += np.exp(logits[row, at] - largest)
+                cdf[at] = total
+            out[row] = np.searchsorted(cdf, np.float32(uniforms[row]) * total, side="right")
     return out
 
 
-numba_sample = numba.njit(fastmath=True)(sample_loop)
+numba_sample = numba.njit(fastmath=True, parallel=THREADS > 1)(sample_loop)
 
 
 def torch_sample(logits: torch.Tensor, draws: int = 1) -> torch.Tensor:
@@ -47,7 +51,7 @@ def one_draw(name: str, logits: Matrix, floor: float) -> Result:
         "Numba": lambda: numba_sample(logits, RNG.random(len(logits))),
         "torch": lambda: torch_sample(torch.from_numpy(logits)),
     }
-    ours = in_memory("op = 'sample', logits = 'x'", x=logits)
+    ours = partial(sl.sample, logits, seed=1)
     return compare(f"sample, {name}, per logit", logits.size, floor, ours, peers)
 
 
@@ -68,7 +72,7 @@ def many_draws() -> Iterator[Result]:
         "SciPy": lambda: [DiscreteAliasUrn(p, random_state=RNG).rvs(draws) for p in softmax(logits, 1)],
         "torch": lambda: torch_sample(torch.from_numpy(logits), draws),
     }
-    ours = in_memory(f"op = 'sample', logits = 'x', draws = {draws}", x=logits)
+    ours = partial(sl.sample, logits, seed=1, draws=draws)
     yield compare("100k draws from 4,096 classes, per draw", len(logits) * draws, 3, ours, peers)
 
 
@@ -77,7 +81,7 @@ def softmax_cdf() -> Iterator[Result]:
     """The float32 CDF of wide rows."""
     logits = real_logits()
     peers: dict[str, Call] = {"torch": lambda: torch.from_numpy(logits).softmax(1).cumsum_(1)}
-    ours = in_memory("op = 'softmax_cdf', logits = 'x', dtype = 'float32'", x=logits)
+    ours = partial(sl.softmax_cdf, logits, dtype="float32")
     yield compare("softmax_cdf to float32, per logit", logits.size, 2, ours, peers)
 
 
@@ -103,7 +107,7 @@ def truncation() -> Iterator[Result]:
     """Top-k and top-p on wide rows."""
     logits = real_logits()
     peers: dict[str, Call] = {"torch": lambda: torch_top_k(torch.from_numpy(logits), 50)}
-    ours = in_memory("op = 'sample', logits = 'x', top_k = 50", x=logits)
+    ours = partial(sl.sample, logits, seed=1, top_k=50)
     yield compare("top-k 50, per logit", logits.size, 3, ours, peers)
-    ours = in_memory("op = 'sample', logits = 'x', top_p = 0.9", x=logits)
+    ours = partial(sl.sample, logits, seed=1, top_p=0.9)
     yield compare("top-p 0.9, per logit", logits.size, 10, ours, {"NumPy": lambda: numpy_top_p(logits, 0.9)})

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import sortilege as sl
 import torch
 
 from .categorical import torch_sample
 from .harness import (
+    THREADS,
     WORK,
     Result,
     column,
     command,
     compare,
-    in_memory,
     real_logits,
     timed_command,
     workload,
@@ -29,7 +30,6 @@ SAMPLE = ("--logits", "logits", "-o", WORK / "tokens.arrow")
 
 def torch_job(source: Path) -> None:
     """Maps the file, and samples it batch by batch on two threads."""
-    torch.set_num_threads(2)
     reader = pa.ipc.open_file(pa.memory_map(str(source)))
     tokens = []
     for index in range(reader.num_record_batches):
@@ -37,7 +37,6 @@ def torch_job(source: Path) -> None:
         matrix = logits.values.to_numpy().reshape(len(logits), -1)
         tokens.append(torch_sample(torch.from_numpy(matrix)).numpy().ravel())
     write_arrow("tokens.arrow", pa.table({"token": np.concatenate(tokens)}))
-    torch.set_num_threads(1)
 
 
 def peak_heap(*arguments: object) -> float:
@@ -55,6 +54,8 @@ def peak_heap(*arguments: object) -> float:
 @workload
 def whole_job() -> Iterator[Result]:
     """2 GB of real logits, from an Arrow file to tokens in another."""
+    if THREADS == 1:
+        return
     table = pa.table({"logits": column(real_logits())})
     large = write_arrow("large.arrow", table, COPIES, batch_rows=64)
     units = real_logits().size * COPIES
@@ -72,9 +73,10 @@ def whole_job() -> Iterator[Result]:
 
 @workload
 def overhead() -> Iterator[Result]:
-    """The dataflow on one worker against its kernels alone."""
+    """The dataflow against its kernels alone."""
     logits = real_logits()
-    run, alone = (
-        in_memory("op = 'sample', logits = 'x'", count, x=logits) * 1e9 / logits.size for count in (1, 0)
+    table, job = pa.table({"x": column(logits)}), sl.Pipeline(seed=1).sample(logits="x").columns("sample")
+    peers = {"kernels alone": lambda: sl.sample(logits, seed=1)}
+    yield compare(
+        "a run in memory, per logit", logits.size, 1 / 1.15, lambda: pa.table(job.run(table)), peers
     )
-    yield Result("a run in memory, per logit", run, "kernels alone", alone, 1 / 1.15)

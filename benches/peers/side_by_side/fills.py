@@ -1,16 +1,17 @@
-"""Poisson counts, events and uniform values, on one thread."""
+"""Poisson counts, events and uniform values."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import sortilege as sl
 import torch
 from numpy.typing import NDArray
 
-from .harness import Call, Result, compare, in_memory, workload
+from .harness import Call, Result, best, compare, workload
 
 COUNT = 4_000_000
-ROWS = np.zeros(COUNT, np.int8)
 RNG = np.random.default_rng(1)
 
 
@@ -21,17 +22,19 @@ def poisson_peers(rate: float | NDArray[np.float64]) -> dict[str, Call]:
         from mkl_random import MKLRandomState
     except ImportError:
         return peers
-    return peers | {"MKL": partial(MKLRandomState(1, brng="SFMT19937").poisson, rate, COUNT, method="POISNORM")}
+    return peers | {
+        "MKL": partial(MKLRandomState(1, brng="SFMT19937").poisson, rate, COUNT, method="POISNORM")
+    }
 
 
 @workload
 def poisson() -> Iterator[Result]:
     """One rate, and a rate for each row."""
     for rate in (10, 1000):
-        ours = in_memory(f"op = 'poisson', rate = {rate}", x=ROWS)
+        ours = partial(sl.poisson, rate, COUNT, seed=1)
         yield compare(f"poisson, rate {rate:,}, per draw", COUNT, 1, ours, poisson_peers(rate))
     rates = np.exp(RNG.uniform(np.log(0.1), np.log(1000), COUNT))
-    ours = in_memory("op = 'poisson', rate = 'x'", x=rates)
+    ours = partial(sl.poisson, rates, seed=1)
     yield compare("poisson, rates from 0.1 to 1,000, per draw", COUNT, 1.5, ours, poisson_peers(rates))
 
 
@@ -46,12 +49,16 @@ def numpy_events(rate: float, rows: int) -> NDArray[np.float64]:
 @workload
 def events() -> Iterator[Result]:
     """Ten events a row."""
-    ours = in_memory("op = 'events', rate = 10", workers=1, x=ROWS[: COUNT // 10])
+    job = sl.Pipeline(seed=1).events(rate=10).columns("events")
+    ours = best(lambda: pa.table(job.run(COUNT // 10)))
     yield compare("events, per event", COUNT, 1, ours, {"NumPy": lambda: numpy_events(10, COUNT // 10)})
 
 
 @workload
 def uniform() -> Iterator[Result]:
     """Float32 in [0, 1)."""
-    peers: dict[str, Call] = {"NumPy": lambda: RNG.random(COUNT, np.float32), "torch": lambda: torch.rand(COUNT)}
-    yield compare("uniform float32", COUNT, 1.5, in_memory("op = 'uniform', dtype = 'float32'", x=ROWS), peers)
+    peers: dict[str, Call] = {
+        "NumPy": lambda: RNG.random(COUNT, np.float32),
+        "torch": lambda: torch.rand(COUNT),
+    }
+    yield compare("uniform float32", COUNT, 1.5, partial(sl.uniform, COUNT, dtype="float32", seed=1), peers)

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 WORK = Path(__file__).parents[1] / ".work"
 RELEASE = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).parents[3] / "target")) / "release"
 
+THREADS = int(os.environ.get("POLARS_MAX_THREADS", "1"))
+
 Call = Callable[[], object]
 
 
@@ -51,10 +53,12 @@ def best(call: Call, runs: int = 5) -> float:
     return min(times)
 
 
-def compare(name: str, units: int, floor: float, ours: float, peers: Mapping[str, Call]) -> Result:
+def compare(name: str, units: int, floor: float, ours: Call | float, peers: Mapping[str, Call]) -> Result:
     """Sets our time against the fastest peer's, in nanoseconds for each of `units`."""
     theirs, peer = min((best(call, runs=3), peer) for peer, call in peers.items())
-    return Result(name, ours * 1e9 / units, peer, theirs * 1e9 / units, floor)
+    return Result(
+        name, (best(ours) if callable(ours) else ours) * 1e9 / units, peer, theirs * 1e9 / units, floor
+    )
 
 
 @cache
@@ -83,15 +87,6 @@ def write_arrow(name: str, table: pa.Table, copies: int = 1, batch_rows: int | N
         for _ in range(copies):
             writer.write_table(table, batch_rows)
     return path
-
-
-def in_memory(step: str, workers: int = 0, **columns: NDArray[Any]) -> float:
-    """Our best time for one step. With no workers it runs on one thread, with no dataflow."""
-    source = write_arrow("input.arrow", pa.table({name: column(x) for name, x in columns.items()}))
-    pipeline = WORK / "pipeline.toml"
-    pipeline.write_text(f"seed = 1\nstep = [{{ {step}, output = 'y' }}]\nsink.columns = ['y']")
-    timer = RELEASE / "examples" / "time_pipeline"
-    return float(subprocess.check_output([timer, pipeline, source, str(workers)]))
 
 
 def command(*arguments: object) -> list[str]:

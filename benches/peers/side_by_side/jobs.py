@@ -1,4 +1,4 @@
-"""The travel and catastrophe examples at full size, from CSV files to results, on one thread."""
+"""The travel and catastrophe examples at full size, from CSV files to results."""
 
 import shutil
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from .harness import WORK, Result, compare, timed_command, workload
+from .harness import THREADS, WORK, Result, compare, timed_command, workload
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 MODES = ["walk", "bike", "bus", "car"]
@@ -19,7 +19,7 @@ RNG = np.random.default_rng(1)
 def example(name: str) -> float:
     """Our best time for an example, run on the files in the work directory."""
     pipeline = shutil.copy(EXAMPLES / name, WORK)
-    return timed_command("run", pipeline, "--workers", 1, "-o", WORK / "result.csv")
+    return timed_command("run", pipeline, "--workers", THREADS, "-o", WORK / "result.csv")
 
 
 def numpy_modes() -> object:
@@ -54,7 +54,7 @@ def numpy_destinations() -> object:
 
 @workload
 def travel() -> Iterator[Result]:
-    """200 replications of 100,000 people's modes, and of 10,000 people's 20 destinations."""
+    """200 draws of 100,000 people's modes, and of 10,000 people's 20 destinations."""
     utilities = {mode: RNG.normal(size=PEOPLE).round(3) for mode in MODES}
     people = pl.DataFrame({"person": np.arange(PEOPLE)} | utilities)
     people.with_columns(pl.when(pl.col("person") % 4 > 0).then("car")).write_csv(WORK / "people.csv")
@@ -83,6 +83,8 @@ def catastrophe() -> Iterator[Result]:
     """A million years with ten events each, from a table of 10,000."""
     rate = RNG.lognormal(size=EVENTS)
     events = {"event": np.arange(EVENTS), "rate": 10 * rate / rate.sum()}
-    pl.DataFrame(events | {"mu": RNG.normal(2, 1, EVENTS), "sigma": RNG.uniform(0.5, 1, EVENTS)}).write_csv(WORK / "events.csv")
+    pl.DataFrame(events | {"mu": RNG.normal(2, 1, EVENTS), "sigma": RNG.uniform(0.5, 1, EVENTS)}).write_csv(
+        WORK / "events.csv"
+    )
     ours = example("catastrophe/losses.toml")
     yield compare("catastrophe losses, per year", YEARS, 3, ours, {"NumPy": numpy_losses})

@@ -47,7 +47,9 @@ pub(crate) fn open_csv(file: InputFile, usual_separator: u8) -> Result<Arc<dyn S
         let rows = (ends.len() - 1) / width;
         let column = |name: &String| -> Result<_, Failure> {
             let (at, reading, _) = &columns[own.index_of(name)?];
-            Ok(reading.column((0..rows).map(|row| &text[ends[row * width + at]..ends[row * width + at + 1]])))
+            let cells = (0..rows).map(|row| &text[ends[row * width + at]..ends[row * width + at + 1]]);
+            Ok(reading
+                .column(cells.map(|cell| if dialect.spaced { cell.trim_start_matches(' ') } else { cell })))
         };
         let arrays = wanted.fields().iter().map(|field| column(field.name())).collect::<Result<_, _>>()?;
         Ok(RecordBatch::try_new_with_options(

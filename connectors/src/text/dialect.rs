@@ -11,6 +11,8 @@ const SAMPLE: usize = 100;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Dialect {
     pub(super) separator: u8,
+    /// Whether a space follows each separator, and is no part of the text.
+    pub(super) spaced: bool,
     /// The byte and the line, from 1, at which the header starts.
     pub(super) header: (u64, u64),
 }
@@ -85,7 +87,14 @@ pub(super) fn sniff(start: &[u8], usual: u8) -> Option<Dialect> {
         let plausible = width > 1 && !records[0].iter().all(is_number);
         let fits = plausible && (separator == usual || 2 * agreeing > records.len());
         let score = (fits.then_some((agreeing, width)), separator == usual);
-        Some((score, Dialect { separator, header: (position.byte(), position.line()) }))
+        Some((
+            score,
+            Dialect {
+                separator,
+                spaced: width > 1 && records[0].iter().skip(1).all(|name| name.starts_with(b" ")),
+                header: (position.byte(), position.line()),
+            },
+        ))
     });
     candidates.into_iter().flatten().max_by_key(|(score, _)| *score).map(|(_, dialect)| dialect)
 }

@@ -98,6 +98,14 @@ impl Shape {
         }
     }
 
+    fn mixed_at(&self) -> Option<u64> {
+        match self {
+            Self::Mixed(line) => Some(*line),
+            Self::List(item) => item.mixed_at(),
+            _ => None,
+        }
+    }
+
     /// An object's members, in the order in which they first came.
     fn members(&self) -> impl Iterator<Item = (&String, &Self)> {
         let mut members: Vec<_> =
@@ -152,11 +160,8 @@ pub(crate) fn open_json_lines(file: InputFile) -> Result<Arc<dyn Source>, Failur
     }
     let (mut fields, mut readings) = (Vec::new(), HashMap::new());
     for (name, shape) in shape.members() {
-        let note = if let Shape::Mixed(line) = shape {
-            format!("line {line} has another kind of value")
-        } else {
-            "as read from text".into()
-        };
+        let note =
+            shape.mixed_at().map(|line| format!("line {line} has another kind of value")).unwrap_or_default();
         let mut field = Field::new(name, shape.data_type(), true).with_metadata([(TYPE_NOTE, note)]);
         if let Shape::Text(guess) = shape
             && let (time @ (Reading::Date(_) | Reading::Timestamp(_) | Reading::Instant), timed) =

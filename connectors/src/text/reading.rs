@@ -287,6 +287,6 @@ impl Guess {
             .zip(self.witness.as_ref())
             .map(|(why, (line, text))| format!("line {line} has `{}`, {why}", text.escape_debug()));
         let field = Field::new(name, reading.column(std::iter::empty()).data_type().clone(), true);
-        (reading, field.with_metadata([(TYPE_NOTE, note.unwrap_or_else(|| "as read from text".into()))]))
+        (reading, field.with_metadata([(TYPE_NOTE, note.unwrap_or_default())]))
     }
 }

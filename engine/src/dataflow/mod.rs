@@ -11,6 +11,7 @@ mod delivery;
 mod funnel;
 mod graph;
 mod position;
+mod replay;
 mod scan;
 mod splits;
 mod stage;

@@ -192,11 +192,9 @@ fn interleave(parts: &[RecordBatch], routes: &Routes) -> Result<Vec<ArrayRef>, A
         return Ok(only.columns().to_vec());
     }
     let mut sources = vec![0; parts.iter().map(RecordBatch::num_rows).sum()];
-    let mut source = 0;
-    for &row in routes.iter().flat_map(|rows| rows.values()) {
-        sources[row as usize] = source;
-        source += 1;
-    }
+    (0..)
+        .zip(routes.iter().flat_map(|rows| rows.values()))
+        .for_each(|(source, &row)| sources[row as usize] = source);
     let sources = UInt32Array::from(sources);
     let column = |index| {
         let parts: Vec<&dyn Array> = parts.iter().map(|part| part.column(index).as_ref()).collect();

@@ -12,6 +12,7 @@ use timely::scheduling::SyncActivator;
 use super::RunOptions;
 use super::chunk::Content;
 use super::position::Position;
+use super::replay::Replay;
 use super::stage::{Task, TaskInput};
 use crate::{Control, Error, Plan, Result, Source, Split, catch_panic};
 
@@ -70,11 +71,12 @@ impl SplitQueue {
     pub(super) fn new(plan: &Plan, source: Arc<dyn Source>, options: &RunOptions) -> Result<Arc<Self>> {
         let (live, wanted, size) = (source.is_live(), plan.input.clone(), options.batch_size());
         let replications = if source.rows() == Some(0) { 0 } else { plan.replications };
+        let replay = Replay::new(if replications > 1 { options.memory / 4 } else { 0 });
         let numbered = (0..replications).flat_map(move |replication| {
             let splits = Split::or_failure(source.splits(&wanted, size));
-            let mut rows = 0u64;
-            splits.map(move |split| {
-                let (split, first) = (split?, rows);
+            let (replay, mut rows) = (replay.clone(), 0u64);
+            splits.enumerate().map(move |(index, split)| {
+                let (split, first) = (replay.split(index, split?), rows);
                 rows = rows.wrapping_add(split.rows);
                 Ok((split, replication, first))
             })

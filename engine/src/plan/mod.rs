@@ -115,8 +115,8 @@ impl Plan {
     }
 }
 
-/// 53 bits, so that the seed survives TOML, JSON and spreadsheets.
-fn fresh_seed() -> Result<u64> {
+/// A seed from the operating system. It has 53 bits, so that it survives TOML, JSON and spreadsheets.
+pub fn fresh_seed() -> Result<u64> {
     getrandom::u64()
         .map(|bits| bits >> 11)
         .map_err(|cause| Error::read("a seed from the system", cause.to_string()))

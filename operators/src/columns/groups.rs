@@ -37,6 +37,8 @@ pub struct Groups {
     texts: HashTable<(u32, usize, usize)>,
     bytes: Vec<u8>,
     hasher: DefaultHashBuilder,
+    /// For keys of several columns.
+    parts: Vec<Groups>,
 }
 
 impl Groups {
@@ -79,6 +81,22 @@ impl Groups {
             }
             [column] if column.data_type() == &DataType::Utf8View => {
                 self.of_texts(column.as_string_view().iter())
+            }
+            [first, rest @ ..] if !rest.is_empty() => {
+                // Each column's keys are numbered alone, and the numbers then joined in pairs.
+                self.parts.resize_with(2 * rest.len(), Self::default);
+                let mut parts = std::mem::take(&mut self.parts);
+                let mut groups = parts[0].assign(std::slice::from_ref(first), rows)?;
+                for (at, column) in rest.iter().enumerate() {
+                    let own = parts[2 * at + 1].assign(std::slice::from_ref(column), rows)?;
+                    let joined = parts.get_mut(2 * at + 2).unwrap_or(self);
+                    groups
+                        .iter_mut()
+                        .zip(own)
+                        .for_each(|(group, own)| *group = joined.of_integer(pair(*group, own)));
+                }
+                self.parts = parts;
+                groups
             }
             _ => {
                 let columns = columns.iter().map(comparable).collect::<Result<Vec<_>, _>>()?;
@@ -128,6 +146,13 @@ impl Groups {
         };
         keys.map(group).collect()
     }
+}
+
+/// A number for two others, which is small if both are (Szudzik's pairing).
+#[inline(always)]
+fn pair(a: u32, b: u32) -> i64 {
+    let (a, b) = (u64::from(a), u64::from(b));
+    std::hint::select_unpredictable(a < b, b * b + a, a * a + a + b) as i64
 }
 
 fn next(count: &mut u32) -> u32 {

@@ -70,15 +70,14 @@ impl Expression {
                 .converted(data_type, *strict)
                 .map_err(|problem| problem.at(setting)),
             Syntax::Call(name, arguments) => {
+                let read_before = binder.declared.reads.len();
                 let compiled = arguments.iter().map(|argument| Self::bind_syntax(binder, setting, argument));
                 let compiled = compiled.collect::<Result<Vec<_>, _>>()?;
                 call(name, compiled).map_err(|problem| {
-                    let notes = arguments.iter().filter_map(|argument| match argument {
-                        Syntax::Column(name) => {
-                            Some(Binder::type_note(binder.schema.field_with_name(name).ok()?))
-                        }
-                        _ => None,
-                    });
+                    let fields = binder.declared.reads[read_before..]
+                        .iter()
+                        .filter_map(|name| binder.schema.field_with_name(name).ok());
+                    let notes = fields.map(Binder::type_note);
                     match problem {
                         Problem::Invalid(text) => {
                             Problem::Invalid(text + &notes.collect::<String>()).at(setting)

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use super::{Batch, Problem, SettingError, Table, Unknown};
 use crate::random::Stream;
 
-/// The key of field metadata in which a source says why a column has the type it has.
+/// The key of field metadata that marks a column read from text. It may say why the column has its type.
 pub const TYPE_NOTE: &str = "sortilege.type_note";
 
 /// What every step of a pipeline may know.
@@ -105,7 +105,12 @@ impl<'a> Binder<'a> {
 
     /// Why a column has its type, in parentheses, if its source says.
     pub fn type_note(field: &Field) -> String {
-        field.metadata().get(TYPE_NOTE).map(|note| format!(" ({note})")).unwrap_or_default()
+        field
+            .metadata()
+            .get(TYPE_NOTE)
+            .filter(|note| !note.is_empty())
+            .map(|note| format!(" ({note})"))
+            .unwrap_or_default()
     }
 
     /// The error for a column of the wrong type.

@@ -123,7 +123,7 @@ impl Search {
     #[inline]
     pub(super) fn draw<T: Real>(&mut self, cdf: &[T], draws: &Draws, row: usize, out: &mut [i32]) {
         let slots = draws.bounds.range(row);
-        if slots.len() >= 256.max(cdf.len() / 4) {
+        if slots.len() >= 512.max(cdf.len() / 4) {
             self.guide.build(cdf, slots.len());
             return self.guide.draw(cdf, draws, slots.clone(), &mut out[slots]);
         }

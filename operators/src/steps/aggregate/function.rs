@@ -60,7 +60,7 @@ struct Function {
 pub(super) struct Functions {
     /// With the name of the first function that has each. Numbers are int64 or float64.
     arguments: Vec<(String, Expression)>,
-    /// Each with its argument. The first counts rows.
+    /// Each with its argument, which a count of rows lacks.
     pub(super) accumulators: Vec<(Kept, Option<usize>)>,
     functions: Vec<Function>,
 }
@@ -74,8 +74,7 @@ fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
 
 impl Functions {
     pub(super) fn bind(binder: &mut Binder, columns: &Expressions) -> Result<Self, SettingError> {
-        let (mut all, mut seen) =
-            (Self { accumulators: vec![(Kept::Count, None)], ..Self::default() }, Vec::new());
+        let (mut all, mut seen) = (Self::default(), Vec::new());
         for (name, text) in columns.iter() {
             let (formula, argument) = Self::parse(&text).map_err(|problem| problem.at("columns"))?;
             let (mut index, mut float, mut given) = (None, false, DataType::Null);

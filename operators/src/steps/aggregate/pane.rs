@@ -71,8 +71,13 @@ impl Sums {
         let (sum, shift) = (&mut self.amounts[group as usize], (exponent - base) as u64);
         match sum.checked_add(i128::from(amount) << (shift % 64)) {
             Some(total) if shift < 64 || amount == 0 => *sum = total,
-            _ => *self.outliers.entry((group, exponent)).or_default() += i128::from(amount),
+            _ => self.add_outlier(group, exponent, amount),
         }
+    }
+
+    #[cold]
+    fn add_outlier(&mut self, group: u32, exponent: i64, amount: i64) {
+        *self.outliers.entry((group, exponent)).or_default() += i128::from(amount);
     }
 
     fn extend(&mut self, groups: &[u32], values: &dyn Array) {
@@ -94,9 +99,13 @@ impl Sums {
         };
         self.exponent = self.exponent.or_else(|| usual().map(|largest| (largest - 48).max(-1074)));
         let base = self.exponent.unwrap_or(i64::from(i32::MIN));
-        each_valid(groups, floats.values(), values.nulls(), |group, value| {
-            self.add(base, group, exact_sum::term(value))
-        });
+        each_valid(
+            groups,
+            floats.values(),
+            values.nulls(),
+            #[inline(always)]
+            |group, value| self.add(base, group, exact_sum::term(value)),
+        );
     }
 }
 
@@ -152,7 +161,9 @@ impl Pane {
         if count > known as usize {
             // Going backwards leaves each new group's first row. Known groups share a spare place.
             let mut firsts = vec![0; count - known as usize + 1];
-            (0..rows.len as u32)
+            let rows_to_see =
+                groups.iter().position(|&group| group as usize + 1 == count).map_or(0, |last| last + 1);
+            (0..rows_to_see as u32)
                 .zip(&groups)
                 .rev()
                 .for_each(|(row, group)| firsts[(group + 1).saturating_sub(known) as usize] = row);

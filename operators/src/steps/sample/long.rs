@@ -136,21 +136,25 @@ impl Step {
                 .map(|_| (0..groups.rows()).map(|group| nulls.is_good(first_rows(group))).collect())
                 .as_ref(),
         );
-        let (outcome, ..) = self.step.pick(groups, Random::Keyed(&self.stream), &mut inner)?;
-        let mut picks = Vec::new();
+        let (outcome, _, classes) = self.step.pick(groups, Random::Keyed(&self.stream), &mut inner)?;
+        let (mut picks, mut tallies) = (Vec::new(), Vec::new());
         for group in 0..groups.rows() {
             picks.clear();
             match inner.is_good(group) {
                 true => picks.extend(outcome.slots.range(group).map(|slot| (outcome.classes[slot], slot))),
                 false => picks.push((0, 0)),
             }
-            picks.sort_unstable();
-            for same in picks.chunk_by(|a, b| a.0 == b.0) {
-                let (class, slot) = same[0];
+            // Of many draws, only each class's first and their number matter.
+            tallies.clear();
+            tallies.resize(classes.range(group).len(), (0, 0));
+            for &(class, slot) in picks.iter().rev() {
+                tallies[class as usize] = (tallies[class as usize].0 + 1, slot);
+            }
+            for (class, &(times, slot)) in (0i32..).zip(&tallies).filter(|(_, tally)| tally.0 > 0) {
                 kept.rows.push((first_rows(group) + class as usize) as u32);
                 kept.good.push(inner.is_good(group));
                 kept.classes.push(class.into());
-                kept.counts.push(same.len() as i64);
+                kept.counts.push(times);
                 let entropy = if self.step.sampler.replacement { group } else { slot };
                 let found = [
                     (&outcome.logprobs, slot),

@@ -1,0 +1,37 @@
+"""Turn logits, weights and rates into random draws. The same seed gives the same output.
+
+The functions work on arrays, and `Pipeline` on Arrow streams and files.
+"""
+
+from ._functions import (
+    cummax,
+    cummin,
+    cumsum,
+    multinomial,
+    poisson,
+    sample,
+    score,
+    softmax,
+    softmax_cdf,
+    uniform,
+)
+from ._native import Stream, set_threads
+from ._pipeline import Pipeline, Prepared, Summary
+
+__all__ = [
+    "Pipeline",
+    "Prepared",
+    "Stream",
+    "Summary",
+    "cummax",
+    "cummin",
+    "cumsum",
+    "multinomial",
+    "poisson",
+    "sample",
+    "score",
+    "set_threads",
+    "softmax",
+    "softmax_cdf",
+    "uniform",
+]

@@ -1,0 +1,142 @@
+"""The steps as functions of arrays.
+
+Each takes NumPy arrays, torch tensors or Arrow arrays, and gives NumPy (Arrow for Arrow). Values
+are those of the step with its default output name; with no seed, each call is fresh. A numeric
+setting may be an array with one value for each row.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ._arrays import call, is_arrow, to_numpy
+from ._native import sample_plain
+
+Size = int | Sequence[int] | None
+
+
+def sample(logits: Any = None, *, seed: int | None = None, key: Any = None, **settings: Any) -> Any:
+    """Draws a class along the last axis of `logits`, or of `weights=`.
+
+    `key` identifies each row, so that its draws do not depend on its position. The settings are
+    those of `Pipeline.sample`, such as `temperature`, `top_k`, `top_p`, `draws` and `replacement`.
+    With `logprob=True` (or `raw_logprob`, `entropy`, `logsumexp`, `counts`) the result is a tuple:
+    the classes, and then those in the order given.
+    """
+    if not settings and key is None and (classes := sample_plain(logits, seed)) is not None:
+        return classes
+    return call("sample", {"logits": logits, **settings}, seed, key)
+
+
+def score(logits: Any = None, choice: Any = None, **settings: Any) -> Any:
+    """The log-probability with which `sample`, with the same settings, draws `choice`."""
+    return call("score", {"logits": logits, "choice": choice, **settings}, 0)
+
+
+def softmax(logits: Any, *, temperature: Any = None) -> Any:
+    """Probabilities along the last axis."""
+    return call("softmax", {"logits": logits, "temperature": temperature}, 0)
+
+
+def dtype_name(dtype: Any) -> str | None:
+    """A NumPy or torch type, or its name, as a name."""
+    name = getattr(dtype, "__name__", dtype)
+    return (
+        None
+        if name is None
+        else {"float": "float64", "int": "int64"}.get(name, str(name).removeprefix("torch."))
+    )
+
+
+def softmax_cdf(
+    logits: Any, *, temperature: Any = None, normalize: bool = True, dtype: Any = "float64"
+) -> Any:
+    """The running sum of the probabilities along the last axis."""
+    settings = {
+        "logits": logits,
+        "temperature": temperature,
+        "normalize": normalize,
+        "dtype": dtype_name(dtype),
+    }
+    return call("softmax_cdf", settings, 0)
+
+
+def multinomial(
+    cdf: Any, uniforms: Any = None, *, seed: int | None = None, key: Any = None, **settings: Any
+) -> Any:
+    """The first class whose entry is above u x the last entry, for `uniforms` or for `draws=` new ones."""
+    return call("multinomial", {"cdf": cdf, "uniforms": uniforms, **settings}, seed, key)
+
+
+def shape_of(size: Size, *parameters: Any) -> tuple[int, ...]:
+    """`size` as a shape, or else that of the parameters."""
+    if size is None:
+        return np.broadcast_shapes(*map(np.shape, parameters))
+    return np.broadcast_shapes(size)
+
+
+def spread(parameter: Any, shape: tuple[int, ...]) -> Any:
+    """A number, or one for each element of `shape`."""
+    array = to_numpy(parameter)[0]
+    return np.broadcast_to(array, shape).reshape(-1) if array.ndim else array
+
+
+def poisson(
+    rate: Any, size: Size = None, *, seed: int | None = None, key: Any = None, **settings: Any
+) -> Any:
+    """Poisson counts in the shape `size`, or that of `rate`. Each element is one row of the step."""
+    if is_arrow(rate) or "draws" in settings:
+        return call("poisson", {"rate": rate, **settings}, seed, key, math.prod(shape_of(size, 0)))
+    shape = shape_of(size, rate, *([] if key is None else [key]))
+    return np.reshape(
+        call("poisson", {"rate": spread(rate, shape), **settings}, seed, key, math.prod(shape)), shape
+    )[()]
+
+
+def uniform(
+    size: Size = None,
+    low: Any = 0,
+    high: Any = 1,
+    dtype: Any = "float64",
+    *,
+    seed: int | None = None,
+    key: Any = None,
+    **settings: Any,
+) -> Any:
+    """Values in [low, high). Axis 0 of `size` counts the step's rows, and the rest is its `shape`.
+
+    Arrays of bounds have one value for each row. bfloat16 comes back as its bits, in uint16.
+    """
+    shape = shape_of(size, low, high, *([] if key is None else [key]))
+    settings |= {"low": low, "high": high, "dtype": dtype_name(dtype), "shape": shape[1:]}
+    return np.reshape(call("uniform", settings, seed, key, math.prod(shape[:1])), shape)[()]
+
+
+def scan(op: str, x: Any, axis: int, **settings: Any) -> Any:
+    """Runs a scan; a scalar counts as one row."""
+    result = call(op, {"input": x, "axis": axis, **settings}, 0)
+    if is_arrow(x):
+        return result
+    shape = np.shape(x)
+    return (
+        tuple(part.reshape(shape)[()] for part in result)
+        if isinstance(result, tuple)
+        else result.reshape(shape)[()]
+    )
+
+
+def cummax(x: Any, axis: int = 0, *, by: Any = None, dtype: Any = "int64") -> Any:
+    """The running maximum and its index. Ties go to the later index, and NaN sticks."""
+    return scan("cummax", x, axis, by=by, index=True, dtype=dtype_name(dtype))
+
+
+def cummin(x: Any, axis: int = 0, *, by: Any = None, dtype: Any = "int64") -> Any:
+    """The running minimum and its index. Ties go to the later index, and NaN sticks."""
+    return scan("cummin", x, axis, by=by, index=True, dtype=dtype_name(dtype))
+
+
+def cumsum(x: Any, axis: int = 0, *, by: Any = None, exclusive: bool = False, reverse: bool = False) -> Any:
+    """The running sum, in float64 or int64."""
+    return scan("cumsum", x, axis, by=by, exclusive=exclusive, reverse=reverse)

@@ -1,0 +1,152 @@
+"""Pipelines over Arrow streams and files."""
+
+import sys
+from collections.abc import Callable, Sequence
+from os import PathLike
+from textwrap import dedent
+from typing import Any, Concatenate, NamedTuple, Self
+
+from . import _native
+
+Path = str | PathLike[str]
+Names = str | Sequence[str]
+
+
+def listed(names: Names) -> list[str]:
+    """One name or several, as a list."""
+    return [names] if isinstance(names, str) else list(names)
+
+
+def step_method(op: str) -> Callable[Concatenate["Pipeline", ...], "Pipeline"]:
+    """The method that appends a step, with that step's own help."""
+
+    def method(self: "Pipeline", /, **settings: Any) -> "Pipeline":
+        return self.step(op, **settings)
+
+    method.__name__, method.__doc__ = op, dedent(_native.help(op))
+    return method
+
+
+class Summary(NamedTuple):
+    """What a finished run did."""
+
+    seed: int
+    rows_read: int
+    rows_written: list[int]
+    bad_rows: int
+
+
+class Prepared:
+    """A pipeline for a request path. Rows are counted and scans carry on across calls."""
+
+    def __init__(self, native: _native.Prepared) -> None:
+        self._native = native
+
+    def process(self, batch: object) -> Any:
+        """Runs the steps on one Arrow batch, on this thread. Groups and windows close with the call.
+
+        The result is a pyarrow batch if pyarrow has been imported, and else an Arrow capsule object.
+        """
+        result = self._native.process(batch)
+        pyarrow = sys.modules.get("pyarrow")
+        return pyarrow.record_batch(result) if pyarrow else result
+
+
+class Pipeline:
+    """Steps with their shared settings. Each method gives a new pipeline, and leaves this one alone.
+
+    `key` names the columns that identify a row. `on_error="null"` gives bad rows null outputs.
+    """
+
+    def __init__(
+        self,
+        seed: int | None = None,
+        key: Names = (),
+        on_error: str = "fail",
+        replications: int | None = None,
+    ) -> None:
+        self._native = _native.Pipeline(seed, listed(key), on_error, replications)
+
+    @classmethod
+    def _of(cls, native: _native.Pipeline) -> Self:
+        pipeline = cls.__new__(cls)
+        pipeline._native = native
+        return pipeline
+
+    @classmethod
+    def from_toml(cls, path: Path) -> Self:
+        """Reads a pipeline file."""
+        return cls._of(_native.Pipeline.from_toml(path))
+
+    def step(self, op: str, /, **settings: Any) -> Self:
+        """Appends a step, with the settings of a pipeline file."""
+        return self._of(self._native.step(op, settings))
+
+    sample = step_method("sample")
+    score = step_method("score")
+    softmax = step_method("softmax")
+    softmax_cdf = step_method("softmax_cdf")
+    multinomial = step_method("multinomial")
+    poisson = step_method("poisson")
+    events = step_method("events")
+    uniform = step_method("uniform")
+    cummax = step_method("cummax")
+    cummin = step_method("cummin")
+    cumsum = step_method("cumsum")
+    random = step_method("random")
+    derive = step_method("derive")
+    filter = step_method("filter")
+    explode = step_method("explode")
+    lookup = step_method("lookup")
+    aggregate = step_method("aggregate")
+
+    def table(
+        self,
+        name: str,
+        data: object,
+        *,
+        weight: str | None = None,
+        label: str | None = None,
+        group: Names = (),
+    ) -> Self:
+        """Adds a shared table, from a path or from Arrow."""
+        return self._of(self._native.table(name, data, weight, label, listed(group)))
+
+    def columns(self, names: Names) -> Self:
+        """Chooses the result's columns. Columns that nothing needs are never read."""
+        return self._of(self._native.columns(listed(names)))
+
+    def _reading(self, data: object) -> _native.Pipeline:
+        return self._native if data is None else self._native.source(data)
+
+    def run(
+        self,
+        data: object = None,
+        *,
+        workers: int | None = None,
+        batch_rows: int | None = None,
+        memory: int | None = None,
+    ) -> _native.Stream:
+        """The result as a lazy Arrow stream, for `pyarrow.table`, `polars.DataFrame` or DuckDB.
+
+        `data` is a path, a list of paths, any Arrow stream or a number of rows; by default the
+        pipeline file's source. `memory` is in bytes. No file is written; see `write`.
+        """
+        return self._reading(data).stream((workers, batch_rows, memory))
+
+    def write(
+        self,
+        path: Path | None = None,
+        data: object = None,
+        *,
+        overwrite: bool = False,
+        workers: int | None = None,
+        batch_rows: int | None = None,
+        memory: int | None = None,
+    ) -> Summary:
+        """Runs to the end, and writes to `path` or else to the pipeline file's sinks."""
+        return Summary(*self._reading(data).write(path, overwrite, (workers, batch_rows, memory)))
+
+    def prepare(self, schema: object) -> Prepared:
+        """Checks the steps against an Arrow schema, for processing batches on the caller's thread."""
+        return Prepared(self._native.prepare(schema))

@@ -1,0 +1,54 @@
+//! The native half of the Python package. It converts values and errors, and holds no logic.
+
+mod arrays;
+mod pipeline;
+mod settings;
+mod stream;
+
+use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use sortilege::Error;
+
+/// Reuses large buffers, where the system allocator would map fresh pages for each call.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// How often a waiting call looks for Ctrl-C.
+const SIGNAL_CHECK: std::time::Duration = std::time::Duration::from_millis(50);
+
+/// An ordinary exception with the command line's message.
+fn raised(error: Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        Error::Read { .. } | Error::Write { .. } => PyOSError::new_err(message),
+        Error::Interrupted => PyKeyboardInterrupt::new_err(message),
+        Error::Worker(_) => PyRuntimeError::new_err(message),
+        _ => PyValueError::new_err(message),
+    }
+}
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::arrays::{apply, sample_plain};
+    #[pymodule_export]
+    use crate::pipeline::{Pipeline, Prepared};
+    #[pymodule_export]
+    use crate::stream::Stream;
+
+    /// Sets the threads that the array functions use; 0 means the cores available.
+    #[pyfunction]
+    fn set_threads(count: usize) {
+        sortilege::direct::set_threads(count);
+    }
+
+    /// A step's help, with its settings.
+    #[pyfunction]
+    fn help(op: &str) -> String {
+        let Ok(step) = sortilege::steps::find(op) else { return String::new() };
+        let settings = step.settings.iter().map(|setting| format!("\n {}:{}", setting.name(), setting.help));
+        settings.fold(step.help.to_string(), |help, setting| help + &setting)
+    }
+}

@@ -1,0 +1,158 @@
+//! Pipelines, run or prepared.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use pyo3_arrow::input::AnyRecordBatch;
+use pyo3_arrow::{PyRecordBatch, PySchema};
+use sortilege::arrow::compute::concat_batches;
+use sortilege::connectors::ReaderSource;
+use sortilege::step::Binder;
+use sortilege::{Error, OnError, RunOptions, Table};
+
+use crate::stream::Stream;
+use crate::{SIGNAL_CHECK, raised, settings};
+
+/// Each method gives a new pipeline.
+#[pyclass(frozen)]
+pub(crate) struct Pipeline(pub(crate) sortilege::Pipeline);
+
+/// Workers, batch rows and bytes of memory.
+type Options = (Option<usize>, Option<usize>, Option<usize>);
+
+fn options((workers, batch_rows, memory): Options) -> RunOptions {
+    let defaults = RunOptions::default();
+    RunOptions {
+        workers: workers.unwrap_or_else(sortilege::direct::threads),
+        batch_rows: batch_rows.unwrap_or(defaults.batch_rows),
+        memory: memory.unwrap_or(defaults.memory),
+        ..defaults
+    }
+}
+
+#[pymethods]
+impl Pipeline {
+    #[new]
+    fn new(
+        seed: Option<u64>,
+        key: Vec<String>,
+        on_error: Option<String>,
+        replications: Option<u64>,
+    ) -> PyResult<Self> {
+        let on_error =
+            Binder::choice("on_error", &on_error, &[("fail", OnError::Fail), ("null", OnError::Null)]);
+        let pipeline = sortilege::Pipeline::new()
+            .key(key)
+            .on_error(on_error.map_err(|error| raised(Error::invalid("pipeline", error)))?);
+        Ok(Self(seed.into_iter().fold(
+            replications.into_iter().fold(pipeline, sortilege::Pipeline::replications),
+            sortilege::Pipeline::seed,
+        )))
+    }
+
+    #[staticmethod]
+    fn from_toml(path: PathBuf) -> PyResult<Self> {
+        sortilege::Pipeline::from_toml(path).map(Self).map_err(raised)
+    }
+
+    fn step(&self, op: &str, settings: &Bound<PyDict>) -> PyResult<Self> {
+        self.0.clone().step_named(op, settings::table(settings, 0)?).map(Self).map_err(raised)
+    }
+
+    fn columns(&self, names: Vec<String>) -> Self {
+        Self(self.0.clone().columns(names))
+    }
+
+    fn table(
+        &self,
+        name: &str,
+        data: &Bound<PyAny>,
+        weight: Option<String>,
+        label: Option<String>,
+        group: Vec<String>,
+    ) -> PyResult<Self> {
+        let table = match data.extract::<PathBuf>() {
+            Ok(path) => Table::read(path),
+            Err(_) => {
+                let (batches, schema) = data.extract::<AnyRecordBatch>()?.into_table()?.into_inner();
+                Table::of(
+                    concat_batches(&schema, &batches).map_err(|cause| raised(Error::read(name, cause)))?,
+                )
+            }
+        };
+        Ok(Self(self.0.clone().table(
+            name,
+            label.into_iter().fold(weight.into_iter().fold(table.group(group), Table::weight), Table::label),
+        )))
+    }
+
+    /// Takes a number of rows, a path, a list of paths or an Arrow stream as the source.
+    fn source(&self, data: &Bound<PyAny>) -> PyResult<Self> {
+        let pipeline = self.0.clone();
+        Ok(Self(if data.hasattr("__arrow_c_stream__")? || data.hasattr("__arrow_c_array__")? {
+            pipeline.source(ReaderSource::new(data.extract::<AnyRecordBatch>()?.into_reader()?))
+        } else if let Ok(rows) = data.extract() {
+            pipeline.rows(rows)
+        } else {
+            pipeline.read(data.extract::<PathBuf>().map(|path| vec![path]).or_else(|_| data.extract())?)
+        }))
+    }
+
+    fn stream(&self, py: Python, how: Options) -> PyResult<Stream> {
+        py.detach(|| self.0.stream(options(how))).map(Stream::new).map_err(raised)
+    }
+
+    /// Returns the seed, the rows read, the rows that each sink got, and the bad rows.
+    fn write(
+        &self,
+        py: Python,
+        path: Option<PathBuf>,
+        overwrite: bool,
+        how: Options,
+    ) -> PyResult<(u64, u64, Vec<u64>, u64)> {
+        let pipeline = path
+            .into_iter()
+            .try_fold(self.0.clone().overwrite(overwrite), sortilege::Pipeline::redirect)
+            .map_err(raised)?;
+        let (options, (running, ended)) = (options(how), mpsc::channel::<()>());
+        let control = options.control.clone();
+        let run = std::thread::Builder::new().spawn(move || (pipeline.run(&options), running).0)?;
+        let (interrupt, result) = py.detach(move || {
+            let mut interrupt = Ok(());
+            while interrupt.is_ok() && ended.recv_timeout(SIGNAL_CHECK) == Err(RecvTimeoutError::Timeout) {
+                interrupt = Python::attach(|py| py.check_signals()).inspect_err(|_| control.cancel());
+            }
+            (interrupt, run.join())
+        });
+        interrupt?;
+        let summary =
+            result.unwrap_or_else(|_| Err(Error::Worker("the run panicked".into()))).map_err(raised)?;
+        Ok((summary.seed, summary.rows_read, summary.rows_written, summary.bad_rows))
+    }
+
+    fn prepare(&self, py: Python, schema: PySchema) -> PyResult<Prepared> {
+        py.detach(|| self.0.prepare(schema.as_ref()))
+            .map(|prepared| Prepared(prepared.into()))
+            .map_err(raised)
+    }
+}
+
+/// Calls from several threads take turns.
+#[pyclass(frozen)]
+pub(crate) struct Prepared(Mutex<sortilege::Prepared>);
+
+#[pymethods]
+impl Prepared {
+    fn process(&self, py: Python, batch: AnyRecordBatch) -> PyResult<PyRecordBatch> {
+        let (batches, schema) = batch.into_table()?.into_inner();
+        let process = || {
+            self.0
+                .lock()
+                .process(&concat_batches(&schema, &batches).map_err(|cause| Error::read("the input", cause))?)
+        };
+        py.detach(process).map(PyRecordBatch::new).map_err(raised)
+    }
+}

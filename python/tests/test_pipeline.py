@@ -1,0 +1,90 @@
+import itertools
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pytest
+import sortilege as sl
+
+RUNNING = sl.Pipeline(seed=1).cumsum(input="x", by=["user"])
+DATA = pa.table({"user": ["a", "b", "a"], "x": [1, 5, 2]})
+
+
+def test_pyarrow_polars_and_duckdb_write_and_read_streams():
+    for source in (
+        lambda: DATA,
+        lambda: pl.DataFrame(DATA),
+        lambda: duckdb.connect().from_arrow(DATA).to_arrow_table(),
+    ):
+        assert pa.table(RUNNING.run(source()))["cumsum"].to_pylist() == [1, 5, 3]
+        assert pl.DataFrame(RUNNING.run(source()))["cumsum"].to_list() == [1, 5, 3]
+        stream = RUNNING.run(source())
+        assert duckdb.sql("select sum(cumsum) from stream").fetchall() == [(9,)]
+        with pytest.raises(Exception, match="has been read"):
+            pa.table(stream)
+
+
+def test_an_endless_source_is_pulled_only_as_far_as_needed():
+    pulled = itertools.count()
+    batches = (DATA.to_batches()[0] for _ in pulled)
+    reader = pa.RecordBatchReader.from_stream(
+        RUNNING.run(pa.RecordBatchReader.from_batches(DATA.schema, batches), workers=2)
+    )
+    assert next(pulled) == 0
+    assert [reader.read_next_batch()["cumsum"][0].as_py() for _ in range(2)] == [1, 4]
+    time.sleep(0.3)
+    assert next(pulled) < 200
+
+
+def test_a_prepared_pipeline_carries_scans_on_and_closes_groups():
+    prepared = RUNNING.aggregate(by="user", columns={"last": "max(cumsum)"}).prepare(DATA.schema)
+    assert [prepared.process(DATA)["last"].to_pylist() for _ in range(2)] == [[3, 5], [6, 10]]
+
+
+def test_tables_files_and_errors(tmp_path):
+    pipeline = (
+        sl.Pipeline(seed=1)
+        .table("t", DATA.slice(1, 1), weight="x", label="user")
+        .sample(table="t")
+        .columns("sample")
+    )
+    assert pipeline.write(tmp_path / "out.csv", 2) == (1, 2, [2], 0)
+    assert pa.table(sl.Pipeline().run(tmp_path / "out.csv")).to_pydict() == {"sample": ["b", "b"]}
+    with pytest.raises(ValueError, match="exists already"):
+        pipeline.write(tmp_path / "out.csv", 2)
+    with pytest.raises(ValueError, match="row 0 of the input: `rate` is -1.0"):
+        pa.table(sl.Pipeline().poisson(rate="x").run(pa.table({"x": [-1]})))
+    assert "top_p" in sl.Pipeline.sample.__doc__
+
+
+@pytest.mark.parametrize("run", ["pa.table(job.run(10**15))", "job.write('out.csv', 10**15)"])
+def test_ctrl_c_ends_a_run(tmp_path, run):
+    script = f"""
+import pyarrow as pa, sortilege as sl
+job = sl.Pipeline().filter(where="false")
+try:
+    print(flush=True)
+    {run}
+finally:
+    print("ended")
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        time.sleep(0.3)
+        child.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in child.communicate(timeout=60)[1]
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_example_in_the_manual_runs():
+    manual = (Path(__file__).parents[2] / "docs/embedding.md").read_text()
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    assert names["result"].num_rows == 4

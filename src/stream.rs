@@ -1,0 +1,122 @@
+//! A run whose rows the caller pulls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use crossbeam_channel::{Receiver, Select, Sender};
+use sortilege_engine::{Sink, Write, Writer};
+
+use crate::pipeline::{Destination, SinkEntry};
+use crate::{Checked, Control, Error, Pipeline, Result, RunOptions};
+
+/// `None` says that the run has finished.
+type Message = Result<Option<RecordBatch>>;
+
+impl Pipeline {
+    /// The rows that the last sink would get, as they are made. No sink is written.
+    ///
+    /// The run starts when the first batch is asked for, goes no further ahead than the memory
+    /// budget allows, and is cancelled when the stream is dropped.
+    ///
+    /// ```
+    /// use sortilege::{Pipeline, RunOptions, steps::Uniform};
+    ///
+    /// let endless = Pipeline::new().rows(u64::MAX).step(Uniform::new());
+    /// let first = endless.stream(RunOptions { batch_rows: 10, ..RunOptions::default() })?.next();
+    /// assert_eq!(first.unwrap()?.num_rows(), 10);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn stream(&self, options: RunOptions) -> Result<BatchStream> {
+        let (sender, receiver) = crossbeam_channel::bounded(2);
+        let mut pipeline = self.clone();
+        let output = pipeline.sinks.pop().unwrap_or_default().output;
+        let destination = Some(Destination::Sink(Arc::new(Handover(sender.clone()))));
+        pipeline.sinks = vec![SinkEntry { destination, format: None, output }];
+        let checked = pipeline.check()?;
+        let schema = checked.last_schema();
+        Ok(BatchStream {
+            schema,
+            control: options.control.clone(),
+            unstarted: Some((checked, options, sender)),
+            receiver: Some(receiver),
+        })
+    }
+}
+
+#[derive(Clone)]
+struct Handover(Sender<Message>);
+
+impl Sink for Handover {
+    fn open(&self, _: &SchemaRef) -> Result<Arc<dyn Writer>> {
+        Ok(Arc::new(self.clone()))
+    }
+}
+
+impl Writer for Handover {
+    fn encode(self: Arc<Self>, piece: Vec<RecordBatch>) -> Result<Write> {
+        Ok(Box::new(move || {
+            piece
+                .into_iter()
+                .try_for_each(|batch| self.0.send(Ok(Some(batch))).map_err(|_| Error::Interrupted))
+        }))
+    }
+}
+
+/// The batches of a run, in order. See [`Pipeline::stream`].
+pub struct BatchStream {
+    schema: SchemaRef,
+    control: Control,
+    unstarted: Option<(Checked, RunOptions, Sender<Message>)>,
+    /// `None` after the end or an error.
+    receiver: Option<Receiver<Message>>,
+}
+
+impl BatchStream {
+    /// Waits for at most `time`, and says whether [`next_batch`](Self::next_batch) would return at once.
+    pub fn wait(&mut self, time: Duration) -> Result<bool> {
+        if let Some((checked, options, sender)) = self.unstarted.take() {
+            let started = std::thread::Builder::new()
+                .spawn(move || sender.send(checked.run(&options).map(|_| None)).is_ok());
+            started.map_err(|cause| Error::Worker(cause.to_string()))?;
+        }
+        Ok(self.receiver.as_ref().is_none_or(|receiver| {
+            let mut select = Select::new();
+            select.recv(receiver);
+            select.ready_timeout(time).is_ok()
+        }))
+    }
+
+    /// The next batch, or `None` at the end.
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.wait(Duration::ZERO)?;
+        let Some(receiver) = self.receiver.take() else { return Ok(None) };
+        let batch = receiver.recv().map_err(|_| Error::Worker("the run ended without a result".into()))??;
+        self.receiver = batch.is_some().then_some(receiver);
+        Ok(batch)
+    }
+}
+
+impl Iterator for BatchStream {
+    type Item = Result<RecordBatch, ArrowError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_batch().map_err(|error| ArrowError::ExternalError(error.into())).transpose()
+    }
+}
+
+impl RecordBatchReader for BatchStream {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
+
+impl Drop for BatchStream {
+    fn drop(&mut self) {
+        if self.receiver.is_some() {
+            self.control.cancel();
+        }
+    }
+}
