@@ -9,11 +9,21 @@ use arrow::error::ArrowError;
 use crossbeam_channel::{Receiver, Select, Sender};
 use sortilege_engine::{Sink, Write, Writer};
 
+use crate::columns::memory::batch_bytes;
 use crate::pipeline::{Destination, SinkEntry};
 use crate::{Checked, Control, Error, Pipeline, Result, RunOptions};
 
 /// `None` says that the run has finished.
 type Message = Result<Option<RecordBatch>>;
+
+/// Small batches queue up, so that workers need not wait for the reader to get a core.
+const QUEUED: usize = 32;
+/// A larger batch also needs one of two places, which it holds until it is taken.
+const LARGE_BYTES: usize = 1 << 18;
+
+fn is_large(batch: &RecordBatch) -> bool {
+    batch_bytes(batch) > LARGE_BYTES
+}
 
 impl Pipeline {
     /// The rows that the last sink would get, as they are made. No sink is written.
@@ -30,10 +40,11 @@ impl Pipeline {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn stream(&self, options: RunOptions) -> Result<BatchStream> {
-        let (sender, receiver) = crossbeam_channel::bounded(2);
+        let (sender, receiver) = crossbeam_channel::bounded(QUEUED);
         let mut pipeline = self.clone();
         let output = pipeline.sinks.pop().unwrap_or_default().output;
-        let destination = Some(Destination::Sink(Arc::new(Handover(sender.clone()))));
+        let (places, taken_places) = crossbeam_channel::bounded(2);
+        let destination = Some(Destination::Sink(Arc::new(Handover { batches: sender.clone(), places })));
         pipeline.sinks = vec![SinkEntry { destination, format: None, output }];
         let checked = pipeline.check()?;
         let schema = checked.last_schema();
@@ -42,12 +53,16 @@ impl Pipeline {
             control: options.control.clone(),
             unstarted: Some((checked, options, sender)),
             receiver: Some(receiver),
+            taken_places,
         })
     }
 }
 
 #[derive(Clone)]
-struct Handover(Sender<Message>);
+struct Handover {
+    batches: Sender<Message>,
+    places: Sender<()>,
+}
 
 impl Sink for Handover {
     fn open(&self, _: &SchemaRef) -> Result<Arc<dyn Writer>> {
@@ -57,11 +72,11 @@ impl Sink for Handover {
 
 impl Writer for Handover {
     fn encode(self: Arc<Self>, piece: Vec<RecordBatch>) -> Result<Write> {
-        Ok(Box::new(move || {
-            piece
-                .into_iter()
-                .try_for_each(|batch| self.0.send(Ok(Some(batch))).map_err(|_| Error::Interrupted))
-        }))
+        let hand_over = move |batch: RecordBatch| {
+            let placed = !is_large(&batch) || self.places.send(()).is_ok();
+            (placed && self.batches.send(Ok(Some(batch))).is_ok()).then_some(()).ok_or(Error::Interrupted)
+        };
+        Ok(Box::new(move || piece.into_iter().try_for_each(hand_over)))
     }
 }
 
@@ -72,6 +87,7 @@ pub struct BatchStream {
     unstarted: Option<(Checked, RunOptions, Sender<Message>)>,
     /// `None` after the end or an error.
     receiver: Option<Receiver<Message>>,
+    taken_places: Receiver<()>,
 }
 
 impl BatchStream {
@@ -94,6 +110,9 @@ impl BatchStream {
         self.wait(Duration::ZERO)?;
         let Some(receiver) = self.receiver.take() else { return Ok(None) };
         let batch = receiver.recv().map_err(|_| Error::Worker("the run ended without a result".into()))??;
+        if batch.as_ref().is_some_and(is_large) {
+            let _ = self.taken_places.try_recv();
+        }
         self.receiver = batch.is_some().then_some(receiver);
         Ok(batch)
     }

@@ -99,7 +99,7 @@ def call(op: str, settings: dict[str, Any], seed: int | None, key: Any = None, r
     pipeline = _native.Pipeline(seed, ["key"] if "key" in columns else [], "fail", None)
     results = _native.apply(pipeline.step(op, step).columns(outputs), columns, rows, arrow)
     arrays = [from_native(result, arrow, single) for result in results]
-    if leading is not None and len(leading) > 1 and not arrow:
+    if leading is not None and len(leading) > 1 and not arrow and isinstance(arrays[0], np.ndarray):
         arrays = [
             array.reshape(*leading, -1) if array.shape[: len(leading)] != leading else array
             for array in arrays

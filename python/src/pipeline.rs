@@ -9,7 +9,7 @@ use pyo3::types::PyDict;
 use pyo3_arrow::input::AnyRecordBatch;
 use pyo3_arrow::{PyRecordBatch, PySchema};
 use sortilege::arrow::compute::concat_batches;
-use sortilege::connectors::ReaderSource;
+use sortilege::connectors::{MemorySource, ReaderSource};
 use sortilege::step::Binder;
 use sortilege::{Error, OnError, RunOptions, Table};
 
@@ -92,7 +92,12 @@ impl Pipeline {
     /// Takes a number of rows, a path, a list of paths or an Arrow stream as the source.
     fn source(&self, data: &Bound<PyAny>) -> PyResult<Self> {
         let pipeline = self.0.clone();
-        Ok(Self(if data.hasattr("__arrow_c_stream__")? || data.hasattr("__arrow_c_array__")? {
+        let arrow = data.hasattr("__arrow_c_stream__")? || data.hasattr("__arrow_c_array__")?;
+        // Tables of pyarrow and Polars are in memory, so they can be shared out and replayed.
+        Ok(Self(if arrow && (data.get_type().hasattr("num_rows")? || data.get_type().hasattr("height")?) {
+            let (batches, schema) = data.extract::<AnyRecordBatch>()?.into_table()?.into_inner();
+            pipeline.source(MemorySource::new(&schema, batches))
+        } else if arrow {
             pipeline.source(ReaderSource::new(data.extract::<AnyRecordBatch>()?.into_reader()?))
         } else if let Ok(rows) = data.extract() {
             pipeline.rows(rows)

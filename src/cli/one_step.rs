@@ -95,8 +95,7 @@ fn flag(setting: &SettingInfo) -> Arg {
             .hide_possible_values(true),
         SettingKind::Switch => arg.num_args(0..=1).default_missing_value("true"),
         SettingKind::Names | SettingKind::Table => arg.action(ArgAction::Append),
-        SettingKind::Text | SettingKind::List => arg.allow_negative_numbers(true),
-        SettingKind::Scalar => arg.allow_hyphen_values(true),
+        SettingKind::Text | SettingKind::Scalar | SettingKind::List => arg.allow_hyphen_values(true),
     }
 }
 

@@ -121,3 +121,16 @@ fn keys_are_sorted_with_null_last() {
     ]);
     assert_eq!(sums(", by = ['a', 'b']", &input), ["4", "3", "2", "1"]);
 }
+
+#[test]
+fn several_sinks_take_rows_before_and_after_an_aggregate() {
+    let scratch = Scratch::new();
+    let sinks = "source = { rows = 1000, replications = 3 }\nsink = [{ path = 'all.arrow', after = 'uniform' }, { path = 'totals.arrow' }]";
+    let steps =
+        ["op = 'uniform'", "op = 'aggregate', by = 'replication', columns = { top = 'max(uniform)' }"];
+    scratch.put("job.toml", pipeline_text(sinks, &steps));
+    scratch.ok("run job.toml --workers 3 --batch-rows 7");
+    let all = numbers(&scratch.read("all.arrow")["uniform"]);
+    let tops: Vec<_> = all.chunks(1000).map(|values| values.iter().copied().fold(0.0, f64::max)).collect();
+    assert_eq!(numbers(&scratch.read("totals.arrow")["top"]), tops);
+}

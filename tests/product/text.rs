@@ -21,6 +21,7 @@ fn a_file_as_people_save_it_reads_as_the_clean_one() {
     );
     for text in [
         "\u{feff}id,day,w\r\n007,2024-02-13,1234.5\r\n008,2024-03-01,NA",
+        "id, day, w\n007, 2024-02-13, 1234.5\n008, 2024-03-01,\n",
         "id;day;w\n007;13.02.2024;1.234,5\n;;\n008;01.03.2024;\n\n",
         "sep=|\nid|day|w\n007|02/13/2024|1234.5\n008|3/1/2024|\n",
         "Losses by day,,\n,,\nid, day ,w,\n007,13 Feb 2024,\"1,234.5\",\n008,1 March 2024,,\n",

@@ -30,7 +30,7 @@ def main() -> None:
             ratio, floor = row.theirs / row.ours, f"{row.floor:.3g}x" if row.floor else "none"
             print(
                 f"| {row.name} | {row.ours:.3g} {row.unit} | {row.peer} {row.theirs:.3g} {row.unit}"
-                f" | {ratio:.2f}x | {floor}{' (missed)' * (ratio < row.floor)} |",
+                f" | {ratio:.2f}x | {floor}{' (missed)' if ratio < row.floor else ''} |",
                 flush=True,
             )
 

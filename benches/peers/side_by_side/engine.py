@@ -73,10 +73,10 @@ def whole_job() -> Iterator[Result]:
 
 @workload
 def overhead() -> Iterator[Result]:
-    """The dataflow against its kernels alone."""
-    logits = real_logits()
+    """The dataflow against its kernels alone, on 1 GB in memory."""
+    logits = np.tile(real_logits(), (10, 1))
     table, job = pa.table({"x": column(logits)}), sl.Pipeline(seed=1).sample(logits="x").columns("sample")
     peers = {"kernels alone": lambda: sl.sample(logits, seed=1)}
     yield compare(
-        "a run in memory, per logit", logits.size, 1 / 1.15, lambda: pa.table(job.run(table)), peers
+        "a run on 1 GB in memory, per logit", logits.size, 1 / 1.15, lambda: pa.table(job.run(table)), peers
     )

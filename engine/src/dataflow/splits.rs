@@ -83,7 +83,7 @@ impl SplitQueue {
         });
         let readers = Arc::<Readers>::default();
         let feed = match live {
-            true => Feed::Live(read_ahead(numbered, readers.clone(), options.control.clone())?),
+            true => Feed::Live(read_ahead(numbered, readers.clone(), options)?),
             false => Feed::Direct(Box::new(numbered)),
         };
         let state = Mutex::new(State { feed: Some(feed), held: None, handed_out: 0 });
@@ -154,9 +154,11 @@ impl SplitQueue {
 fn read_ahead(
     mut splits: impl Iterator<Item = Numbered> + Send + 'static,
     readers: Arc<Readers>,
-    control: Control,
+    options: &RunOptions,
 ) -> Result<Receiver<Numbered>> {
-    let (sender, receiver) = crossbeam_channel::bounded(1);
+    // Enough that no worker waits while this thread waits for a core.
+    let ((sender, receiver), control) =
+        (crossbeam_channel::bounded(2 * options.workers), options.control.clone());
     let reader = std::thread::Builder::new().spawn(move || {
         let read =
             catch_panic(|| splits.try_for_each(|split| sender.send(split).ok().map(|()| readers.wake())));

@@ -6,7 +6,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanBufferBuilder, FixedSizeListArray, GenericListArray, OffsetSizeTrait,
     UInt32Array, make_array,
 };
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
@@ -164,6 +164,19 @@ pub fn wrap(
         }
         _ => Err(ArrowError::InvalidArgumentError(format!("{data_type} cannot hold {}", values.data_type()))),
     }
+}
+
+/// The nulls of the given rows, if they have any.
+pub fn take_nulls(nulls: &NullBuffer, rows: &[u32]) -> Option<NullBuffer> {
+    let (least, greatest) =
+        rows.iter().fold((u32::MAX, 0), |(least, greatest), &row| (least.min(row), greatest.max(row)));
+    // Nulls are few and the rows often close together, so their range is looked at first.
+    let nearby = nulls.slice(
+        least.min(greatest) as usize,
+        (greatest + u32::from(!rows.is_empty())).saturating_sub(least) as usize,
+    );
+    (nearby.null_count() > 0)
+        .then(|| BooleanBuffer::collect_bool(rows.len(), |at| nulls.is_valid(rows[at] as usize)).into())
 }
 
 /// Makes more of a column's rows null.

@@ -17,6 +17,8 @@ pub(super) const NAMES: &str = "abs sign floor ceil ceiling trunc round exp ln l
 pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
     let (common, arguments) =
         unified(arguments).filter(|(common, _)| common.is_numeric() || common.is_null())?;
+    let zero =
+        Expression::new(DataType::Int64, |scope| Ok(Arc::new(Int64Array::from_value(0, scope.batch.rows()))));
     let whole = common == DataType::Int64;
     Some(match (name, &arguments[..]) {
         ("+", [a, b]) if whole => Ok(integers(a, b, |a, b| Some(a.overflowing_add(b)))),
@@ -24,9 +26,9 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
         ("*", [a, b]) if whole => Ok(integers(a, b, |a, b| Some(a.overflowing_mul(b)))),
         ("//", [a, b]) if whole => Ok(integers(a, b, |a, b| (b != 0).then(|| a.overflowing_div(b)))),
         ("%", [a, b]) if whole => Ok(integers(a, b, |a, b| (b != 0).then(|| (a.wrapping_rem(b), false)))),
-        ("-", [a]) if whole => Ok(integers(a, a, |a, _| Some(a.overflowing_neg()))),
-        ("abs", [a]) if whole => Ok(integers(a, a, |a, _| Some(a.overflowing_abs()))),
-        ("sign", [a]) if whole => Ok(integers(a, a, |a, _| Some((a.signum(), false)))),
+        ("-", [a]) if whole => Ok(integers(a, &zero, |a, _| Some(a.overflowing_neg()))),
+        ("abs", [a]) if whole => Ok(integers(a, &zero, |a, _| Some(a.overflowing_abs()))),
+        ("sign", [a]) if whole => Ok(integers(a, &zero, |a, _| Some((a.signum(), false)))),
         ("round" | "trunc", [a]) if whole => Ok(a.clone()),
         ("+", [a, b]) => floats(a, b, |a, b| a + b),
         ("-", [a, b]) => floats(a, b, |a, b| a - b),

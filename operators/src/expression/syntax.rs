@@ -20,6 +20,7 @@ use crate::step::Problem;
 /// Limits far above real use, which keep the recursion within a thread's stack.
 const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 200;
+const MAX_EVALUATIONS: usize = 100_000;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Syntax {
@@ -78,7 +79,29 @@ pub(crate) fn parse(text: &str) -> Result<Syntax, Problem> {
         let expression = parser.parse_expr()?;
         parser.expect_token(&Token::EOF).map(|_| expression)
     };
-    lower(&parsed().map_err(|error| Problem::Invalid(format!("cannot parse `{text}`: {error}")))?, 0)
+    let syntax =
+        lower(&parsed().map_err(|error| Problem::Invalid(format!("cannot parse `{text}`: {error}")))?, 0)?;
+    match evaluations(&syntax) {
+        ..=MAX_EVALUATIONS => Ok(syntax),
+        _ => {
+            Err(Problem::Invalid("the expression is too complex; give its parts columns of their own".into()))
+        }
+    }
+}
+
+/// `between` and `case` evaluate their operand once for each test, which nesting multiplies.
+fn evaluations(syntax: &Syntax) -> usize {
+    match syntax {
+        Syntax::Column(_) | Syntax::Literal(_) => 1,
+        Syntax::Cast(inner, ..) => evaluations(inner),
+        Syntax::Call(name, arguments) => {
+            let repeats = if name == "between" || name == "case of" { arguments.len() - 1 } else { 1 };
+            let times = std::iter::once(repeats).chain(std::iter::repeat(1));
+            arguments.iter().zip(times).fold(1, |sum, (argument, times)| {
+                sum.saturating_add(evaluations(argument).saturating_mul(times))
+            })
+        }
+    }
 }
 
 fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {

@@ -89,6 +89,7 @@ impl Draws<'_> {
     pub fn uniforms_at(&self, slots: &[usize]) -> Vec<f64> {
         match self.uniforms {
             Uniforms::Given(given) => slots.iter().map(|&slot| given[slot]).collect(),
+            Uniforms::Keyed(..) if slots.is_empty() => Vec::new(),
             Uniforms::Keyed(stream, ids) => {
                 let draws = slots.iter().map(|&slot| self.locate(slot));
                 stream.uniforms(draws.map(|(row, draw)| (ids.get(row), draw as u64)))

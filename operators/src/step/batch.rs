@@ -9,6 +9,7 @@ use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 
+use crate::columns::nested;
 use crate::random::RowNumbers;
 
 /// Arrow rows, with what identifies each to the generator and in messages.
@@ -75,8 +76,7 @@ impl Batch {
         Ok(Self {
             data: RecordBatch::try_new_with_options(self.data.schema(), columns, &options)?,
             ids,
-            identified: identified
-                .map(|valid| rows.iter().map(|&row| valid.is_valid(row as usize)).collect()),
+            identified: identified.and_then(|valid| nested::take_nulls(valid, rows)),
             replication: self.replication,
             origin: self.origin.clone(),
             origin_rows: self.origin_rows.take(rows),

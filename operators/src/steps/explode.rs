@@ -68,8 +68,7 @@ impl Step {
         good: Option<&NullBuffer>,
     ) -> Result<Batch, ArrowError> {
         let Brood { mut batch, parents, ordinals } = brood;
-        let nulls: Option<NullBuffer> =
-            good.map(|good| parents.iter().map(|&row| good.is_valid(row as usize)).collect());
+        let nulls = good.and_then(|good| nested::take_nulls(good, &parents));
         let elements = lists.iter().map(|(values, bounds)| {
             let positions = parents
                 .iter()

@@ -11,7 +11,7 @@ use rand_distr::{Beta, Binomial, Distribution, Exp1, Gamma, StandardNormal, Stan
 use super::drawing::DrawCount;
 use crate::columns::{Limits, NumberSetting, nested};
 use crate::kernels::exp::exp_each;
-use crate::kernels::{Draws, PerRow, Uniforms};
+use crate::kernels::{Bounds, Draws, PerRow, Uniforms};
 use crate::random::Stream;
 use crate::random::philox::Block;
 use crate::step::{
@@ -155,13 +155,10 @@ impl RowStep for Step {
             draws,
             parameters: [parameters[0].per_row(), parameters[parameters.len() - 1].per_row()],
         };
-        let normal = |rng: &mut DrawRng, mean: f64, sd: f64| {
-            mean + sd * Distribution::<f64>::sample(&StandardNormal, rng)
-        };
         let exponential = |rng: &mut DrawRng, rate: f64| Distribution::<f64>::sample(&Exp1, rng) / rate;
         // The limits of the settings rule out the constructors' errors.
         let mut values = match self.family {
-            Family::Normal | Family::Lognormal => fill.with(normal),
+            Family::Normal | Family::Lognormal => fill.normal(),
             Family::Exponential => fill.with(|rng, rate, _| exponential(rng, rate)),
             Family::Pareto => fill.with(|rng, minimum, alpha| minimum * libm::exp(exponential(rng, alpha))),
             Family::Gamma => fill.with(|rng, shape, scale| {
@@ -195,32 +192,48 @@ struct Fill<'a> {
 }
 
 impl Fill<'_> {
+    /// Scaling afterwards keeps the parameters out of the sampling loop.
+    fn normal(&self) -> Vec<f64> {
+        let standard = Self { parameters: [PerRow::Same(0.0); 2], ..*self };
+        let (mut values, [mean, sd]) =
+            (standard.with(|rng, _, _| StandardNormal.sample(rng)), self.parameters);
+        let scale = |row: usize, value: &mut f64| *value = mean.get(row) + sd.get(row) * *value;
+        match self.draws.bounds {
+            Bounds::Fixed { width: 1, .. } => {
+                values.iter_mut().enumerate().for_each(|(row, value)| scale(row, value))
+            }
+            bounds => (0..bounds.rows())
+                .for_each(|row| values[bounds.range(row)].iter_mut().for_each(|value| scale(row, value))),
+        }
+        values
+    }
+
     /// One value for each slot. The draws' first blocks, which are nearly always enough, are made
     /// together.
+    #[inline(always)]
     fn with(&self, sample: impl Fn(&mut DrawRng, f64, f64) -> f64) -> Vec<f64> {
         const RUN: usize = 512;
         let total = self.draws.bounds.total();
-        let (mut values, mut places, mut blocks) = (Vec::with_capacity(total), Vec::new(), Vec::new());
+        let (mut values, mut places, mut blocks) = (Vec::with_capacity(total), [(0, 0); RUN], [[0; 2]; RUN]);
+        let (bounds, ids, [a, b]) = (self.draws.bounds, &self.batch.ids, self.parameters);
         for first in (0..total).step_by(RUN) {
-            places.clear();
-            places.extend((first..total.min(first + RUN)).map(|slot| self.draws.locate(slot)));
-            blocks.clear();
-            blocks.extend(
-                places
-                    .iter()
-                    .map(|&(row, draw)| Stream::private_counter(self.batch.ids.get(row), draw as u64, 0)),
-            );
-            self.stream.encrypt(&mut blocks);
-            values.extend(places.iter().zip(&blocks).map(|(&(row, draw), &block)| {
-                let mut rng = DrawRng {
-                    stream: self.stream,
-                    id: self.batch.ids.get(row),
-                    draw: draw as u64,
-                    block,
-                    used: 0,
+            let count = RUN.min(total - first);
+            for (slot, (place, block)) in (first..).zip(places[..count].iter_mut().zip(&mut blocks)) {
+                *place = if let Bounds::Fixed { width: 1, .. } = bounds {
+                    (slot, 0)
+                } else {
+                    self.draws.locate(slot)
                 };
-                sample(&mut rng, self.parameters[0].get(row), self.parameters[1].get(row))
-            }));
+                *block = Stream::private_counter(ids.get(place.0), place.1 as u64, 0);
+            }
+            self.stream.encrypt(&mut blocks[..count]);
+            values.resize(first + count, 0.0);
+            for (value, (&(row, draw), &block)) in values[first..].iter_mut().zip(places.iter().zip(&blocks))
+            {
+                let mut rng =
+                    DrawRng { stream: self.stream, id: ids.get(row), draw: draw as u64, block, used: 0 };
+                *value = sample(&mut rng, a.get(row), b.get(row));
+            }
         }
         values
     }
@@ -235,17 +248,23 @@ struct DrawRng {
     used: u32,
 }
 
+#[cold]
+fn later_block(stream: Stream, id: u64, draw: u64, number: u32) -> Block {
+    let mut block = [Stream::private_counter(id, draw, number)];
+    stream.encrypt(&mut block);
+    block[0]
+}
+
 impl rand_core::TryRng for DrawRng {
     type Error = Infallible;
 
-    #[inline]
+    #[inline(always)]
     fn try_next_u64(&mut self) -> Result<u64, Infallible> {
         if self.used > 0 && self.used.is_multiple_of(2) {
-            self.block = Stream::private_counter(self.id, self.draw, self.used / 2);
-            self.stream.encrypt(std::slice::from_mut(&mut self.block));
+            self.block = later_block(self.stream, self.id, self.draw, self.used / 2);
         }
         self.used += 1;
-        Ok(self.block[(self.used as usize - 1) % 2])
+        Ok(if self.used.is_multiple_of(2) { self.block[1] } else { self.block[0] })
     }
 
     fn try_next_u32(&mut self) -> Result<u32, Infallible> {

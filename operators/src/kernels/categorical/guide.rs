@@ -25,6 +25,13 @@ pub struct Guide {
     shift: u32,
 }
 
+/// Working memory that calls of [`Guide::draw`] can share.
+#[derive(Debug, Default)]
+pub struct GuideScratch {
+    digits: Vec<u16>,
+    open: Vec<usize>,
+}
+
 impl Guide {
     /// Rebuilds the table for a CDF whose last entry is positive, sized for about `draws` draws.
     pub fn build<T: Real>(&mut self, cdf: &[T], draws: usize) {
@@ -61,11 +68,26 @@ impl Guide {
         }
     }
 
+    /// Searches among the classes of a digit's bucket.
+    #[inline(always)]
+    fn search<T: Real>(&self, cdf: &[T], digit: u16, target: f64) -> usize {
+        let bucket = usize::from(digit >> self.shift);
+        let [low, high] = [bucket, bucket + 1].map(|at| (self.classes[at] & !MIXED) as usize);
+        low + first_above(&cdf[low..high], target)
+    }
+
     /// Writes the class of each of `slots`. `cdf` is the one that the table was built for.
-    pub fn draw<T: Real>(&self, cdf: &[T], draws: &Draws, slots: Range<usize>, out: &mut [i32]) {
+    pub fn draw<T: Real>(
+        &self,
+        cdf: &[T],
+        draws: &Draws,
+        slots: Range<usize>,
+        out: &mut [i32],
+        scratch: &mut GuideScratch,
+    ) {
         let last = cdf[cdf.len() - 1].into();
-        let mut digits = [0; RUN];
-        let mut open = Vec::new();
+        let GuideScratch { digits, open } = scratch;
+        digits.resize(RUN, 0);
         for (first, out) in slots.step_by(RUN).zip(out.chunks_mut(RUN)) {
             let digits = &mut digits[..out.len()];
             draws.digits(0, first, digits);
@@ -74,22 +96,30 @@ impl Guide {
                 look_up(&self.classes, self.shift, digits, out);
                 negatives(simd, out, |index| open.push(first + index));
             });
-            for (slot, uniform) in open.iter().zip(draws.uniforms_at(&open)) {
-                let bucket = usize::from(digits[slot - first]);
-                let [low, high] = [bucket, bucket + 1].map(|at| (self.classes[at] & !MIXED) as usize);
-                out[slot - first] = (low + first_above(&cdf[low..high], target(uniform, last))) as i32;
+            // The rest of the leading digit settles most draws in a bucket that holds several classes.
+            open.retain(|slot| {
+                self.shift == 0 || {
+                    let digit = digits[slot - first];
+                    let class = self.search(cdf, digit, target(f64::from(digit) / 65536.0, last));
+                    out[slot - first] = class as i32;
+                    cdf[class].into() <= target((f64::from(digit) + 1.0) / 65536.0, last)
+                }
+            });
+            for (slot, uniform) in open.iter().zip(draws.uniforms_at(open)) {
+                out[slot - first] = self.search(cdf, digits[slot - first], target(uniform, last)) as i32;
             }
         }
     }
 }
 
-/// Turns each digit into its bucket, and writes that bucket's entry.
+/// Writes the entry of each digit's bucket.
 #[inline(always)]
-fn look_up(classes: &[u32], shift: u32, digits: &mut [u16], out: &mut [i32]) {
-    digits.iter_mut().for_each(|digit| *digit >>= shift);
+fn look_up(classes: &[u32], shift: u32, digits: &[u16], out: &mut [i32]) {
     let classes = &classes[..MOST_BUCKETS];
-    for (out, &bucket) in out.iter_mut().zip(&*digits) {
-        *out = classes[usize::from(bucket)] as i32;
+    let mut buckets = [0; 256];
+    for (out, digits) in out.chunks_mut(buckets.len()).zip(digits.chunks(buckets.len())) {
+        buckets.iter_mut().zip(digits).for_each(|(bucket, digit)| *bucket = digit >> shift);
+        out.iter_mut().zip(&buckets).for_each(|(out, &bucket)| *out = classes[usize::from(bucket)] as i32);
     }
 }
 
@@ -113,6 +143,7 @@ fn negatives<S: Simd>(simd: S, values: &[i32], mut visit: impl FnMut(usize)) {
 #[derive(Default)]
 pub(super) struct Search {
     guide: Guide,
+    scratch: GuideScratch,
     /// Uniform numbers made ahead for the slots in `ready`, as one row seldom fills a vector.
     uniforms: Vec<f64>,
     ready: Range<usize>,
@@ -123,9 +154,9 @@ impl Search {
     #[inline]
     pub(super) fn draw<T: Real>(&mut self, cdf: &[T], draws: &Draws, row: usize, out: &mut [i32]) {
         let slots = draws.bounds.range(row);
-        if slots.len() >= 512.max(cdf.len() / 4) {
+        if slots.len() >= 128.max(cdf.len() / 4) {
             self.guide.build(cdf, slots.len());
-            return self.guide.draw(cdf, draws, slots.clone(), &mut out[slots]);
+            return self.guide.draw(cdf, draws, slots.clone(), &mut out[slots], &mut self.scratch);
         }
         let last = cdf[cdf.len() - 1].into();
         for (&uniform, out) in self.uniforms(draws, slots.clone()).iter().zip(&mut out[slots]) {

@@ -21,7 +21,7 @@ mod wide;
 
 pub(crate) use cdf::{accumulate, first_above, target};
 pub use choose::{Choices, Chooser, Pick};
-pub use guide::Guide;
+pub use guide::{Guide, GuideScratch};
 pub use gumbel::Gumbel;
 pub use multinomial::multinomial;
 pub use sample::sample;

@@ -42,19 +42,15 @@ fn finish<Out: Real>(
     result: Softmax,
     out: &mut Vec<Out>,
 ) {
-    let mut next = out.len();
-    out.resize(next + weights.len(), Out::default());
     for length in lengths {
         let row;
         (row, weights) = weights.split_at_mut(length);
-        let out = &mut out[next..][..length];
-        next += length;
         let total = if result == Softmax::Probabilities { sum(row) } else { accumulate(row) };
         // The product can miss 1 by a rounding, so entries that have reached the total are set.
         let (factor, end) = if result == Softmax::Cdf { (1.0, total) } else { (1.0 / total, 1.0) };
-        for (out, &value) in out.iter_mut().zip(&*row) {
-            *out = Out::rounded(if value < total { value * factor } else { end });
-        }
+        out.extend(
+            row.iter().map(move |&value| Out::rounded(if value < total { value * factor } else { end })),
+        );
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f32x8, f64x8, prelude::*};
 
 use crate::kernels::exp::{self, Precision};
 use crate::kernels::real::{Real, padded};
@@ -57,16 +57,20 @@ pub(super) fn checked_max<S: Simd, T: Real>(simd: S, row: &[T], scale: Scale) ->
     let floor = scale.unavailable();
     let (mut max, mut valid) = (floor, true);
     let (chunks, rest) = row.as_chunks::<8>();
-    if !chunks.is_empty() {
-        let mut maxima = f64x8::splat(simd, floor);
-        let mut ordered = maxima.simd_ge(floor);
-        for chunk in chunks {
-            prefetch_ahead(chunk);
-            let values = T::doubles8(simd, chunk);
-            maxima = maxima.max(values);
-            ordered &= values.simd_ge(floor);
-        }
-        (max, valid) = (maxima.reduce_max(), ordered.all_true());
+    if !chunks.is_empty() && T::DOUBLE {
+        (max, valid) = lanes_max(
+            chunks,
+            f64x8::splat(simd, floor),
+            #[inline(always)]
+            |chunk| T::doubles8(simd, chunk),
+        );
+    } else if !chunks.is_empty() {
+        (max, valid) = lanes_max(
+            chunks,
+            f32x8::splat(simd, floor as f32),
+            #[inline(always)]
+            |chunk| T::singles8(simd, chunk),
+        );
     }
     for &value in rest {
         let value = value.into();
@@ -77,6 +81,23 @@ pub(super) fn checked_max<S: Simd, T: Real>(simd: S, row: &[T], scale: Scale) ->
         true => Ok(max),
         false => Err(scale.fault(row)),
     }
+}
+
+/// The largest value, and whether all are at least `floor`.
+#[inline(always)]
+fn lanes_max<S: Simd, T, V: SimdFloat<S, Element: Into<f64>>>(
+    chunks: &[[T; 8]],
+    floor: V,
+    load: impl Fn(&[T; 8]) -> V,
+) -> (f64, bool) {
+    let (mut maxima, mut ordered) = (floor, floor.simd_ge(floor));
+    for chunk in chunks {
+        prefetch_ahead(chunk);
+        let values = load(chunk);
+        maxima = maxima.max(values);
+        ordered &= values.simd_ge(floor);
+    }
+    (maxima.reduce_max().into(), ordered.all_true())
 }
 
 /// What `logit - max` is multiplied by. It stays finite so that the maximum keeps weight 1.

@@ -40,21 +40,17 @@ impl Poisson {
     /// One count for each slot. Rates must be from 0 to [`MAX_RATE`], and uniforms below 1.
     pub fn draw(&self, rates: PerRow, draws: &Draws) -> Vec<i64> {
         let total = draws.bounds.total();
-        let table = match rates {
-            PerRow::Same(rate) if Table::pays(rate, total) => {
-                Some(self.table.get_or_init(|| Table::new(rate)))
-            }
-            _ => None,
-        };
-        let table = table.filter(|table| matches!(rates, PerRow::Same(rate) if rate == table.rate));
-        let mut out = Vec::with_capacity(total);
-        for first in (0..total).step_by(RUN) {
-            let slots = first..total.min(first + RUN);
-            match table {
-                Some(table) => table.draw(draws, slots, &mut out),
-                None => draw_each(rates, draws, slots, &mut out),
-            }
+        if let PerRow::Same(rate) = rates
+            && Table::pays(rate, total)
+            && let table = self.table.get_or_init(|| Table::new(rate))
+            && table.rate == rate
+        {
+            return table.draw(draws);
         }
+        let mut out = Vec::with_capacity(total + 8);
+        (0..total)
+            .step_by(RUN)
+            .for_each(|first| draw_each(rates, draws, first..total.min(first + RUN), &mut out));
         out
     }
 }

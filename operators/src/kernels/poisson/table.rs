@@ -1,10 +1,8 @@
 //! Poisson counts for one rate, from its tabulated distribution function.
 
-use std::ops::Range;
-
 use super::{RUN, exact};
 use crate::kernels::Draws;
-use crate::kernels::categorical::Guide;
+use crate::kernels::categorical::{Guide, GuideScratch};
 use crate::simd::vectorized;
 
 #[derive(Debug)]
@@ -24,15 +22,20 @@ impl Table {
     pub(super) fn new(rate: f64) -> Self {
         let (cdf, mut guide) = (exact::tabulate(rate).collect::<Vec<_>>(), Guide::default());
         // A smaller guide stays in a faster cache, but settles fewer draws.
-        guide.build(&cdf, (cdf.len() * 32).max(1 << 13));
+        guide.build(&cdf, (cdf.len() * 64).max(1 << 13));
         Self { rate, first: *exact::support(rate).start(), cdf, guide }
     }
 
-    /// Appends the counts of at most [`RUN`] slots.
-    pub(super) fn draw(&self, draws: &Draws, slots: Range<usize>, out: &mut Vec<i64>) {
-        let entries = &mut [0; RUN][..slots.len()];
-        self.guide.draw(&self.cdf, draws, slots, entries);
-        let first = self.first;
-        vectorized!(_ => out.extend(entries.iter().map(|&entry| first + i64::from(entry))));
+    /// One count for each slot.
+    pub(super) fn draw(&self, draws: &Draws) -> Vec<i64> {
+        let (total, offset) = (draws.bounds.total(), self.first);
+        let (mut out, mut entries, mut scratch) =
+            (Vec::with_capacity(total), [0; RUN], GuideScratch::default());
+        for first in (0..total).step_by(RUN) {
+            let entries = &mut entries[..RUN.min(total - first)];
+            self.guide.draw(&self.cdf, draws, first..first + entries.len(), entries, &mut scratch);
+            vectorized!(_ => out.extend(entries.iter().map(|&entry| offset + i64::from(entry))));
+        }
+        out
     }
 }

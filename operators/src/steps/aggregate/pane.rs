@@ -11,6 +11,7 @@ use arrow::error::ArrowError;
 
 use super::function::{Functions, Kept, ordered};
 use crate::columns::groups::Groups;
+use crate::columns::{memory, nested};
 use crate::kernels::exact_sum::{self, Term};
 
 /// Rows to add: their keys, their functions' arguments, and which of them count.
@@ -32,10 +33,7 @@ impl Rows {
     }
 
     pub(super) fn take(&self, rows: Vec<u32>) -> Result<Self, ArrowError> {
-        let counted = self
-            .counted
-            .as_ref()
-            .map(|counted| rows.iter().map(|&row| counted.is_valid(row as usize)).collect());
+        let counted = self.counted.as_ref().and_then(|counted| nested::take_nulls(counted, &rows));
         let rows = UInt32Array::from(rows);
         Ok(Self {
             keys: take_arrays(&self.keys, &rows, None)?,
@@ -66,47 +64,59 @@ struct Sums {
 }
 
 impl Sums {
+    /// Neighbours are often of one group, so its sum stays in a register until the group changes.
     #[inline(always)]
-    fn add(&mut self, base: i64, group: u32, (exponent, amount): (i64, i64)) {
-        let (sum, shift) = (&mut self.amounts[group as usize], (exponent - base) as u64);
-        match sum.checked_add(i128::from(amount) << (shift % 64)) {
-            Some(total) if shift < 64 || amount == 0 => *sum = total,
-            _ => self.add_outlier(group, exponent, amount),
-        }
-    }
-
-    #[cold]
-    fn add_outlier(&mut self, group: u32, exponent: i64, amount: i64) {
-        *self.outliers.entry((group, exponent)).or_default() += i128::from(amount);
+    fn add<T: Copy>(
+        &mut self,
+        groups: &[u32],
+        values: &[T],
+        nulls: Option<&NullBuffer>,
+        term: impl Fn(T) -> (i64, i64),
+    ) {
+        let Some(&first) = groups.first() else { return };
+        let (base, Self { amounts, outliers, .. }) = (self.exponent.unwrap_or(i32::MIN.into()), self);
+        let (mut current, mut sum) = (first as usize, amounts[first as usize]);
+        each_valid(
+            groups,
+            values,
+            nulls,
+            #[inline(always)]
+            |group, value| {
+                if group as usize != current {
+                    amounts[current] = sum;
+                    (current, sum) = (group as usize, amounts[group as usize]);
+                }
+                let (exponent, amount) = term(value);
+                let shift = (exponent - base) as u64;
+                match sum.checked_add(i128::from(amount) << (shift % 64)) {
+                    Some(total) if shift < 64 || amount == 0 => sum = total,
+                    _ => add_outlier(outliers, (group, exponent), amount),
+                }
+            },
+        );
+        amounts[current] = sum;
     }
 
     fn extend(&mut self, groups: &[u32], values: &dyn Array) {
         if let Some(integers) = values.as_primitive_opt::<Int64Type>() {
             self.exponent = Some(0);
-            return each_valid(groups, integers.values(), values.nulls(), |group, value| {
-                self.add(0, group, (0, value))
-            });
+            return self.add(groups, integers.values(), values.nulls(), |value| (0, value));
         }
         let floats = values.as_primitive::<Float64Type>();
-        let usual = || {
-            floats
-                .iter()
-                .flatten()
-                .filter(|value| value.is_normal())
-                .take(64)
-                .map(|value| exact_sum::term(value).0)
-                .max()
-        };
-        self.exponent = self.exponent.or_else(|| usual().map(|largest| (largest - 48).max(-1074)));
-        let base = self.exponent.unwrap_or(i64::from(i32::MIN));
-        each_valid(
-            groups,
-            floats.values(),
-            values.nulls(),
-            #[inline(always)]
-            |group, value| self.add(base, group, exact_sum::term(value)),
-        );
+        let usual = floats
+            .iter()
+            .flatten()
+            .filter(|value| value.is_normal())
+            .take(64)
+            .map(|value| exact_sum::term(value).0);
+        self.exponent = self.exponent.or_else(|| usual.max().map(|largest| (largest - 48).max(-1074)));
+        self.add(groups, floats.values(), values.nulls(), exact_sum::term);
     }
+}
+
+#[cold]
+fn add_outlier(outliers: &mut BTreeMap<(u32, i64), i128>, place: (u32, i64), amount: i64) {
+    *outliers.entry(place).or_default() += i128::from(amount);
 }
 
 #[inline(always)]
@@ -116,9 +126,10 @@ fn each_valid<T: Copy>(
     nulls: Option<&NullBuffer>,
     mut visit: impl FnMut(u32, T),
 ) {
-    match nulls {
-        Some(nulls) => nulls.valid_indices().for_each(|row| visit(groups[row], values[row])),
-        None => groups.iter().zip(values).for_each(|(&group, &value)| visit(group, value)),
+    for (row, (&group, &value)) in groups.iter().zip(values).enumerate() {
+        if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+            visit(group, value);
+        }
     }
 }
 
@@ -159,16 +170,19 @@ impl Pane {
         let groups = self.groups.assign(&rows.keys, rows.len)?;
         let count = self.groups();
         if count > known as usize {
-            // Going backwards leaves each new group's first row. Known groups share a spare place.
-            let mut firsts = vec![0; count - known as usize + 1];
-            let rows_to_see =
-                groups.iter().position(|&group| group as usize + 1 == count).map_or(0, |last| last + 1);
-            (0..rows_to_see as u32)
-                .zip(&groups)
-                .rev()
-                .for_each(|(row, group)| firsts[(group + 1).saturating_sub(known) as usize] = row);
-            let keys = take_arrays(&rows.keys, &UInt32Array::from(firsts.split_off(1)), None)?;
-            self.keys.push(keys.iter().map(crate::columns::memory::detach).collect::<Result<_, _>>()?);
+            // Groups are numbered as they first appear.
+            let mut next = known;
+            let firsts = (0..rows.len as u32).zip(&groups).filter(|&(_, &group)| {
+                let new = group == next;
+                next += u32::from(new);
+                new
+            });
+            let keys = take_arrays(
+                &rows.keys,
+                &UInt32Array::from(firsts.map(|(row, _)| row).collect::<Vec<_>>()),
+                None,
+            )?;
+            self.keys.push(keys.iter().map(memory::detach).collect::<Result<_, _>>()?);
         }
         for (accumulator, (_, argument)) in self.accumulators.iter_mut().zip(&functions.accumulators) {
             match (accumulator, argument.map(|argument| rows.arguments[argument].as_ref())) {
@@ -200,7 +214,9 @@ impl Pane {
     /// Makes the pane ready for [`terms`](Self::terms), and returns its groups' keys.
     pub(super) fn seal(&mut self, key_types: &[DataType]) -> Result<Vec<ArrayRef>, ArrowError> {
         for accumulator in &mut self.accumulators {
-            if let Accumulator::Values(all) = accumulator {
+            if let (Accumulator::Values(all), 1) = (&mut *accumulator, self.groups.count()) {
+                all.sort_unstable_by_key(|&(_, tag)| tag);
+            } else if let Accumulator::Values(all) = accumulator {
                 all.sort_unstable_by_key(|&(group, tag)| {
                     i128::from(group) << 64 | i128::from(tag as u64 ^ 1 << 63)
                 });

@@ -59,13 +59,14 @@ impl PerClass {
     }
 
     pub(super) fn positions(&self, classes: &[i32], slots: &Bounds, status: &RowStatus) -> UInt64Array {
-        let position = |row: usize, class: i32| (self.starts[row] + class as u32 as usize) as u64;
+        let position = |start: usize, class: i32| (start + class as u32 as usize) as u64;
         if let Bounds::Fixed { width: 1, .. } = slots {
-            let positions = classes.iter().enumerate().map(|(row, &class)| position(row, class));
+            let positions = self.starts.iter().zip(classes).map(|(&start, &class)| position(start, class));
             return UInt64Array::new(positions.collect(), status.nulls());
         }
         let rows = (0..slots.rows()).flat_map(|row| slots.range(row).map(move |slot| (row, slot)));
-        rows.map(|(row, slot)| status.is_good(row).then(|| position(row, classes[slot]))).collect()
+        rows.map(|(row, slot)| status.is_good(row).then(|| position(self.starts[row], classes[slot])))
+            .collect()
     }
 }
 

@@ -117,7 +117,7 @@ impl Tabulated {
         let (entries, slots) = (&self.all.slots, draws.bounds);
         let (mut classes, mut faults) = (vec![0; slots.total()], Vec::new());
         if let Some(guide) = &self.guide {
-            guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes);
+            guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes, &mut Default::default());
         } else {
             let uniforms = draws.uniforms(0..slots.total());
             for (row, &group) in groups.iter().enumerate() {
@@ -185,7 +185,10 @@ impl RandomStep for Step {
         status: &mut RowStatus,
     ) -> Result<Vec<ArrayRef>, StepError> {
         let (groups, entries) = (self.table.read(batch, status)?, &self.table.groups.bounds);
-        let starts = groups.iter().map(|&group| entries.start(group as usize)).collect();
+        let starts = match entries.rows() {
+            1 => vec![0; groups.len()],
+            _ => groups.iter().map(|&group| entries.start(group as usize)).collect(),
+        };
         let labels = PerClass {
             values: self.labels.clone().unwrap_or_else(|| Arc::new(self.table.groups.rows.clone())),
             starts,
