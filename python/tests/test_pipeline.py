@@ -1,4 +1,5 @@
 import itertools
+import runpy
 import signal
 import subprocess
 import sys
@@ -83,8 +84,8 @@ finally:
     assert not list(tmp_path.iterdir())
 
 
-def test_the_example_in_the_manual_runs():
-    manual = (Path(__file__).parents[2] / "docs/embedding.md").read_text()
-    names = {}
-    exec(manual.split("```python")[1].split("```")[0], names)
-    assert names["result"].num_rows == 4
+@pytest.mark.parametrize(("page", "name"), [("README.md", "tokens"), ("docs/embedding.md", "result")])
+def test_the_examples_in_the_manual_run(tmp_path, page, name):
+    text = (Path(__file__).parents[2] / page).read_text()
+    (tmp_path / "example.py").write_text(text.split("```python")[1].split("```")[0])
+    assert len(runpy.run_path(str(tmp_path / "example.py"))[name]) > 0

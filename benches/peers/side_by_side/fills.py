@@ -51,7 +51,7 @@ def events() -> Iterator[Result]:
     """Ten events a row."""
     job = sl.Pipeline(seed=1).events(rate=10).columns("events")
     ours = best(lambda: pa.table(job.run(COUNT // 10)))
-    yield compare("events, per event", COUNT, 1, ours, {"NumPy": lambda: numpy_events(10, COUNT // 10)})
+    yield compare("events, per event", COUNT, 0, ours, {"NumPy": lambda: numpy_events(10, COUNT // 10)})
 
 
 @workload
