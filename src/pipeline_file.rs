@@ -176,10 +176,7 @@ impl<'a> Document<'a> {
         );
         section.finish()?;
         let table = Table::read(self.path(&path.ok_or_else(|| section.blame(Problem::Missing.at("path")))?));
-        Ok(group.into_iter().fold(
-            label.into_iter().fold(weight.into_iter().fold(table, Table::weight), Table::label),
-            Table::group,
-        ))
+        Ok(table.roles(weight, label, group.map_or(Vec::new(), |names| names.as_slice().to_vec())))
     }
 
     fn step(index: usize, mut step: Section) -> Result<Step> {

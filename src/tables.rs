@@ -64,6 +64,12 @@ impl Table {
         Self { group: columns.into().as_slice().to_vec(), ..self }
     }
 
+    /// Sets [`weight`](Self::weight), [`label`](Self::label) and [`group`](Self::group) at once, for
+    /// callers that may lack any of them.
+    pub fn roles(self, weight: Option<String>, label: Option<String>, group: Vec<String>) -> Self {
+        Self { weight, label, group, ..self }
+    }
+
     pub(crate) fn load(&self, name: &str) -> Result<Arc<step::Table>> {
         let data = match &self.data {
             Data::Path(path) => read_all(open_files(std::slice::from_ref(path), None)?.as_ref())?,

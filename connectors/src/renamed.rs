@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use sortilege_engine::{Error, Result, Source, Split, Splits};
+use sortilege_operators::columns::batch_of;
 use sortilege_operators::step::BatchSize;
 
 /// The schema with one column renamed.
@@ -42,8 +42,7 @@ impl Source for Renamed {
         let (splits, wanted) =
             (self.source.splits(&renamed(wanted, &self.to, &self.from), size)?, wanted.clone());
         Ok(Split::map_batches(splits, move |origin, batch| {
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            RecordBatch::try_new_with_options(wanted.clone(), batch.columns().to_vec(), &options)
+            batch_of(wanted.clone(), batch.columns().to_vec(), batch.num_rows())
                 .map_err(|cause| Error::read(origin, cause))
         }))
     }

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
-use sortilege_operators::columns::memory::batch_bytes;
+use sortilege_operators::columns::{batch_of, memory::batch_bytes};
 use sortilege_operators::step::BatchSize;
 
 use crate::{Error, Result};
@@ -132,8 +132,7 @@ pub fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch, A
             }
         }
     });
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(wanted.clone(), columns.collect::<Result<_, _>>()?, &options)
+    batch_of(wanted.clone(), columns.collect::<Result<_, _>>()?, batch.num_rows())
 }
 
 /// All of a source, read on this thread.

@@ -9,14 +9,12 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pyo3_arrow::PyChunkedArray;
 use pyo3_arrow::input::AnyArray;
-use sortilege::arrow::array::{
-    ArrayRef, AsArray, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray, new_empty_array,
-};
+use sortilege::arrow::array::{ArrayRef, AsArray, PrimitiveArray, StringArray, new_empty_array};
 use sortilege::arrow::buffer::Buffer;
 use sortilege::arrow::compute::concat;
 use sortilege::arrow::datatypes::*;
 use sortilege::arrow::error::ArrowError;
-use sortilege::columns::nested;
+use sortilege::columns::{batch_of, nested};
 use sortilege::direct;
 use sortilege::kernels::{Bounds, Real};
 
@@ -143,9 +141,7 @@ pub(crate) fn apply<'py>(
             column.len()
         )));
     }
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    let batch =
-        RecordBatch::try_new_with_options(Schema::new(fields).into(), columns, &options).map_err(invalid)?;
+    let batch = batch_of(Schema::new(fields).into(), columns, rows).map_err(invalid)?;
     let pieces = py.detach(|| direct::apply(&pipeline.0, &batch)).map_err(raised)?;
     let fields = pieces[0].schema_ref().fields().clone();
     let outputs: Vec<Vec<_>> =

@@ -83,10 +83,7 @@ impl Pipeline {
                 )
             }
         };
-        Ok(Self(self.0.clone().table(
-            name,
-            label.into_iter().fold(weight.into_iter().fold(table.group(group), Table::weight), Table::label),
-        )))
+        Ok(Self(self.0.clone().table(name, table.roles(weight, label, group))))
     }
 
     /// Takes a number of rows, a path, a list of paths or an Arrow stream as the source.

@@ -51,11 +51,7 @@ struct TableFlags {
 
 impl TableFlags {
     fn table(self, path: &str) -> sortilege::Table {
-        let table = sortilege::Table::read(path).group(self.table_group);
-        self.table_label.into_iter().fold(
-            self.table_weight.into_iter().fold(table, sortilege::Table::weight),
-            sortilege::Table::label,
-        )
+        sortilege::Table::read(path).roles(self.table_weight, self.table_label, self.table_group)
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use sortilege_operators::columns::nested;
+use sortilege_operators::columns::{batch_of, nested};
 
 use crate::Failure;
 
@@ -81,8 +81,7 @@ pub(crate) fn convert(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordB
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let columns = batch.columns().iter().zip(wanted.fields());
     let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(wanted.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+    Ok(batch_of(wanted.clone(), columns.collect::<Result<_, _>>()?, batch.num_rows())?)
 }
 
 /// The schema with each dictionary type replaced by what `retype` makes of its values' type.

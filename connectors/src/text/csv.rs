@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use csv::{ByteRecord, StringRecord};
 use sortilege_engine::Source;
+use sortilege_operators::columns::batch_of;
 
 use super::blocks::{Blocks, MAX_RECORD_BYTES, TextFile};
 use super::dialect::{Dialect, builder, sniff};
@@ -43,7 +43,8 @@ pub(crate) fn open_csv(file: InputFile, usual_separator: u8) -> Result<Arc<dyn S
     let schema = Arc::new(Schema::new(columns.iter().map(|(.., field)| field.clone()).collect::<Vec<_>>()));
     let own = schema.clone();
     let decode = move |block: &[u8], wanted: &SchemaRef| {
-        let (text, ends, width) = cells(block, dialect.separator, names.len())?;
+        let width = names.len();
+        let (text, ends) = cells(block, dialect.separator, width)?;
         let rows = (ends.len() - 1) / width;
         let column = |name: &String| -> Result<_, Failure> {
             let (at, reading, _) = &columns[own.index_of(name)?];
@@ -52,11 +53,7 @@ pub(crate) fn open_csv(file: InputFile, usual_separator: u8) -> Result<Arc<dyn S
                 .column(cells.map(|cell| if dialect.spaced { cell.trim_start_matches(' ') } else { cell })))
         };
         let arrays = wanted.fields().iter().map(|field| column(field.name())).collect::<Result<_, _>>()?;
-        Ok(RecordBatch::try_new_with_options(
-            wanted.clone(),
-            arrays,
-            &RecordBatchOptions::new().with_row_count(Some(rows)),
-        )?)
+        Ok(batch_of(wanted.clone(), arrays, rows)?)
     };
     Ok(Arc::new(TextFile {
         file,
@@ -75,7 +72,7 @@ fn survey(opened: &Opened, dialect: Dialect) -> Result<(Vec<String>, Vec<Guess>,
         .from_reader(opened.reader(offset).take(MAX_RECORD_BYTES));
     let (mut record, mut blocks, mut names, mut guesses) =
         (StringRecord::new(), Blocks::default(), Vec::new(), Vec::<Guess>::new());
-    let mut last = (offset, first_line);
+    let (mut last, mut named) = ((offset, first_line), 0);
     loop {
         let (start, line) = (offset + reader.position().byte(), first_line + reader.position().line() - 1);
         reader.get_mut().set_limit(MAX_RECORD_BYTES);
@@ -95,8 +92,8 @@ fn survey(opened: &Opened, dialect: Dialect) -> Result<(Vec<String>, Vec<Guess>,
         if names.is_empty() {
             names = header(&record).map_err(|problem| format!("line {line}: {problem}"))?;
             guesses = vec![Guess::anything(); names.len()];
+            named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
         } else if !is_blank(record.as_byte_record(), || !raw().is_ok_and(|raw| has_only_first_quoted(&raw))) {
-            let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
             if record.len() < named || record.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
                 return Err(format!(
                     "line {line} has {} cells, but the header has {}",
@@ -133,8 +130,8 @@ fn header(record: &StringRecord) -> Result<Vec<String>, String> {
     }
 }
 
-/// A block's cells laid end to end, where each ends, and how many there are to a row.
-fn cells(block: &[u8], separator: u8, width: usize) -> Result<(String, Vec<usize>, usize), Failure> {
+/// A block's cells laid end to end, `width` to a row, and where each ends.
+fn cells(block: &[u8], separator: u8, width: usize) -> Result<(String, Vec<usize>), Failure> {
     let (mut reader, mut record) = (builder(separator).from_reader(block), ByteRecord::new());
     let (mut text, mut ends, mut start) = (Vec::with_capacity(block.len()), vec![0], 0);
     while reader.read_byte_record(&mut record)? {
@@ -146,5 +143,5 @@ fn cells(block: &[u8], separator: u8, width: usize) -> Result<(String, Vec<usize
             text.extend_from_slice(&record.as_slice()[..length]);
         }
     }
-    Ok((String::from_utf8(text)?, ends, width))
+    Ok((String::from_utf8(text)?, ends))
 }

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::json::ReaderBuilder;
 use serde_json::Value;
 use sortilege_engine::Source;
+use sortilege_operators::columns::batch_of;
 use sortilege_operators::step::TYPE_NOTE;
 
 use super::blocks::{Blocks, MAX_RECORD_BYTES, TextFile};
@@ -128,7 +129,7 @@ fn replace_non_finite(text: &str, replacement: fn(&str) -> String) -> Cow<'_, st
             next.len_utf8() + usize::from(rest.starts_with("\\\"") || rest.starts_with("\\\\")),
             str::len,
         );
-        word.map(replacement).as_deref().unwrap_or(&rest[..length]).chars().for_each(|c| result.push(c));
+        result.push_str(word.map(replacement).as_deref().unwrap_or(&rest[..length]));
         (rest, quoted) = (&rest[length..], quoted ^ (next == '"'));
     }
     result.into()
@@ -189,8 +190,7 @@ fn decode(
     times: &HashMap<String, Reading>,
 ) -> Result<RecordBatch, Failure> {
     let text = replace_non_finite(str::from_utf8(block)?, |word| format!("\"{word}\""));
-    let options = RecordBatchOptions::new()
-        .with_row_count(Some(text.lines().filter(|line| !line.trim().is_empty()).count()));
+    let rows = text.lines().filter(|line| !line.trim().is_empty()).count();
     let stored = wanted.fields().iter().map(|field| match times.contains_key(field.name()) {
         true => Arc::new(Field::new(field.name(), DataType::Utf8, true)),
         false => field.clone(),
@@ -200,7 +200,7 @@ fn decode(
         let builder =
             ReaderBuilder::new(Arc::new(Schema::new(stored.collect::<Vec<_>>()))).with_coerce_primitive(true);
         let batch = builder
-            .with_batch_size(options.row_count.unwrap_or(1))
+            .with_batch_size(rows)
             .build(text.as_bytes())?
             .next()
             .ok_or("it changed during the run")??;
@@ -211,5 +211,5 @@ fn decode(
             }
         }));
     }
-    Ok(RecordBatch::try_new_with_options(wanted.clone(), columns, &options)?)
+    Ok(batch_of(wanted.clone(), columns, rows)?)
 }

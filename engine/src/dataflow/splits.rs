@@ -71,12 +71,16 @@ impl SplitQueue {
     pub(super) fn new(plan: &Plan, source: Arc<dyn Source>, options: &RunOptions) -> Result<Arc<Self>> {
         let (live, wanted, size) = (source.is_live(), plan.input.clone(), options.batch_size());
         let replications = if source.rows() == Some(0) { 0 } else { plan.replications };
-        let replay = Replay::new(if replications > 1 { options.memory / 4 } else { 0 });
+        let replay = (replications > 1).then(|| Replay::new(options.memory / 4));
         let numbered = (0..replications).flat_map(move |replication| {
             let splits = Split::or_failure(source.splits(&wanted, size));
             let (replay, mut rows) = (replay.clone(), 0u64);
             splits.enumerate().map(move |(index, split)| {
-                let (split, first) = (replay.split(index, split?), rows);
+                let split = match &replay {
+                    Some(replay) => replay.split(index, split?),
+                    None => split?,
+                };
+                let first = rows;
                 rows = rows.wrapping_add(split.rows);
                 Ok((split, replication, first))
             })

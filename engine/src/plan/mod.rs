@@ -7,8 +7,9 @@ mod node;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
+use sortilege_operators::columns::batch_of;
 use sortilege_operators::random::LAYOUT_VERSION;
 use sortilege_operators::simd;
 use sortilege_operators::step::{
@@ -45,9 +46,8 @@ pub(crate) struct Tap {
 impl Tap {
     pub(crate) fn project(&self, batch: &Batch) -> Result<RecordBatch> {
         let columns = self.schema.fields().iter().map(|field| batch.column(field.name()).cloned());
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.rows()));
         (columns.collect::<Result<_, _>>())
-            .and_then(|columns| RecordBatch::try_new_with_options(self.schema.clone(), columns, &options))
+            .and_then(|columns| batch_of(self.schema.clone(), columns, batch.rows()))
             .map_err(|cause| Error::step("sink", cause))
     }
 }
@@ -143,8 +143,7 @@ impl Binding<'_> {
         let kernel = operator.bind(&mut binder).map_err(|error| place.blame(&label, error))?;
         let mut declared = binder.declared;
         declared.removes.retain(|name| self.on_error == OnError::Fail || name != ERROR_COLUMN);
-        let kept = schema.fields().iter().filter(|field| !declared.removes.contains(field.name()));
-        let result = Schema::new(kept.chain(&declared.adds).cloned().collect::<Vec<_>>());
+        let result = Schema::new(declared.fields_after(schema).cloned().collect::<Vec<_>>());
         if result.fields().iter().filter(|field| field.name() == ERROR_COLUMN).count() > 1 {
             return Err(place.blame(&label, Problem::NameTaken(ERROR_COLUMN.into()).at("columns")));
         }

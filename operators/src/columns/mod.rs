@@ -1,5 +1,6 @@
 //! Between Arrow columns and the slices that kernels work on.
 
+mod batch;
 mod encoding;
 pub mod groups;
 pub mod keys;
@@ -9,6 +10,7 @@ mod numbers;
 mod unfold;
 mod vectors;
 
+pub use batch::batch_of;
 pub use encoding::Encoding;
 pub use numbers::{Limits, MAX_ROW_VALUES, NumberSetting, Numbers, doubles, is_number};
 pub(crate) use unfold::along_last_axis;

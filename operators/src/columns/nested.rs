@@ -179,6 +179,13 @@ pub fn take_nulls(nulls: &NullBuffer, rows: &[u32]) -> Option<NullBuffer> {
         .then(|| BooleanBuffer::collect_bool(rows.len(), |at| nulls.is_valid(rows[at] as usize)).into())
 }
 
+/// The rows of a boolean column that are `wanted`, and not null.
+pub fn rows_that_are(wanted: bool, values: &ArrayRef) -> BooleanBuffer {
+    let truths = values.as_boolean().values();
+    let rows = if wanted { truths.clone() } else { !truths };
+    values.nulls().map_or_else(|| rows.clone(), |nulls| &rows & nulls.inner())
+}
+
 /// Makes more of a column's rows null.
 pub fn with_nulls(array: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef, ArrowError> {
     if nulls.is_none() || array.data_type().is_null() {

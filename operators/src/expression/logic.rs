@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, new_null_array};
+use arrow::array::{AsArray, BooleanArray, Datum, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::{boolean, cmp, nullif::nullif, zip::zip};
 use arrow::datatypes::DataType;
@@ -10,6 +10,7 @@ use arrow::error::ArrowError;
 
 use super::{Compiled, Evaluated, Expression, Scope, call as compile, unified};
 use crate::columns::groups::comparable;
+use crate::columns::nested::rows_that_are;
 
 pub(super) const NAMES: &str = "coalesce ifnull nullif if least greatest and or not in between case";
 
@@ -97,16 +98,10 @@ fn comparison(arguments: &[Expression], compare: Comparison) -> Option<Expressio
     }))
 }
 
-fn truth(a: &Expression) -> Option<Expression> {
+/// The expression as a boolean, if its type has a truth value.
+pub(crate) fn truth(a: &Expression) -> Option<Expression> {
     let truthy = a.data_type.is_numeric() || matches!(a.data_type, DataType::Boolean | DataType::Null);
     a.clone().converted(&DataType::Boolean, true).ok().filter(|_| truthy)
-}
-
-/// The rows that are `wanted`, and not null.
-fn rows_that_are(wanted: bool, values: &ArrayRef) -> BooleanBuffer {
-    let truths = values.as_boolean().values();
-    let rows = if wanted { truths.clone() } else { !truths };
-    values.nulls().map_or_else(|| rows.clone(), |nulls| &rows & nulls.inner())
 }
 
 /// Evaluates a branch, which can fail only on the rows that take it.

@@ -15,6 +15,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
+pub(crate) use self::logic::truth;
 use self::syntax::Syntax;
 use crate::Fault;
 use crate::step::{Batch, Binder, Problem, RowStatus, SettingError, Unknown};

@@ -37,6 +37,12 @@ pub fn integer(terms: &[Term]) -> Option<i128> {
         .try_fold(0i128, |sum, &(exponent, amount)| sum.checked_add(amount.checked_mul(1 << exponent)?))
 }
 
+/// The float nearest to the sum of these.
+pub fn sum(values: &[f64]) -> f64 {
+    let terms = values.iter().map(|&value| term(value));
+    round(&terms.map(|(exponent, amount)| (exponent, amount.into())).collect::<Vec<_>>())
+}
+
 /// The float nearest to the sum.
 pub fn round(terms: &[Term]) -> f64 {
     let scaled = |amount: f64, exponent: i64| libm::scalbn(amount, exponent as i32);
@@ -84,16 +90,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    fn sum(values: &[f64]) -> f64 {
-        round(
-            &values
-                .iter()
-                .map(|&value| term(value))
-                .map(|(exponent, amount)| (exponent, amount.into()))
-                .collect::<Vec<_>>(),
-        )
-    }
 
     #[test]
     fn nothing_is_lost_before_the_one_rounding() {

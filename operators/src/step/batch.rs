@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 
-use crate::columns::nested;
+use crate::columns::{batch_of, nested};
 use crate::random::RowNumbers;
 
 /// Arrow rows, with what identifies each to the generator and in messages.
@@ -71,10 +71,9 @@ impl Batch {
     /// The given rows, with new identities.
     pub fn take_as(&self, rows: &[u32], ids: RowNumbers) -> Result<Self, ArrowError> {
         let columns = take_arrays(self.data.columns(), &UInt32Array::from(rows.to_vec()), None)?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         let identified = self.identified.as_ref();
         Ok(Self {
-            data: RecordBatch::try_new_with_options(self.data.schema(), columns, &options)?,
+            data: batch_of(self.data.schema(), columns, rows.len())?,
             ids,
             identified: identified.and_then(|valid| nested::take_nulls(valid, rows)),
             replication: self.replication,
@@ -89,8 +88,7 @@ impl Batch {
         columns: impl Iterator<Item = (FieldRef, ArrayRef)>,
     ) -> Result<Self, ArrowError> {
         let (fields, columns): (Vec<_>, Vec<_>) = columns.unzip();
-        let options = RecordBatchOptions::new().with_row_count(Some(self.rows()));
-        self.data = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
+        self.data = batch_of(Arc::new(Schema::new(fields)), columns, self.rows())?;
         Ok(self)
     }
 

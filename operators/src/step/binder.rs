@@ -59,6 +59,13 @@ pub struct Declared {
     pub sequential: bool,
 }
 
+impl Declared {
+    /// The columns after the step, given those before it.
+    pub fn fields_after<'a>(&'a self, before: &'a Schema) -> impl Iterator<Item = &'a FieldRef> {
+        before.fields().iter().filter(|field| !self.removes.contains(field.name())).chain(&self.adds)
+    }
+}
+
 /// A step's view of the pipeline while it binds.
 #[derive(Debug)]
 pub struct Binder<'a> {
@@ -122,9 +129,7 @@ impl<'a> Binder<'a> {
 
     /// Declares a new column, which `setting` names.
     pub fn add(&mut self, setting: &str, field: Field) -> Result<(), SettingError> {
-        let kept = self.schema.fields().iter().filter(|field| !self.declared.removes.contains(field.name()));
-        let mut taken = kept.chain(&self.declared.adds);
-        if taken.any(|other| other.name() == field.name()) {
+        if self.declared.fields_after(self.schema).any(|other| other.name() == field.name()) {
             return Err(Problem::NameTaken(field.name().clone()).at(setting));
         }
         self.declared.adds.push(Arc::new(field.with_nullable(true)));

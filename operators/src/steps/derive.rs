@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::prep_null_mask_filter;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{Field, FieldRef, Schema};
 
 use crate::columns::nested;
-use crate::expression::Expression;
+use crate::expression::{Expression, truth};
 use crate::step::{
     Batch, Binder, ExpandStep, Expansion, Expressions, Kernel, Problem, RowStatus, RowStep, SettingError,
     StepError, one_batch, settings,
@@ -35,9 +34,8 @@ impl Derive {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
         let mut columns = Vec::new();
         for (name, text) in Binder::required("columns", &self.columns)?.iter() {
-            let schema = Schema::new(
-                binder.schema.fields().iter().chain(&binder.declared.adds).cloned().collect::<Vec<_>>(),
-            );
+            let schema =
+                Schema::new(binder.declared.fields_after(binder.schema).cloned().collect::<Vec<_>>());
             let mut inner = binder.against(&schema);
             let expression = Expression::bind(&mut inner, "columns", &text)?;
             let reads = inner.declared.reads.into_iter().filter(|read| binder.schema.index_of(read).is_ok());
@@ -70,18 +68,11 @@ impl RowStep for Derived {
 impl Filter {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
         let condition = Expression::bind(binder, "where", Binder::required("where", &self.r#where)?)?;
-        if !(condition.data_type.is_numeric()
-            || matches!(condition.data_type, DataType::Boolean | DataType::Null))
-        {
-            return Err(Problem::Invalid(format!(
-                "it gives {}, but must give a truth value",
-                condition.data_type
-            ))
-            .at("where"));
-        }
-        Ok(Kernel::Expand(Arc::new(Condition(
-            condition.converted(&DataType::Boolean, true).map_err(|problem| problem.at("where"))?,
-        ))))
+        let truth = truth(&condition).ok_or_else(|| {
+            Problem::Invalid(format!("it gives {}, but must give a truth value", condition.data_type))
+                .at("where")
+        })?;
+        Ok(Kernel::Expand(Arc::new(Condition(truth))))
     }
 }
 
@@ -90,16 +81,12 @@ struct Condition(Expression);
 impl ExpandStep for Condition {
     fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
         let truths = nested::with_nulls(self.0.evaluate(batch, "where", status)?, status.nulls())?;
-        let truths = if truths.null_count() > 0 {
-            prep_null_mask_filter(truths.as_boolean())
-        } else {
-            truths.as_boolean().clone()
-        };
+        let kept = nested::rows_that_are(true, &truths);
         Ok(one_batch(move |batch, demand| {
             let batch = batch.retain(|name| demand.columns.contains(name))?;
-            match truths.true_count() == batch.rows() {
+            match kept.count_set_bits() == batch.rows() {
                 true => Ok(batch),
-                false => batch.take(&truths.values().set_indices_u32().collect::<Vec<_>>()),
+                false => batch.take(&kept.set_indices_u32().collect::<Vec<_>>()),
             }
         }))
     }

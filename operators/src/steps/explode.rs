@@ -115,7 +115,10 @@ impl ExpandStep for Step {
 
 /// Marks the rows whose list in `column` is not as long as it must be.
 pub(super) fn report_other_lengths(found: &Bounds, expected: &Bounds, column: &str, status: &mut RowStatus) {
-    for row in (0..found.rows()).filter(|_| found != expected) {
+    if found == expected {
+        return;
+    }
+    for row in 0..found.rows() {
         let (found, expected) = (found.range(row).len(), expected.range(row).len());
         if found != expected {
             status.report(row, column, Fault::Length { found, expected });

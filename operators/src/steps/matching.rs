@@ -164,11 +164,7 @@ impl GroupMatch {
             rows.chunk_by(|&a, &b| numbers[a as usize] == numbers[b as usize]).map(<[_]>::len),
         );
         let weights: Vec<_> = rows.iter().map(|&row| weights[row as usize]).collect();
-        let total = |group| {
-            let terms = weights[bounds.range(group)].iter().map(|&weight| exact_sum::term(weight));
-            exact_sum::round(&terms.map(|(exponent, amount)| (exponent, amount.into())).collect::<Vec<_>>())
-        };
-        let totals = (0..bounds.rows()).map(total).collect();
+        let totals = (0..bounds.rows()).map(|group| exact_sum::sum(&weights[bounds.range(group)])).collect();
         Ok(Self { table, groups: WeightedGroups { rows: rows.into(), bounds, weights, totals }, index })
     }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Builder, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, Int64Builder};
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 
 use super::Step;
-use crate::columns::keys;
+use crate::columns::{batch_of, keys};
 use crate::random::RowNumbers;
 use crate::step::Batch;
 
@@ -46,9 +46,7 @@ impl Results {
             .enumerate()
             .map(|(function, mut bits)| step.functions.column(function, bits.finish()));
         let columns = window.iter().chain(keys).cloned().map(Ok).chain(results).collect::<Result<_, _>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let data =
-            RecordBatch::try_new_with_options(Arc::new(Schema::new(step.fields.clone())), columns, &options)?;
+        let data = batch_of(Arc::new(Schema::new(step.fields.clone())), columns, rows)?;
         let batch = Batch::numbered(data, "the aggregate's result".into(), *emitted);
         *emitted += rows as u64;
         Ok(Batch { ids: RowNumbers::Listed(ids), ..batch })

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Float64Array, Int64Array, UInt32Array};
-use arrow::compute::{cast, take};
+use arrow::compute::{cast, take, take_arrays};
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use arrow::error::ArrowError;
 
@@ -103,15 +103,12 @@ struct Kept {
 
 impl Step {
     fn fold(&self, batch: &Batch) -> Result<(Batch, Bounds), ArrowError> {
-        let (bounds, firsts) = group_bounds(&batch.columns_named(&self.group)?)?;
+        let keys = batch.columns_named(&self.group)?;
+        let (bounds, firsts) = group_bounds(&keys)?;
+        let ids = keys::identities(&take_arrays(&keys, &UInt32Array::from(firsts.clone()), None)?)?;
         let scalars =
             batch.clone().retain(|name| self.reads.contains(name) && !self.folded.contains(name))?;
-        let mut groups = scalars.take(&firsts)?;
-        let keys = batch
-            .columns_named(&self.group)?
-            .into_iter()
-            .map(|key| take(&key, &UInt32Array::from(firsts.clone()), None));
-        groups.ids = RowNumbers::Listed(keys::identities(&keys.collect::<Result<Vec<_>, _>>()?)?);
+        let groups = scalars.take_as(&firsts, RowNumbers::Listed(ids))?;
         let mut columns: Vec<_> = groups.columns().collect();
         for (field, column) in batch.columns().filter(|(field, _)| self.folded.contains(field.name())) {
             let field = listed(&field);
@@ -125,15 +122,14 @@ impl Step {
         &self,
         groups: &Batch,
         first_rows: impl Fn(usize) -> usize,
-        nulls: &RowStatus,
         status: &mut RowStatus,
         kept: &mut Kept,
     ) -> Result<(), ArrowError> {
         let mut inner = RowStatus::new(groups.rows());
         inner.skip(
-            nulls
+            status
                 .nulls()
-                .map(|_| (0..groups.rows()).map(|group| nulls.is_good(first_rows(group))).collect())
+                .map(|_| (0..groups.rows()).map(|group| status.is_good(first_rows(group))).collect())
                 .as_ref(),
         );
         let (outcome, _, classes) = self.step.pick(groups, Random::Keyed(&self.stream), &mut inner)?;
@@ -196,21 +192,19 @@ impl Step {
 impl ExpandStep for Step {
     fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
         let (groups, bounds) = self.fold(batch)?;
-        let mut keyed = RowStatus::new(batch.rows());
         for name in &self.group {
             if let Some(nulls) = batch.column(name)?.logical_nulls() {
                 (0..bounds.rows())
                     .map(|group| bounds.start(group))
                     .filter(|&row| nulls.is_null(row))
                     .for_each(|row| status.report(row, name, Fault::NullKey));
-                keyed.skip(Some(&nulls));
             }
         }
         let (mut kept, runs) =
             (Kept::default(), self.step.sampler.output_bytes(&groups).div_ceil(RUN_BYTES).max(1));
         for first in (0..groups.rows()).step_by(groups.rows().div_ceil(runs)) {
             let run = groups.slice(first..groups.rows().min(first + groups.rows().div_ceil(runs)));
-            self.keep(&run, |group| bounds.start(first + group), &keyed, status, &mut kept)?;
+            self.keep(&run, |group| bounds.start(first + group), status, &mut kept)?;
         }
         Ok(one_batch(move |batch, demand| {
             let labels = self

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, Float64Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
@@ -10,7 +10,7 @@ use arrow::error::ArrowError;
 use super::Sample;
 use super::labels::PerClass;
 use super::sampler::{Input, Outcome, Output, Sampler, Source};
-use crate::columns::{Vectors, nested};
+use crate::columns::{Vectors, batch_of, nested};
 use crate::kernels::categorical::{Guide, Pick, Scale, accumulate, first_above, target};
 use crate::kernels::exp::exp_each;
 use crate::kernels::{Bounds, Draws};
@@ -86,12 +86,8 @@ impl Tabulated {
     fn new(table: &GroupMatch, sampler: &Sampler) -> Result<Self, ArrowError> {
         let (bounds, mut scorer) = (&table.groups.bounds, sampler.clone());
         scorer.outputs.push((Output::Logprob, DataType::Float64));
-        let options = RecordBatchOptions::new().with_row_count(Some(bounds.rows()));
-        let groups = Batch::numbered(
-            RecordBatch::try_new_with_options(Schema::empty().into(), Vec::new(), &options)?,
-            Arc::default(),
-            0,
-        );
+        let groups =
+            Batch::numbered(batch_of(Schema::empty().into(), Vec::new(), bounds.rows())?, Arc::default(), 0);
         let vectors =
             Vectors::new(Arc::new(Float64Array::from(table.groups.weights.clone())), bounds.clone(), None)?;
         let classes: Vec<_> =

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt64Array};
+use arrow::array::{Array, ArrayRef, StringArray, UInt64Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
@@ -145,8 +145,7 @@ fn allowed(
         }
     };
     let flags = cast(&parallel(&column, &allow.as_slice()[0], classes, status)?.values, &DataType::Boolean)?;
-    let truths = flags.as_boolean().values();
-    Ok(flags.nulls().map_or_else(|| truths.clone(), |nulls| truths & nulls.inner()).into())
+    Ok(nested::rows_that_are(true, &flags).into())
 }
 
 impl RandomStep for Step {
