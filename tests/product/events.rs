@@ -54,6 +54,36 @@ fn an_empty_row_is_kept_on_request_and_draws_nothing() {
 }
 
 #[test]
+fn no_random_step_checks_the_settings_of_an_empty_row() {
+    let input = table([
+        ("rate", floats([0.0])),
+        ("none", integers([None])),
+        ("negative", floats([-1.0])),
+        ("x", lists([[1.0]])),
+    ]);
+    for step in [
+        "op = 'poisson', rate = 1, draws = 'none'",
+        "op = 'poisson', rate = 'negative'",
+        "op = 'uniform', shape = 'none'",
+        "op = 'uniform', high = 'none', generator = 'mt19937'",
+        "op = 'random', distribution = 'normal', draws = 'none'",
+        "op = 'sample', logits = 'x', draws = 'none'",
+        "op = 'multinomial', cdf = 'x', draws = 'none'",
+        "op = 'events', rate = 1, end = 'none'",
+    ] {
+        let steps = ["op = 'events', rate = 'rate', keep_empty = true", &format!("{step}, output = 'y'")];
+        assert_eq!(texts(&run(&steps, &input)["y"]), [""], "{step}");
+    }
+}
+
+#[test]
+fn a_sequential_generator_gives_an_empty_row_null_on_any_number_of_workers() {
+    let steps = ["op = 'events', rate = 'rate', keep_empty = true", "op = 'uniform', generator = 'mt19937'"];
+    let result = reproducibly(&pipeline_text("", &steps), &table([("rate", floats([9.0, 0.0, 9.0, 0.0]))]));
+    assert_eq!((result["uniform"].null_count(), result["uniform"].nulls()), (2, result["events"].nulls()));
+}
+
+#[test]
 fn bad_rates_and_periods_are_named() {
     let input = table([("x", floats([1.0, -1.0]))]);
     for (settings, parts) in [

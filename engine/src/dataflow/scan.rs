@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::{concat, take, take_record_batch};
+use arrow::compute::{concat, take};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 use sortilege_operators::columns::keys;
@@ -29,7 +29,8 @@ struct Request {
     shard: usize,
     home: usize,
     position: Position,
-    rows: Option<Wire>,
+    /// Rows go with their identities, so that a step sees what it would on a lone worker.
+    rows: Content,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,11 +75,8 @@ pub(super) fn scan<'scope>(
                         Default::default()
                     });
                     let request = |shard| {
-                        let rows = parts
-                            .get(shard)
-                            .filter(|part: &&RecordBatch| part.num_rows() > 0)
-                            .cloned()
-                            .map(Wire);
+                        let part = parts.get(shard).filter(|part: &&Batch| part.rows() > 0);
+                        let rows = part.cloned().map_or(Content::Nothing, Content::Rows);
                         Request { shard, home, position: chunk.position.clone(), rows }
                     };
                     output.session(&time).give_container(&mut (0..shards).map(request).collect::<Vec<_>>());
@@ -95,8 +93,10 @@ pub(super) fn scan<'scope>(
                 input.for_each(|time, requests: &mut Vec<Request>| {
                     requests.drain(..).for_each(|request| order.push(request.position.clone(), request));
                     while let Some(Request { shard, home, rows, .. }) = order.pop() {
-                        let answer =
-                            rows.map_or(Answer::Nothing, |rows| answer(state.as_mut(), &answering, rows.0));
+                        let answer = match rows {
+                            Content::Rows(batch) => answer(state.as_mut(), &answering, batch),
+                            _ => Answer::Nothing,
+                        };
                         output.session(&time).give_container(&mut vec![Reply { shard, home, answer }]);
                     }
                 });
@@ -129,8 +129,8 @@ fn divide(
     node: &Node,
     by: &[String],
     shards: usize,
-) -> Result<(Vec<RecordBatch>, Routes), ArrowError> {
-    let read = batch.clone().retain(|name| node.declared.reads.contains(name))?.data;
+) -> Result<(Vec<Batch>, Routes), ArrowError> {
+    let read = batch.clone().retain(|name| node.declared.reads.contains(name))?;
     if shards == 1 {
         return Ok((vec![read], Routes::new()));
     }
@@ -141,11 +141,10 @@ fn divide(
         routes[((hash * shards as u64) >> 32) as usize].push(row as u32);
     }
     let routes: Routes = routes.into_iter().map(UInt32Array::from).collect();
-    Ok((routes.iter().map(|rows| take_record_batch(&read, rows)).collect::<Result<_, _>>()?, routes))
+    Ok((routes.iter().map(|rows| read.take(rows.values())).collect::<Result<_, _>>()?, routes))
 }
 
-fn answer(state: &mut dyn Scan, node: &Node, rows: RecordBatch) -> Answer {
-    let batch = Batch::numbered(rows, Arc::default(), 0);
+fn answer(state: &mut dyn Scan, node: &Node, batch: Batch) -> Answer {
     let mut status = RowStatus::new(batch.rows());
     let added = (state.advance(&batch, &mut status))
         .and_then(|columns| Ok(batch.with_columns(node.declared.adds.iter().cloned().zip(columns))?));

@@ -110,7 +110,7 @@ impl DrawSource {
         match self {
             Self::Generator(count) => {
                 status.skip(batch.identified.as_ref());
-                Ok(random.draws(count.read(batch, status)?, false, batch, status))
+                Ok(random.draws(count.read(batch, status)?, false, batch))
             }
             Self::Column { name, .. } => Self::read_column(name, batch.column(name)?, status),
         }

@@ -45,14 +45,7 @@ pub(super) enum Random<'a> {
 
 impl Random<'_> {
     /// A uniform number for each slot of `bounds`, in float32 precision if `single`.
-    pub(super) fn draws(
-        self,
-        bounds: Bounds,
-        single: bool,
-        batch: &Batch,
-        status: &mut RowStatus,
-    ) -> BatchDraws {
-        status.skip(batch.identified.as_ref());
+    pub(super) fn draws(self, bounds: Bounds, single: bool, batch: &Batch) -> BatchDraws {
         let numbers = match self {
             Self::Keyed(stream) => Numbers::Keyed(stream.of(batch)),
             Self::Sequential(sequence) => Numbers::Given(sequence.uniforms(bounds.total(), single).into()),
@@ -61,7 +54,8 @@ impl Random<'_> {
     }
 }
 
-/// A step that appends columns, given a generator.
+/// A step that appends columns, given a generator. It skips the rows that have no identity before
+/// it reads their settings, which may be null.
 pub(super) trait RandomStep: Send + Sync + 'static {
     fn draw(&self, batch: &Batch, random: Random, status: &mut RowStatus)
     -> Result<Vec<ArrayRef>, StepError>;

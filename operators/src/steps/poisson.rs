@@ -81,8 +81,9 @@ impl RandomStep for Step {
         random: Random,
         status: &mut RowStatus,
     ) -> Result<Vec<ArrayRef>, StepError> {
+        status.skip(batch.identified.as_ref());
         let rates = self.rate.read_input(batch, status)?;
-        let draws = random.draws(self.count.read(batch, status)?, false, batch, status);
+        let draws = random.draws(self.count.read(batch, status)?, false, batch);
         let counts = match &self.method {
             Method::Inversion(sampler) => sampler.draw(rates.per_row(), &draws.of(batch)),
             Method::Rocrand(table) => draws

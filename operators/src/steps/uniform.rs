@@ -204,7 +204,8 @@ impl<F: Float, A: ArrowPrimitiveType<Native = F::Stored>> RandomStep for Step<F,
         random: Random,
         status: &mut RowStatus,
     ) -> Result<Vec<ArrayRef>, StepError> {
-        let draws = random.draws(self.bounds(batch, status)?, !F::DOUBLE, batch, status);
+        status.skip(batch.identified.as_ref());
+        let draws = random.draws(self.bounds(batch, status)?, !F::DOUBLE, batch);
         let (low, high) = (self.low.read(batch, status)?, self.high.read(batch, status)?);
         if let Some(varying) = [&self.high, &self.low].into_iter().find(|bound| bound.constant().is_none()) {
             for row in (0..batch.rows()).filter(|&row| extremes::<F>(low.get(row), high.get(row)).is_none()) {
