@@ -10,6 +10,9 @@ use sortilege_operators::step::{Batch, BatchSize, Demand, Kernel, RowStatus, Sca
 use crate::plan::Node;
 use crate::{Control, Error, Result, differential};
 
+/// The rows that an expansion makes at a time, which then stay in cache for the steps after it.
+const EXPANDED_ROWS: usize = 1 << 14;
+
 pub(crate) type Input = Box<dyn Iterator<Item = Result<Batch>> + Send>;
 
 enum Work {
@@ -158,7 +161,8 @@ impl Cascade {
                 let expand =
                     step.clone().plan(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
                 let batch = node.record(batch, status.into_bad_rows(), &self.control)?;
-                let (node, demand) = (node.clone(), Demand { size: self.size, columns: node.keeps.clone() });
+                let size = BatchSize { rows: self.size.rows.min(EXPANDED_ROWS), ..self.size };
+                let (node, demand) = (node.clone(), Demand { size, columns: node.keeps.clone() });
                 let batches = expand(batch, demand).map_err(|cause| Error::step(&node.label, cause))?;
                 let pruned = batches
                     .map(move |batch| node.prune(batch.map_err(|cause| Error::step(&node.label, cause))?));

@@ -137,3 +137,20 @@ def test_it_works_after_a_fork():
     expected = draws_in_every_way()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(draws_in_every_way).get(60) == expected
+
+
+def test_large_results_are_the_same_on_any_number_of_threads():
+    logits = np.random.default_rng(1).standard_normal((3001, 5, 101), np.float32)
+    calls = [
+        lambda: sl.softmax_cdf(logits, dtype="float32"),
+        lambda: sl.cummax(logits, axis=-1)[1],
+        lambda: sl.uniform(1_500_001, dtype="float16", seed=1),
+    ]
+    try:
+        for call in calls:
+            sl.set_threads(1)
+            alone = call()
+            sl.set_threads(3)
+            np.testing.assert_array_equal(call(), alone)
+    finally:
+        sl.set_threads(0)

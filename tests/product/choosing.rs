@@ -193,3 +193,22 @@ fn under_gumbel_a_raised_logit_draws_rows_only_to_itself() {
         base != raised && base.iter().zip(&raised).all(|(base, raised)| base == raised || *raised == 1.0)
     );
 }
+
+/// Batches of 1 and 7 rows take the general path, and larger ones put rows in the lanes.
+#[test]
+fn short_rows_give_the_same_bits_in_lanes() {
+    for (classes, leaf) in [(1, DataType::Float64), (4, DataType::Float32), (15, DataType::Float64)] {
+        let mut noise = Noise(classes as u64);
+        let rows = (0..300).map(|row| {
+            let mut logits = noise.logits(classes);
+            if row % 41 == 0 {
+                logits[row % classes] = [f64::NAN, f64::NEG_INFINITY, f64::INFINITY][row % 3];
+            }
+            logits
+        });
+        let input = table([("x", list_of(&lists(rows), leaf))]);
+        let step = "op = 'sample', logits = 'x', method = 'gumbel', temperature = 0.7, logsumexp = 'lse'";
+        let text = pipeline_text("on_error = 'null'\nsink.columns = ['sample', 'lse']", &[step]);
+        assert_eq!(reproducibly(&text, &input)["sample"].null_count(), if classes == 1 { 8 } else { 5 });
+    }
+}

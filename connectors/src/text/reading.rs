@@ -73,6 +73,14 @@ fn is_padded(text: &str) -> bool {
     matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
 }
 
+/// The usual form of a decimal, which is quicker to recognize than to parse.
+fn is_plain_fraction(text: &str) -> bool {
+    let digits = |part: &[u8]| !part.is_empty() && part.iter().all(u8::is_ascii_digit);
+    let bytes = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let point = bytes.iter().position(|&byte| byte == b'.');
+    !is_padded(text) && point.is_some_and(|point| digits(&bytes[..point]) && digits(&bytes[point + 1..]))
+}
+
 fn integer(text: &str) -> Option<i64> {
     text.parse().ok().filter(|_| !is_padded(text))
 }
@@ -225,6 +233,7 @@ impl Guess {
         match self.possible[..] {
             [] => return,
             [Reading::Integer, ..] if self.witness.is_some() && integer(text).is_some() => return,
+            [Reading::Decimal('.')] if self.witness.is_some() && is_plain_fraction(text) => return,
             _ if is_missing(text) => return self.worded |= !text.is_empty(),
             _ => self.possible.retain(|reading| reading.accepts(text)),
         }

@@ -5,6 +5,9 @@ use std::marker::PhantomData;
 
 use crate::simd::vectorized;
 
+/// An extreme seldom changes, so blocks of this many values are first tested as a whole.
+const BLOCK: usize = 64;
+
 /// How a running value takes in the next.
 pub trait Fold: 'static {
     /// The type of the values.
@@ -190,10 +193,8 @@ impl<F: Fold> Scanned<F> {
         first: i64,
         values: &[F::Value],
     ) -> Result<(), Overflow> {
-        const BLOCK: usize = 64;
         let (mut state, exclusive) = (*running, self.exclusive);
         vectorized!(_ => { for (first, block) in (first..).step_by(BLOCK).zip(values.chunks(BLOCK)) {
-            // An extreme seldom changes, and a block in which it does not is only a fill.
             if !F::SUMS && !block.iter().fold(false, |any, &next| any | F::fold(state.value, next).1) {
                 self.repeat(state, block.len());
             } else {
@@ -227,12 +228,18 @@ impl<F: Fold> Scanned<F> {
             self.values.extend_from_slice(values);
         }
         let mut overflow = false;
-        vectorized!(_ => for (at, ((value, found), &next)) in values.iter_mut().zip(&mut *indices).zip(tensor).enumerate() {
-            if valid(at) {
-                let flag;
-                (*value, flag) = F::fold(*value, next);
-                overflow |= F::SUMS && flag;
-                *found = select_unpredictable(flag, index, *found);
+        let blocks = values.chunks_mut(BLOCK).zip(indices.chunks_mut(BLOCK)).zip(tensor.chunks(BLOCK));
+        vectorized!(_ => for (first, ((values, indices), block)) in (0..).step_by(BLOCK).zip(blocks) {
+            if !F::SUMS && !values.iter().zip(block).fold(false, |any, (&value, &next)| any | F::fold(value, next).1) {
+                continue;
+            }
+            for (at, ((value, found), &next)) in (first..).zip(values.iter_mut().zip(indices).zip(block)) {
+                if valid(at) {
+                    let flag;
+                    (*value, flag) = F::fold(*value, next);
+                    overflow |= F::SUMS && flag;
+                    *found = select_unpredictable(flag, index, *found);
+                }
             }
         });
         if !exclusive {

@@ -43,12 +43,7 @@ fn fill<S: Simd>(
     blocks: &mut [Block],
     counters: impl Fn(u64, &[Block; LANES]) -> (u64x8<S>, u64x8<S>),
 ) {
-    let mut key = [key as u32, (key >> 32) as u32];
-    let mut round_keys = [[u64x8::splat(simd, 0); 2]; 10];
-    for round_key in &mut round_keys {
-        *round_key = [u64x8::splat(simd, key[0].into()), u64x8::splat(simd, key[1].into())];
-        key = [0, 1].map(|half| key[half].wrapping_add(KEY_INCREMENTS[half]));
-    }
+    let round_keys = round_keys(simd, key);
     let (groups, rest) = blocks.as_chunks_mut::<LANES>();
     let mut index = 0;
     for group in groups {
@@ -63,21 +58,42 @@ fn fill<S: Simd>(
     }
 }
 
-/// Each word sits in a 64-bit lane whose upper half is ignored, so a round needs no shuffle.
+/// The keys of the ten rounds, in every lane.
 #[inline(always)]
-fn encrypt_lanes<S: Simd>(
+pub(crate) fn round_keys<S: Simd>(simd: S, key: u64) -> [[u64x8<S>; 2]; 10] {
+    let mut key = [key as u32, (key >> 32) as u32];
+    let mut round_keys = [[u64x8::splat(simd, 0); 2]; 10];
+    for round_key in &mut round_keys {
+        *round_key = [u64x8::splat(simd, key[0].into()), u64x8::splat(simd, key[1].into())];
+        key = [0, 1].map(|half| key[half].wrapping_add(KEY_INCREMENTS[half]));
+    }
+    round_keys
+}
+
+/// The halves of eight blocks, from those of their counters. Each word sits in a 64-bit lane whose
+/// upper half is ignored, so a round needs no shuffle.
+#[inline(always)]
+pub(crate) fn rounds<S: Simd>(
     round_keys: &[[u64x8<S>; 2]; 10],
     (low, high): (u64x8<S>, u64x8<S>),
-    out: &mut [Block; LANES],
-) {
+) -> (u64x8<S>, u64x8<S>) {
     let mut words = [low, low >> 32, high, high >> 32];
     for key in round_keys {
         let first = (words[0] & WORD) * MULTIPLIERS[0];
         let second = (words[2] & WORD) * MULTIPLIERS[1];
         words = [(second >> 32) ^ (words[1] ^ key[0]), second, (first >> 32) ^ (words[3] ^ key[1]), first];
     }
-    let low = (words[0] & WORD) | (words[1] << 32);
-    let (front, back) = low.interleave((words[2] & WORD) | (words[3] << 32));
+    ((words[0] & WORD) | (words[1] << 32), (words[2] & WORD) | (words[3] << 32))
+}
+
+#[inline(always)]
+fn encrypt_lanes<S: Simd>(
+    round_keys: &[[u64x8<S>; 2]; 10],
+    counters: (u64x8<S>, u64x8<S>),
+    out: &mut [Block; LANES],
+) {
+    let (low, high) = rounds(round_keys, counters);
+    let (front, back) = low.interleave(high);
     let (out_front, out_back) = out.as_flattened_mut().split_at_mut(LANES);
     front.store_slice(out_front);
     back.store_slice(out_back);

@@ -35,6 +35,11 @@ impl Stream {
         Self { key: XxHash3_64::oneshot(&bytes) }
     }
 
+    /// The Philox key, low word first.
+    pub fn key(self) -> u64 {
+        self.key
+    }
+
     /// Writes the digit at `place` of draw 0 of each row from `first_row` on.
     pub fn digits_down_rows(self, place: u32, ids: &RowNumbers, first_row: usize, out: &mut [u16]) {
         match ids {

@@ -7,7 +7,7 @@ use super::guide::Search;
 use super::gumbel::{Gumbel, Noise, winner};
 use super::remaining::SumTree;
 use super::weights::{Exactness, RUN, inverse, weigh, weigh_run};
-use super::{Scale, sample};
+use super::{Scale, sample, tiles};
 use crate::kernels::log::ln_each;
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
 use crate::{Fault, RowFaults};
@@ -160,8 +160,18 @@ impl<'a> Choices<'a> {
             }
             return;
         }
+        let left = match (how.pick, how.scale, how.temperature, classes) {
+            (Pick::Gumbel(gumbel), Scale::Logits, PerRow::Same(temperature), None)
+                if only_classes
+                    && temperature > 0.0
+                    && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
+            {
+                tiles::winners(rows, temperature, &gumbel, &mut self.classes)
+            }
+            _ => vec![rows.range()],
+        };
         let (mut weights, mut noise, mut bad) = (Vec::new(), Noise::default(), Vec::new());
-        for run in bounds.runs(rows.range(), RUN) {
+        for run in left.into_iter().flat_map(|left| bounds.runs(left, RUN)) {
             weigh_run(
                 rows,
                 run.clone(),

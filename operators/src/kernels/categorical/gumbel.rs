@@ -3,7 +3,7 @@
 //! The largest logit plus Gumbel noise is the largest weight over an exponential variable, which
 //! takes one logarithm instead of two.
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*, u64x8};
 
 use crate::kernels::real::map_lanes;
 use crate::kernels::{Bounds, log};
@@ -55,14 +55,20 @@ impl Noise {
         gumbel.stream.encrypt(&mut self.counters);
         self.factors.clear();
         vectorized!(simd => {
-            // 52 random bits and a half, which is strictly between 0 and 1.
-            let uniform = |block: &Block| f64::from_bits(1f64.to_bits() | block[0] >> 12) - (1.0 - f64::EPSILON / 2.0);
-            self.factors.extend(self.counters.iter().map(uniform));
-            map_lanes(simd, &mut self.factors, #[inline(always)] |u| f64x8::splat(simd, -1.0) / log::ln(u));
+            self.factors.extend(self.counters.iter().map(|block| f64::from_bits(block[0])));
+            map_lanes(simd, &mut self.factors, #[inline(always)] |bits| factors(bits.to_bits()));
         });
         self.counters.clear();
         &self.factors
     }
+}
+
+/// The reciprocals of exponential variables, from the first number of their blocks.
+#[inline(always)]
+pub(super) fn factors<S: Simd>(bits: u64x8<S>) -> f64x8<S> {
+    // 52 random bits and a half, which is strictly between 0 and 1.
+    let uniform = f64x8::from_bits((bits >> 12) | 1f64.to_bits()) - (1.0 - f64::EPSILON / 2.0);
+    f64x8::splat(bits.simd, -1.0) / log::ln(uniform)
 }
 
 /// The position of the first largest product.

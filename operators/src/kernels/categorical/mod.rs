@@ -15,6 +15,7 @@ mod remaining;
 mod sample;
 mod shortlist;
 mod softmax;
+mod tiles;
 mod truncate;
 mod weights;
 mod wide;

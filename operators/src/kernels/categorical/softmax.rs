@@ -1,6 +1,7 @@
 //! Probabilities and CDFs of logits.
 
 use super::cdf::{accumulate, sum};
+use super::tiles;
 use super::weights::{Exactness, RUN, Scale, checked_max, weigh_run, weight_factor};
 use crate::RowFaults;
 use crate::kernels::{PerRow, Real, Rows, log};
@@ -66,8 +67,14 @@ pub struct Normalizers {
 impl Normalizers {
     /// Appends the rows, at temperature 1.
     pub fn extend<T: Real>(&mut self, rows: &Rows<T>, scale: Scale) {
-        let (first, mut weights) = (self.maxima.len(), Vec::new());
-        for run in rows.bounds().runs(rows.range(), RUN) {
+        let mut weights = Vec::new();
+        self.maxima.resize(rows.range().end, 0.0);
+        self.log_totals.resize(rows.range().end, 0.0);
+        let left = match scale {
+            Scale::Logits => tiles::totals(rows, &mut self.maxima, &mut self.log_totals),
+            Scale::Weights => vec![rows.range()],
+        };
+        for run in left.into_iter().flat_map(|left| rows.bounds().runs(left, RUN)) {
             weigh_run(
                 rows,
                 run.clone(),
@@ -81,10 +88,9 @@ impl Normalizers {
                 let (values, weights) = (rows.row(row), &weights[rows.bounds().start(row) - base..]);
                 let (weights, max) = (&weights[..values.len()], checked_max(simd, values, scale).unwrap_or(0.0));
                 let unit = if scale == Scale::Logits { 1.0 } else { max * weight_factor(max) };
-                self.maxima.push(max);
-                self.log_totals.push(sum(weights) / unit);
+                (self.maxima[row], self.log_totals[row]) = (max, sum(weights) / unit);
             });
         }
-        log::ln_each(&mut self.log_totals[first..]);
+        log::ln_each(&mut self.log_totals[rows.range()]);
     }
 }

@@ -133,18 +133,19 @@ impl Step {
                 .as_ref(),
         );
         let (outcome, _, classes) = self.step.pick(groups, Random::Keyed(&self.stream), &mut inner)?;
-        let (mut picks, mut tallies) = (Vec::new(), Vec::new());
+        let mut tallies = Vec::new();
         for group in 0..groups.rows() {
-            picks.clear();
-            match inner.is_good(group) {
-                true => picks.extend(outcome.slots.range(group).map(|slot| (outcome.classes[slot], slot))),
-                false => picks.push((0, 0)),
-            }
             // Of many draws, only each class's first and their number matter.
             tallies.clear();
             tallies.resize(classes.range(group).len(), (0, 0));
-            for &(class, slot) in picks.iter().rev() {
-                tallies[class as usize] = (tallies[class as usize].0 + 1, slot);
+            if inner.is_good(group) {
+                let slots = outcome.slots.range(group);
+                for (slot, &class) in slots.clone().zip(&outcome.classes[slots]).rev() {
+                    let tally = &mut tallies[class as usize];
+                    *tally = (tally.0 + 1, slot);
+                }
+            } else {
+                tallies[0] = (1, 0);
             }
             for (class, &(times, slot)) in (0i32..).zip(&tallies).filter(|(_, tally)| tally.0 > 0) {
                 kept.rows.push((first_rows(group) + class as usize) as u32);

@@ -1,6 +1,8 @@
 //! Steps on arrays in memory, with no dataflow. Large inputs are divided among threads, and small
 //! ones stay on the caller's.
 
+mod dense;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -9,6 +11,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 use sortilege_engine::fresh_seed;
 
+use self::dense::Dense;
 use crate::kernels::categorical::{self, Scale};
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows, Uniforms};
 use crate::random::{RowNumbers, Stream};
@@ -84,11 +87,27 @@ fn tasks(rows: usize, bytes: usize) -> (Vec<usize>, usize) {
 /// ```
 pub fn apply(pipeline: &Pipeline, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
     let prepared = pipeline.prepare(batch.schema_ref())?;
-    let (firsts, each) = tasks(batch.num_rows(), prepared.divisible_bytes(batch).unwrap_or(0));
-    let process = |first: usize| {
-        prepared.process_at(&batch.slice(first, each.min(batch.num_rows() - first)), first as u64)
+    let (rows, bytes) = (batch.num_rows(), prepared.divisible_bytes(batch).unwrap_or(0));
+    let process = |first: usize, each: usize| {
+        prepared.process_at(&batch.slice(first, each.min(rows - first)), first as u64)
     };
-    map_parallel(firsts, process)?.into_iter().collect()
+    let (firsts, each) = tasks(rows, bytes);
+    if firsts.len() > 1
+        && !dense::has_nulls(batch)
+        && let Some(dense) = Dense::new(prepared.schema(), rows)
+    {
+        let each = rows.div_ceil(bytes / TASK_BYTES);
+        let whole = dense.fill(each, |places| {
+            let places = (0..).step_by(each).zip(places).collect();
+            map_parallel(places, |(first, place)| Ok(place.fill(&process(first, each)?)))?
+                .into_iter()
+                .collect()
+        })?;
+        if let Some(whole) = whole {
+            return Ok(vec![whole]);
+        }
+    }
+    map_parallel(firsts, |first| process(first, each))?.into_iter().collect()
 }
 
 /// One class from each row of `classes` logits: what the step `sample` gives with no other
