@@ -33,7 +33,7 @@ pub use pipeline::{Checked, Pipeline};
 pub use sortilege_connectors as connectors;
 pub use sortilege_connectors::Format;
 pub use sortilege_engine as engine;
-pub use sortilege_engine::{Control, Error, OnError, Prepared, Result, RunOptions, Summary};
+pub use sortilege_engine::{Cluster, Control, Error, OnError, Prepared, Result, Run, RunOptions, Summary};
 pub use sortilege_operators::{Fault, columns, kernels, random, simd, step, steps};
 pub use stream::BatchStream;
 pub use tables::Table;

@@ -11,7 +11,7 @@ use sortilege_engine::{Job, Output, OutputColumns, Place, Plan, Sink, Source, St
 use sortilege_operators::step::{Names, Operator};
 
 use crate::tables::{respell_table, respelling};
-use crate::{Error, OnError, Prepared, Result, RunOptions, Summary, Table};
+use crate::{Error, OnError, Prepared, Result, Run, RunOptions, Summary, Table};
 
 /// A source, steps and sinks. Nothing is checked or opened until it is run.
 #[derive(Clone, Default)]
@@ -325,8 +325,13 @@ impl Checked {
 
     /// Runs to the end of the source.
     pub fn run(&self, options: &RunOptions) -> Result<Summary> {
+        self.start(options)?.complete()
+    }
+
+    /// Joins any other processes, takes up any checkpoint and opens the sinks, which settles the seed.
+    pub fn start(&self, options: &RunOptions) -> Result<Run> {
         let sinks = self.sinks.iter().cloned().collect::<Option<Vec<_>>>().filter(|sinks| !sinks.is_empty());
         let sinks = sinks.ok_or_else(|| Error::invalid("sink", "it needs a `path`"))?;
-        sortilege_engine::run(&self.plan, self.source.clone(), &sinks, options)
+        Run::start(&self.plan, self.source.clone(), &sinks, options)
     }
 }

@@ -108,7 +108,7 @@ impl<'a> Document<'a> {
     }
 
     fn path(&self, path: &str) -> PathBuf {
-        if path == "-" { path.into() } else { self.directory.join(path) }
+        if path == "-" || path.contains("://") { path.into() } else { self.directory.join(path) }
     }
 
     fn pipeline(&self) -> Result<Pipeline> {

@@ -9,6 +9,7 @@ mod parquet;
 mod preview;
 mod renamed;
 mod rows;
+mod store;
 mod text;
 
 pub use files::{FileSink, open_files};
@@ -20,3 +21,9 @@ pub use rows::RowsSource;
 
 /// The cause of a failure to read or write, before the file's name is put to it.
 type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+#[cfg(not(all(feature = "s3", feature = "kafka")))]
+fn missing_feature(feature: &str) -> Failure {
+    format!("this build of Sortilege lacks the feature `{feature}`; build it with --features {feature}")
+        .into()
+}

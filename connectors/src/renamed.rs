@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use sortilege_engine::{Error, Result, Source, Split, Splits};
+use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits};
 use sortilege_operators::columns::batch_of;
 use sortilege_operators::step::BatchSize;
 
@@ -36,6 +36,18 @@ impl Source for Renamed {
 
     fn is_live(&self) -> bool {
         self.source.is_live()
+    }
+
+    fn fingerprint(&self) -> Result<Option<Fingerprint>> {
+        self.source.fingerprint()
+    }
+
+    fn bookmark(&self, rows: u64) -> Vec<u8> {
+        self.source.bookmark(rows)
+    }
+
+    fn seek(&self, bookmark: &[u8]) -> Result<()> {
+        self.source.seek(bookmark)
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use sortilege_engine::{Error, Result, Source, Split, Splits, conform};
+use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits, conform};
 use sortilege_operators::step::BatchSize;
 
 /// This many rows, with an int64 column `row` that counts from 0.
@@ -18,6 +18,10 @@ impl Source for RowsSource {
 
     fn rows(&self) -> Option<u64> {
         Some(self.0)
+    }
+
+    fn fingerprint(&self) -> Result<Option<Fingerprint>> {
+        Ok(Some(vec![("rows".into(), self.0.to_string())]))
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
-use sortilege_operators::step::{Batch, BatchSize, Demand, Kernel, RowStatus, Scan, Serial};
+use sortilege_operators::step::{Batch, BatchSize, Batches, Demand, Kernel, RowStatus};
 
 use crate::plan::Node;
-use crate::{Control, Error, Result, differential};
+use crate::state::{Slot, State};
+use crate::{Control, Error, Result};
 
 /// The rows that an expansion makes at a time, which then stay in cache for the steps after it.
 const EXPANDED_ROWS: usize = 1 << 14;
@@ -26,8 +27,7 @@ enum Work {
 
 pub(crate) struct Cascade {
     nodes: Vec<Arc<Node>>,
-    scans: Vec<Option<Box<dyn Scan>>>,
-    serials: Vec<Option<Box<dyn Serial>>>,
+    slots: Vec<Slot>,
     /// The step that the results go to next, for which they must be cut small enough too.
     ahead: Option<Arc<Node>>,
     size: BatchSize,
@@ -39,22 +39,12 @@ pub(crate) struct Cascade {
 impl Cascade {
     pub(crate) fn new(
         nodes: &[Arc<Node>],
+        slots: Vec<Slot>,
         ahead: Option<Arc<Node>>,
         size: BatchSize,
         control: Control,
     ) -> Self {
-        let scans = nodes.iter().map(|_| None).collect();
-        let mut cascade = Self {
-            nodes: nodes.to_vec(),
-            scans,
-            serials: Vec::new(),
-            ahead,
-            size,
-            control,
-            stack: Vec::new(),
-        };
-        cascade.start_serials();
-        cascade
+        Self { nodes: nodes.to_vec(), slots, ahead, size, control, stack: Vec::new() }
     }
 
     pub(crate) fn feed(&mut self, input: Input) {
@@ -80,20 +70,16 @@ impl Cascade {
         self.ahead.as_ref().map_or(0, |node| node.output_bytes(batch))
     }
 
-    fn start_serials(&mut self) {
-        let start = |node: &Arc<Node>| match &node.kernel {
-            Kernel::Serial(step) => Some(step.clone().start(differential::start)),
-            _ => None,
-        };
-        self.serials = self.nodes.iter().map(start).collect();
-    }
-
     /// The next result, which may have no rows. A failure abandons the rest of the input, and the
     /// rows that steps hold.
     pub(crate) fn next(&mut self) -> Result<Option<Batch>> {
         self.advance().inspect_err(|_| {
             self.stack.clear();
-            self.start_serials();
+            for (node, slot) in self.nodes.iter().zip(&self.slots) {
+                if let state @ State::Serial(_) = &mut *slot.lock() {
+                    *state = State::start(node);
+                }
+            }
         })
     }
 
@@ -102,16 +88,18 @@ impl Cascade {
             let batch = match work {
                 Work::One(batch) => batch,
                 Work::End => {
-                    if let Some(serial) = self.serials.get_mut(index) {
+                    if let Some((node, slot)) = self.nodes.get(index).zip(self.slots.get(index)) {
                         self.stack.extend([(index + 1, Work::End), (index + 1, Work::Ready)]);
-                        let closed = serial.as_mut().map_or(Ok(()), |serial| serial.close());
-                        closed.map_err(|cause| Error::step(&self.nodes[index].label, cause))?;
+                        if let State::Serial(serial) = &mut *slot.lock() {
+                            node.timed(|| serial.close()).map_err(|cause| Error::step(&node.label, cause))?;
+                        }
                     }
                     continue;
                 }
                 Work::Ready => {
-                    let (node, serial) = (&self.nodes[index - 1], self.serials[index - 1].as_mut());
-                    let ready = serial.map_or(Ok(None), |serial| serial.pull(self.size));
+                    let node = &self.nodes[index - 1];
+                    let State::Serial(serial) = &mut *self.slots[index - 1].lock() else { continue };
+                    let ready = node.timed(|| serial.pull(self.size));
                     let Some(batch) = ready.map_err(|cause| Error::step(&node.label, cause))? else {
                         continue;
                     };
@@ -136,40 +124,58 @@ impl Cascade {
                 // Steps that hold rows back can work for long without a result.
                 return Err(error.clone());
             } else {
-                let work = self.apply(index, batch)?;
+                let work = self.nodes[index].timed(|| self.apply(index, batch))?;
                 self.stack.push((index + 1, work));
             }
         }
         Ok(None)
     }
 
-    fn apply(&mut self, index: usize, batch: Batch) -> Result<Work> {
+    fn apply(&self, index: usize, batch: Batch) -> Result<Work> {
         let node = &self.nodes[index];
         let mut status = RowStatus::new(batch.rows());
-        let columns = match &node.kernel {
-            Kernel::Row(step) => step.compute(&batch, &mut status),
-            Kernel::Scan(step) => {
-                self.scans[index].get_or_insert_with(|| step.clone().start()).advance(&batch, &mut status)
-            }
-            Kernel::Serial(_) => {
-                let pushed =
-                    self.serials[index].as_mut().map_or(Ok(()), |serial| serial.push(&batch, &mut status));
-                pushed.map_err(|error| node.failure(&batch, error))?;
+        let columns = match (&node.kernel, &mut *self.slots[index].lock()) {
+            (Kernel::Row(step), _) => step.compute(&batch, &mut status),
+            (_, State::Scan(scan)) => scan.advance(&batch, &mut status),
+            (_, State::Serial(serial)) => {
+                serial.push(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
                 return node.record(batch, status.into_bad_rows(), &self.control).map(|_| Work::Ready);
             }
-            Kernel::Expand(step) => {
+            (Kernel::Expand(step), _) => {
                 let expand =
                     step.clone().plan(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
                 let batch = node.record(batch, status.into_bad_rows(), &self.control)?;
                 let size = BatchSize { rows: self.size.rows.min(EXPANDED_ROWS), ..self.size };
-                let (node, demand) = (node.clone(), Demand { size, columns: node.keeps.clone() });
-                let batches = expand(batch, demand).map_err(|cause| Error::step(&node.label, cause))?;
-                let pruned = batches
-                    .map(move |batch| node.prune(batch.map_err(|cause| Error::step(&node.label, cause))?));
-                return Ok(Work::Many(Box::new(pruned)));
+                let batches = expand(batch, Demand { size, columns: node.keeps.clone() });
+                let batches = batches.map_err(|cause| Error::step(&node.label, cause))?;
+                return Ok(Work::Many(Box::new(Expanded { node: node.clone(), batches })));
             }
+            (_, State::None) => unreachable!("a step with state starts with one"),
         };
         let columns = columns.map_err(|error| node.failure(&batch, error))?;
         node.complete(batch, columns, status.into_bad_rows(), &self.control).map(Work::One)
+    }
+}
+
+/// The rows that a node makes of one batch.
+struct Expanded {
+    node: Arc<Node>,
+    batches: Batches,
+}
+
+impl Iterator for Expanded {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let batch = self.node.timed(|| self.batches.next())?;
+        Some(
+            batch
+                .map_err(|cause| Error::step(&self.node.label, cause))
+                .and_then(|batch| self.node.prune(batch)),
+        )
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.batches.size_hint()
     }
 }

@@ -2,8 +2,14 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use crate::Error;
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
+use crate::{Error, Result};
+
+/// How often a waiting thread looks for a failure elsewhere.
+pub(crate) const POLL: Duration = Duration::from_millis(20);
 
 /// A handle on one run, which any thread may use.
 #[derive(Debug, Clone, Default)]
@@ -27,7 +33,7 @@ impl Control {
         self.0.failure.get()
     }
 
-    /// The input rows read so far.
+    /// The input rows read so far, with those before a resume and those left to other processes.
     pub fn rows_read(&self) -> u64 {
         self.0.rows_read.load(Relaxed)
     }
@@ -37,16 +43,38 @@ impl Control {
         self.0.bad_rows.load(Relaxed)
     }
 
-    /// Only the first failure is kept; later ones tend to be its effects.
-    pub(crate) fn fail(&self, error: Error) {
+    /// Ends the run with this error. Only the first is kept; later ones tend to be its effects.
+    pub fn fail(&self, error: Error) {
         self.0.failure.get_or_init(|| error);
     }
 
-    pub(crate) fn count_read(&self, rows: usize) {
-        self.0.rows_read.fetch_add(rows as u64, Relaxed);
+    pub(crate) fn check(&self) -> Result<()> {
+        self.failure().cloned().map_or(Ok(()), Err)
+    }
+
+    /// The next message, unless the run fails first. `idle` is called now and then while waiting.
+    pub(crate) fn receive<T>(&self, messages: &Receiver<T>, idle: impl Fn()) -> Result<T> {
+        loop {
+            let received = messages.recv_timeout(POLL);
+            self.check()?;
+            match received {
+                Ok(message) => return Ok(message),
+                Err(RecvTimeoutError::Timeout) => idle(),
+                Err(RecvTimeoutError::Disconnected) => return Err(Error::Worker("it ended early".into())),
+            }
+        }
+    }
+
+    pub(crate) fn count_read(&self, rows: u64) {
+        self.0.rows_read.fetch_add(rows, Relaxed);
     }
 
     pub(crate) fn count_bad(&self, rows: usize) {
         self.0.bad_rows.fetch_add(rows as u64, Relaxed);
     }
+}
+
+/// Starts a thread that nothing waits for.
+pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    std::thread::Builder::new().spawn(work).map(drop).map_err(|cause| Error::Worker(cause.to_string()))
 }

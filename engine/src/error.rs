@@ -32,6 +32,12 @@ pub enum Error {
     /// An output cannot be written.
     #[error("cannot write {output}: {cause}")]
     Write { output: String, cause: Cause },
+    /// Another process of the run has failed, or cannot be reached.
+    #[error("{peer} {problem}")]
+    Peer { peer: String, problem: String },
+    /// A failure that came with the rows of another process.
+    #[error("{0}")]
+    Relayed(String),
     /// The run was cancelled.
     #[error("interrupted")]
     Interrupted,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sortilege_operators::step::{Operator, SettingError, Table};
 
-use crate::Error;
+use crate::{Error, Meters};
 
 /// The steps of a pipeline and the settings that they share.
 #[derive(Clone, Default)]
@@ -24,6 +24,8 @@ pub struct Job {
     pub steps: Vec<Step>,
     /// Where the settings above were written.
     pub place: Place,
+    /// Where to count what the steps do.
+    pub meters: Option<Arc<Meters>>,
 }
 
 /// What a bad row does.

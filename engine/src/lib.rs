@@ -2,21 +2,28 @@
 //! ([`run`]) or on the caller's thread ([`Prepared`]).
 
 mod cascade;
+mod checkpoint;
+mod cluster;
 mod control;
 mod dataflow;
 mod differential;
 mod error;
 mod job;
+mod meters;
 mod plan;
 mod prepared;
+mod run;
 mod sink;
 mod source;
+mod state;
 
+pub use cluster::Cluster;
 pub use control::Control;
-pub use dataflow::{RunOptions, Summary, run};
 pub use error::{Cause, Error, Result, catch_panic};
 pub use job::{Job, OnError, Output, OutputColumns, Place, Step};
+pub use meters::{Meters, StepMeter};
 pub use plan::{ERROR_COLUMN, Plan, SEED_KEY, fresh_seed};
 pub use prepared::Prepared;
-pub use sink::{Sink, Write, Writer};
-pub use source::{RecordBatches, Source, Split, Splits, conform, read_all};
+pub use run::{Run, RunOptions, Summary, run};
+pub use sink::{Part, Sink, Staging, Write, Writer, Written};
+pub use source::{Fingerprint, RecordBatches, Source, Split, Splits, conform, read_all};

@@ -5,10 +5,10 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{Schema, SchemaRef};
 use parking_lot::Mutex;
 use sortilege_operators::columns::memory::batch_bytes;
-use sortilege_operators::step::{Batch, BatchSize, Kernel};
+use sortilege_operators::step::{Batch, BatchSize};
 
 use crate::cascade::Cascade;
-use crate::{Control, Error, Job, Output, Plan, Result};
+use crate::{Control, Error, Job, Output, Plan, Result, state};
 
 /// The caller gets one batch back, so cutting one that is not huge would only add a copy.
 const SIZE: BatchSize = BatchSize { rows: usize::MAX, bytes: 1 << 29 };
@@ -30,7 +30,7 @@ impl Prepared {
             return Err(Error::invalid("replications", "a prepared pipeline cannot replay its input"));
         }
         let plan = Plan::new(job, schema, std::slice::from_ref(output))?;
-        let cascade = Cascade::new(&plan.nodes, None, SIZE, Control::default());
+        let cascade = cascade(&plan);
         Ok(Self { plan, cascade: cascade.into(), rows: 0 })
     }
 
@@ -56,20 +56,18 @@ impl Prepared {
     pub fn divisible_bytes(&self, batch: &RecordBatch) -> Option<usize> {
         let rows = Batch::numbered(batch.clone(), ORIGIN.into(), 0);
         self.plan.nodes.iter().try_fold(batch_bytes(batch), |bytes, node| {
-            matches!(node.kernel, Kernel::Row(_) | Kernel::Expand(_))
-                .then(|| bytes.saturating_add(node.output_bytes(&rows)))
+            (!node.has_state()).then(|| bytes.saturating_add(node.output_bytes(&rows)))
         })
     }
 
     /// Runs the steps on rows numbered from `first_row`, with no state before or after.
     pub fn process_at(&self, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
-        process(
-            &self.plan,
-            &mut Cascade::new(&self.plan.nodes, None, SIZE, Control::default()),
-            batch,
-            first_row,
-        )
+        process(&self.plan, &mut cascade(&self.plan), batch, first_row)
     }
+}
+
+fn cascade(plan: &Plan) -> Cascade {
+    Cascade::new(&plan.nodes, state::slots(&plan.nodes), None, SIZE, Control::default())
 }
 
 fn process(plan: &Plan, cascade: &mut Cascade, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {

@@ -18,6 +18,9 @@ pub type RecordBatches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 /// A source's splits, in row order.
 pub type Splits = Box<dyn Iterator<Item = Result<Split>> + Send>;
 
+/// The name of each piece of an input, and a mark that changes when its content does.
+pub type Fingerprint = Vec<(String, String)>;
+
 /// An input, cut into splits that workers decode side by side.
 pub trait Source: Send + Sync {
     /// All the columns on offer.
@@ -36,6 +39,23 @@ pub trait Source: Send + Sync {
     /// Cuts the input. Batches must have the columns of `wanted`, a subset of the schema.
     /// Listing a split should be cheap; decoding belongs in its `batches`.
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits>;
+
+    /// What tells this input from any other. Without one it cannot be read again after a crash, or
+    /// by several processes.
+    fn fingerprint(&self) -> Result<Option<Fingerprint>> {
+        Ok(None)
+    }
+
+    /// For a live source with a fingerprint: where it stands after the first `rows` rows of its
+    /// splits. `rows` is at the end of a split, and never goes back.
+    fn bookmark(&self, _rows: u64) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Makes [`splits`](Self::splits) start at a bookmark.
+    fn seek(&self, _bookmark: &[u8]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Consecutive rows that one worker decodes.
@@ -85,6 +105,18 @@ impl Split {
             (0..rows).step_by(batch_rows).map(slice)
         });
         Self { origin, first_row: 0, rows, decoding_bytes: 0, batches: Box::new(batches) }
+    }
+
+    /// The split without its first `rows` rows.
+    pub(crate) fn skip(self, rows: u64) -> Self {
+        let mut left = rows;
+        let batches = self.batches.map(move |batch| {
+            let batch = batch?;
+            let skipped = left.min(batch.num_rows() as u64) as usize;
+            left -= skipped as u64;
+            Ok(batch.slice(skipped, batch.num_rows() - skipped))
+        });
+        Self { first_row: self.first_row + rows, rows: self.rows - rows, batches: Box::new(batches), ..self }
     }
 
     /// Changes each batch of each split, given its input's name.

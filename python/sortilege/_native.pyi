@@ -1,3 +1,4 @@
+from datetime import timedelta
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -26,7 +27,7 @@ class Pipeline:
     def source(self, data: object) -> Pipeline: ...
     def stream(self, how: _Options) -> Stream: ...
     def write(
-        self, path: _Path | None, overwrite: bool, how: _Options
+        self, path: _Path | None, overwrite: bool, how: _Options, checkpoint: _Path | None, every: timedelta | None
     ) -> tuple[int, int, list[int], int]: ...
     def prepare(self, schema: object) -> Prepared: ...
 

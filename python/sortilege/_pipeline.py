@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from os import PathLike
 from textwrap import dedent
 from typing import Any, Concatenate, NamedTuple, Self
@@ -140,12 +141,20 @@ class Pipeline:
         data: object = None,
         *,
         overwrite: bool = False,
+        checkpoint: Path | None = None,
+        checkpoint_every: float | None = None,
         workers: int | None = None,
         batch_rows: int | None = None,
         memory: int | None = None,
     ) -> Summary:
-        """Runs to the end, and writes to `path` or else to the pipeline file's sinks."""
-        return Summary(*self._reading(data).write(path, overwrite, (workers, batch_rows, memory)))
+        """Runs to the end, and writes to `path` or else to the pipeline file's sinks.
+
+        With a `checkpoint` directory, which is written every `checkpoint_every` seconds, the same
+        call resumes a run that was cut short. It needs files as input, and a directory as output.
+        """
+        every = None if checkpoint_every is None else timedelta(seconds=checkpoint_every)
+        how = (workers, batch_rows, memory)
+        return Summary(*self._reading(data).write(path, overwrite, how, checkpoint, every))
 
     def prepare(self, schema: object) -> Prepared:
         """Checks the steps against an Arrow schema, for processing batches on the caller's thread."""

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -114,12 +115,15 @@ impl Pipeline {
         path: Option<PathBuf>,
         overwrite: bool,
         how: Options,
+        checkpoint: Option<PathBuf>,
+        every: Option<Duration>,
     ) -> PyResult<(u64, u64, Vec<u64>, u64)> {
         let pipeline = path
             .into_iter()
             .try_fold(self.0.clone().overwrite(overwrite), sortilege::Pipeline::redirect)
             .map_err(raised)?;
-        let (options, (running, ended)) = (options(how), mpsc::channel::<()>());
+        let options = RunOptions { checkpoint, checkpoint_every: every, ..options(how) };
+        let (running, ended) = mpsc::channel::<()>();
         let control = options.control.clone();
         let run = std::thread::Builder::new().spawn(move || (pipeline.run(&options), running).0)?;
         let (interrupt, result) = py.detach(move || {

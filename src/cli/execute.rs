@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use sortilege::connectors::Preview;
-use sortilege::{Checked, Error, Pipeline, Result, RunOptions, Summary};
+use sortilege::{Control, Error, Pipeline, Result, Run, Summary};
 
 use super::flags::RunFlags;
+use super::processes;
 
 const REFRESH: Duration = Duration::from_millis(200);
 
@@ -17,15 +18,24 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
     let preview = (!pipeline.has_destination()).then(Preview::default);
     pipeline = preview.iter().cloned().fold(pipeline, Pipeline::sink);
     let checked = pipeline.check()?;
-    if let Some(seed) = checked.plan().fresh_seed() {
-        note(&format!("seed {seed} (pass --seed {seed} to repeat this run)"));
-    }
-    let options = flags.options();
+    let mut options = flags.options();
     let control = options.control.clone();
     ctrlc::set_handler(move || control.cancel()).map_err(|cause| Error::Worker(cause.to_string()))?;
+    let _copies;
+    (options.cluster, _copies) = flags.processes.cluster(&options.control)?;
+    let run = checked.start(&options)?;
+    if processes::is_copy() {
+        return run.complete().map(drop);
+    }
+    if let Some(seed) = run.plan().fresh_seed() {
+        note(&format!("seed {seed} (pass --seed {seed} to repeat this run)"));
+    }
+    if let Some(rows) = run.resumed_rows().filter(|_| !flags.quiet) {
+        note(&format!("resuming after {}", count(rows, "row")));
+    }
     let summary = match !flags.quiet && io::stderr().is_terminal() {
-        true => run_with_progress(&checked, &options),
-        false => checked.run(&options),
+        true => run_with_progress(run, checked.rows(), &options.control),
+        false => run.complete(),
     }?;
     if let Some(preview) = &preview {
         print(&format!("{}\n", preview.table()?))?;
@@ -42,8 +52,8 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
     Ok(())
 }
 
-fn run_with_progress(checked: &Checked, options: &RunOptions) -> Result<Summary> {
-    let (bar, template) = match checked.rows() {
+fn run_with_progress(run: Run, rows: Option<u64>, control: &Control) -> Result<Summary> {
+    let (bar, template) = match rows {
         Some(rows) => (ProgressBar::new(rows), "{wide_bar} {human_pos}/{human_len} rows, {eta} left"),
         None => (ProgressBar::no_length(), "{spinner} {human_pos} rows in {elapsed}"),
     };
@@ -52,12 +62,12 @@ fn run_with_progress(checked: &Checked, options: &RunOptions) -> Result<Summary>
     std::thread::scope(|scope| {
         scope.spawn(move || {
             while ended.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
-                bar.set_position(options.control.rows_read());
+                bar.set_position(control.rows_read());
             }
             bar.finish_and_clear();
         });
         let _running = running;
-        checked.run(options)
+        run.complete()
     })
 }
 
@@ -65,7 +75,11 @@ fn describe(summary: &Summary, previewed: bool) -> String {
     let written: Vec<_> = summary.rows_written.iter().map(|&rows| count(rows, "row")).collect();
     let (read, written) = (count(summary.rows_read, "row"), written.join(" and "));
     let hint = if previewed { "; pass -o PATH to save them" } else { "" };
-    format!("{read} in, {written} out in {:.2} s{hint}", summary.elapsed.as_secs_f64())
+    let exchanged = match summary.bytes_exchanged {
+        0 => String::new(),
+        bytes => format!(", with {} between processes", count(bytes, "byte")),
+    };
+    format!("{read} in, {written} out in {:.2} s{exchanged}{hint}", summary.elapsed.as_secs_f64())
 }
 
 fn count(number: u64, noun: &str) -> String {

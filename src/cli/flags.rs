@@ -1,10 +1,13 @@
 //! The flags that every command which runs a pipeline takes.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
 use sortilege::{Format, Pipeline, Result, RunOptions};
+
+use super::processes::ProcessFlags;
 
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
@@ -27,7 +30,7 @@ pub(super) struct RunFlags {
     /// The seed (default: the pipeline's, or else one from the operating system)
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Worker threads (default: the cores available)
+    /// Worker threads in each process (default: the cores available)
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
     /// The most rows in a batch (default 65536)
@@ -36,12 +39,26 @@ pub(super) struct RunFlags {
     /// The budget for rows in flight (default 256MiB)
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
+    /// Keep the run's progress in this directory; the same command then resumes it
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// The time between checkpoints, and between the commits of a stream's parts (default 10s)
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    checkpoint_every: Option<Duration>,
     /// Where to compute
     #[arg(long, value_parser = ["cpu"], default_value = "cpu")]
     device: String,
     /// Print no progress and no summary
     #[arg(short, long)]
     pub(super) quiet: bool,
+    #[command(flatten)]
+    pub(super) processes: ProcessFlags,
+}
+
+/// Such as `500ms` or `2min`, or a number of seconds.
+pub(super) fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.map_or_else(|| humantime::parse_duration(text), Ok)
 }
 
 impl RunFlags {
@@ -63,9 +80,11 @@ impl RunFlags {
     pub(super) fn options(&self) -> RunOptions {
         let defaults = RunOptions::default();
         RunOptions {
-            workers: self.workers.unwrap_or(defaults.workers),
+            workers: self.workers.unwrap_or((defaults.workers / self.processes.on_this_machine()).max(1)),
             batch_rows: self.batch_rows.unwrap_or(defaults.batch_rows),
             memory: self.memory.map_or(defaults.memory, |size| size.as_u64() as usize),
+            checkpoint: self.checkpoint.clone(),
+            checkpoint_every: self.checkpoint_every,
             ..defaults
         }
     }

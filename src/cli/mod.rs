@@ -3,6 +3,7 @@
 mod execute;
 mod flags;
 mod one_step;
+mod processes;
 
 use std::path::PathBuf;
 

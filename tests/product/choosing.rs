@@ -209,6 +209,6 @@ fn short_rows_give_the_same_bits_in_lanes() {
         let input = table([("x", list_of(&lists(rows), leaf))]);
         let step = "op = 'sample', logits = 'x', method = 'gumbel', temperature = 0.7, logsumexp = 'lse'";
         let text = pipeline_text("on_error = 'null'\nsink.columns = ['sample', 'lse']", &[step]);
-        assert_eq!(reproducibly(&text, &input)["sample"].null_count(), if classes == 1 { 8 } else { 5 });
+        assert_eq!(reproducibly(&text, &input)["sample"].null_count(), if classes == 1 { 8 } else { 6 });
     }
 }

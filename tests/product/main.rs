@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod choosing;
+mod cluster;
 mod compatibility;
 mod events;
 mod examples;
@@ -12,7 +13,10 @@ mod layouts;
 mod memory;
 mod poisson;
 mod random;
+mod recovery;
 mod reproducibility;
+#[cfg(feature = "s3")]
+mod s3;
 mod sampling;
 mod scans;
 mod softmax;

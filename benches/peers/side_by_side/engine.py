@@ -1,5 +1,7 @@
 """Whole jobs, and what the engine adds to the kernels."""
 
+import re
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from .harness import (
     THREADS,
     WORK,
     Result,
+    best,
     column,
     command,
     compare,
@@ -37,6 +40,15 @@ def torch_job(source: Path) -> None:
         matrix = logits.values.to_numpy().reshape(len(logits), -1)
         tokens.append(torch_sample(torch.from_numpy(matrix)).numpy().ravel())
     write_arrow("tokens.arrow", pa.table({"token": np.concatenate(tokens)}))
+
+
+def tenfold(file: Path) -> list[Path]:
+    """Ten links to a file."""
+    links = [WORK / f"link{index}.arrow" for index in range(10)]
+    for link in links:
+        link.unlink(missing_ok=True)
+        link.symlink_to(file)
+    return links
 
 
 def peak_heap(*arguments: object) -> float:
@@ -63,12 +75,8 @@ def whole_job() -> Iterator[Result]:
     peers = {"pyarrow + torch": lambda: torch_job(large)}
     yield compare("2 GB file to tokens on 2 cores, per logit", units, 6, two, peers)
     yield Result("the same, two workers against one", two * 1e9 / units, "one worker", one * 1e9 / units, 1.7)
-    links = [WORK / f"link{index}.arrow" for index in range(10)]
-    for link in links:
-        link.unlink(missing_ok=True)
-        link.symlink_to(large)
-    tenfold, single = peak_heap("sample", *links, *SAMPLE), peak_heap("sample", large, *SAMPLE)
-    yield Result("peak heap at 20 GB", tenfold, "at 2 GB", single, 1 / 1.2, "MiB")
+    more, single = peak_heap("sample", *tenfold(large), *SAMPLE), peak_heap("sample", large, *SAMPLE)
+    yield Result("peak heap at 20 GB", more, "at 2 GB", single, 1 / 1.2, "MiB")
 
 
 @workload
@@ -80,3 +88,37 @@ def overhead() -> Iterator[Result]:
     yield compare(
         "a run on 1 GB in memory, per logit", logits.size, 1 / 1.15, lambda: pa.table(job.run(table)), peers
     )
+
+
+def in_parts(*arguments: object) -> tuple[float, float]:
+    """A fresh run's best time, and the bytes that its processes exchange for each row."""
+    call = [part for part in command(*arguments, "-o", f"{WORK}/parts/") if part != "--quiet"]
+    summaries = []
+
+    def run() -> None:
+        shutil.rmtree(WORK / "checkpoint", ignore_errors=True)
+        summaries.append(subprocess.run(call, check=True, capture_output=True, text=True).stderr)
+
+    seconds = best(run)
+    counts = {noun: int(count.replace(",", "")) for count, noun in re.findall(r"([\d,]+) (\w+)", summaries[0])}
+    return seconds, counts.get("bytes", 0) / counts["rows"]
+
+
+@workload
+def cluster() -> Iterator[Result]:
+    """Two processes and checkpoints, on 20 GB of logits and on 64M rows with 10,000 keys."""
+    if THREADS == 1:
+        return
+    large = write_arrow("large.arrow", pa.table({"logits": column(real_logits())}), COPIES, batch_rows=64)
+    rng, rows = np.random.default_rng(1), 64_000_000
+    keyed = pa.table({"x": rng.standard_normal(rows // 64, np.float32), "k": rng.integers(10_000, size=rows // 64)})
+    plain = ("sample", *tenfold(large), "--logits", "logits")
+    scan = ("cummax", write_arrow("keyed.arrow", keyed, 64), "--input", "x", "--by", "k")
+    for name, job, units, floor in ("logits", plain, real_logits().size * COPIES * 10, 1.7), ("keyed", scan, rows, 0):
+        (one, _), (two, exchanged) = (in_parts(*job, "--workers", 1, "--processes", count) for count in (1, 2))
+        label = f"{name}, two processes ({exchanged:.3g} bytes exchanged a row)"
+        yield Result(label, two * 1e9 / units, "one process", one * 1e9 / units, floor)
+        saving = ("--workers", 1, "--checkpoint", WORK / "checkpoint")
+        for every, floor in ("10s", 1 / 1.05), ("1s", 0):
+            saved, _ = in_parts(*job, *saving, "--checkpoint-every", every)
+            yield Result(f"{name}, checkpoints every {every}", saved * 1e9 / units, "none", one * 1e9 / units, floor)

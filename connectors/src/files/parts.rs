@@ -1,136 +1,230 @@
-//! A directory of parts, whose name order is row order.
+//! Writes a directory of parts, whose name order is row order.
 //!
-//! Parts are written and synced in a hidden directory. To commit, the manifest is written and then
-//! the parts are renamed; a reader that finds a listed part still hidden takes it from there.
+//! All processes write and sync their parts in one hidden directory. To commit, the leader writes
+//! the manifest and then renames them. Each step of that can be taken again after a crash.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
+use sortilege_engine::{Error, Part, Result, Staging, Written, fresh_seed};
 
-use super::target::{STAGING_PREFIX, Staged, Target, sync_directory};
+use super::manifest::{self, MANIFEST, Manifest, parse_part, part_name, sizes};
+use super::paths::is_bookkeeping;
+use super::target::{EXISTS, STAGING_PREFIX, Target};
 use crate::Format;
+use crate::store::Store;
 
-const MANIFEST: &str = "_manifest.json";
-const VERSION: u32 = 1;
 const PART_BYTES: u64 = 256 << 20;
-
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    version: u32,
-    staging: PathBuf,
-    parts: Vec<String>,
-}
-
-fn is_part(name: &str) -> bool {
-    let number = name.strip_prefix("part-").and_then(|rest| rest.split_once('.'));
-    number.is_some_and(|(digits, extension)| {
-        digits.len() == 8
-            && digits.bytes().all(|byte| byte.is_ascii_digit())
-            && extension.parse::<Format>().is_ok()
-    })
-}
-
-/// The parts of a directory that has our manifest.
-pub(super) fn listed(directory: &Path) -> io::Result<Option<Vec<PathBuf>>> {
-    let manifest = match fs::read(directory.join(MANIFEST)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        bytes => serde_json::from_slice::<Manifest>(&bytes?),
-    };
-    // Other tools use the name too.
-    let Ok(manifest) = manifest else { return Ok(None) };
-    if manifest.version > VERSION {
-        return Err(io::Error::other("a later version of Sortilege wrote it"));
-    }
-    let staging = directory.join(manifest.staging.file_name().unwrap_or_default());
-    let find = |part: &String| {
-        let found = [staging.join(part), directory.join(part)]
-            .into_iter()
-            .find(|path| is_part(part) && path.exists());
-        found.ok_or_else(|| io::Error::other(format!("{part}, which {MANIFEST} lists, is missing")))
-    };
-    manifest.parts.iter().map(find).collect::<io::Result<_>>().map(Some)
-}
-
-/// Whether the directory holds anything but what an unfinished run leaves.
-pub(super) fn is_occupied(directory: &Path) -> bool {
-    let visible = |entry: fs::DirEntry| !entry.file_name().to_string_lossy().starts_with('.');
-    directory.read_dir().is_ok_and(|entries| entries.flatten().any(visible))
-}
+/// By this file the other processes know that they see the leader's directory.
+const SHARED: &str = "_shared";
 
 pub(super) struct Parts {
+    store: Arc<dyn Store>,
     directory: PathBuf,
+    staging: PathBuf,
     format: Format,
     overwrite: bool,
     /// Whether this run made the directory.
     made: bool,
-    staging: Mutex<Option<(TempDir, Vec<String>)>>,
+    /// Whether the directory has this job's manifest, so that the hidden parts must stay.
+    committed: AtomicBool,
+    /// Tells this writer's parts from those of other processes, and of earlier attempts.
+    prefix: u64,
+    own: Mutex<Own>,
+}
+
+#[derive(Default)]
+struct Own {
+    sealed: u64,
+    /// Those since the last cut.
+    fresh: Vec<Part>,
 }
 
 impl Parts {
-    pub(super) fn new(directory: &Path, format: Format, overwrite: bool) -> io::Result<Self> {
-        let made = !directory.exists();
-        fs::create_dir_all(directory)?;
-        let staging = tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(directory)?;
-        Ok(Self {
-            directory: directory.into(),
+    pub(super) fn open(
+        store: Arc<dyn Store>,
+        directory: &Path,
+        format: Format,
+        overwrite: bool,
+        run: &Staging,
+    ) -> Result<Self> {
+        let failed = |cause| Error::write(directory.display(), cause);
+        let refuse = |problem: &str| Err(Error::invalid(directory.display(), problem));
+        let (prefix, made) = (fresh_seed()?, !directory.exists());
+        let id = if run.id.is_empty() { format!("{prefix:x}") } else { run.id.clone() };
+        let staging = directory.join(format!("{STAGING_PREFIX}{id}"));
+        let manifest = Manifest::read(store.as_ref(), directory).map_err(failed)?;
+        let committed = manifest
+            .as_ref()
+            .is_some_and(|manifest| Some(manifest.staging.as_os_str()) == staging.file_name());
+        let sealed =
+            run.resumed.as_ref().map_or(0, |written| written.published + written.staged.len() as u64);
+        let (directory, own) = (directory.to_path_buf(), Own { sealed, fresh: Vec::new() }.into());
+        let parts = Self {
+            store,
+            directory,
+            staging,
             format,
             overwrite,
             made,
-            staging: Mutex::new(Some((staging, Vec::new()))),
-        })
+            committed: committed.into(),
+            prefix,
+            own,
+        };
+        let shared = parts.staging.join(SHARED);
+        if run.follows {
+            return match committed || parts.store.read(&shared).map_err(failed)?.is_some() {
+                true => Ok(parts),
+                false => refuse("process 0 has another directory; all must write to one that they share"),
+            };
+        }
+        let foreign = manifest.is_some() && !committed;
+        if !overwrite && (foreign || run.resumed.is_none() && parts.is_occupied().map_err(failed)?) {
+            return refuse(EXISTS);
+        }
+        if let Some(problem) = run
+            .resumed
+            .as_ref()
+            .map_or(Ok(None), |written| parts.recover(written, foreign))
+            .map_err(failed)?
+        {
+            return refuse(&format!(
+                "{problem}; restore that to resume, or use another checkpoint to start again"
+            ));
+        }
+        if !committed {
+            parts
+                .store
+                .make_directory(&parts.staging)
+                .and_then(|()| parts.store.sync(&parts.directory))
+                .map_err(failed)?;
+            if run.clustered {
+                parts.put(&shared, &[]).map_err(failed)?;
+            }
+        }
+        Ok(parts)
+    }
+
+    /// Whether the directory holds anything but bookkeeping, or is finished.
+    fn is_occupied(&self) -> io::Result<bool> {
+        Ok(self
+            .store
+            .list(&self.directory)?
+            .iter()
+            .any(|entry| entry.name == MANIFEST || !is_bookkeeping(entry.name.as_ref())))
+    }
+
+    /// Removes the parts that came after a checkpoint, unless something is wrong with those before it.
+    /// The visible parts are `foreign` if they belong to another job.
+    fn recover(&self, written: &Written, foreign: bool) -> io::Result<Option<String>> {
+        let (mut hidden, visible) =
+            (sizes(self.store.as_ref(), &self.staging)?, sizes(self.store.as_ref(), &self.directory)?);
+        for (number, part) in (written.published..).zip(&written.staged) {
+            if Format::of_path(part.name.as_ref()).ok() != Some(self.format) {
+                return Ok(Some("the format has changed since the checkpoint was written".into()));
+            }
+            let published = visible.get(OsStr::new(&part_name(number, self.format))).filter(|_| !foreign);
+            if hidden.remove(OsStr::new(&part.name)).or(published.copied()) != Some(part.bytes) {
+                return Ok(Some(format!(
+                    "part {number}, which the checkpoint lists, is missing or has changed"
+                )));
+            }
+        }
+        hidden.keys().try_for_each(|name| self.store.remove(&self.staging.join(name))).map(|()| None)
+    }
+
+    fn put(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        let mut file = self.store.create(path)?;
+        file.write_all(bytes)?;
+        self.store.seal(path, &file)
+    }
+
+    fn staged_name(&self, own: &Own) -> String {
+        format!("{:014x}-{}.{}", self.prefix, own.sealed, self.format.extension())
+    }
+
+    fn write_manifest(&self, written: &Written) -> io::Result<()> {
+        let manifest = Manifest {
+            version: manifest::VERSION,
+            staging: self.staging.file_name().unwrap_or_default().into(),
+            parts: (0..written.published + written.staged.len() as u64)
+                .map(|number| part_name(number, self.format))
+                .collect(),
+            staged: written.staged.iter().map(|part| part.name.clone()).collect(),
+        };
+        let unfinished = self.staging.join(MANIFEST);
+        self.put(&unfinished, &serde_json::to_vec_pretty(&manifest)?)?;
+        self.store.rename(&unfinished, &self.directory.join(MANIFEST), self.overwrite)?;
+        self.committed.store(true, SeqCst);
+        self.store.sync(&self.directory)
     }
 }
 
 impl Target for Parts {
     fn create(&self) -> io::Result<File> {
-        let mut staging = self.staging.lock();
-        let (directory, parts) = staging.as_mut().ok_or(ErrorKind::NotFound)?;
-        let name = format!("part-{:08}.{}", parts.len(), self.format.extension());
-        let file = File::create_new(directory.path().join(&name));
-        parts.push(name);
-        file
+        self.store.create(&self.staging.join(self.staged_name(&self.own.lock())))
+    }
+
+    fn seal(&self, file: &File) -> io::Result<()> {
+        let own = &mut *self.own.lock();
+        let name = self.staged_name(own);
+        self.store.seal(&self.staging.join(&name), file)?;
+        own.fresh.push(Part { name, bytes: file.metadata()?.len() });
+        own.sealed += 1;
+        Ok(())
     }
 
     fn part_bytes(&self) -> Option<u64> {
         Some(PART_BYTES)
     }
 
-    fn commit(&self) -> io::Result<()> {
-        let (staging, parts) = self.staging.lock().take().ok_or(ErrorKind::NotFound)?;
-        sync_directory(staging.path())?;
-        let manifest = Manifest {
-            version: VERSION,
-            staging: staging.path().file_name().unwrap_or_default().into(),
-            parts,
-        };
-        let staged = Staged::new(&self.directory.join(MANIFEST), self.overwrite)?;
-        let mut file = staged.create()?;
-        serde_json::to_writer_pretty(&mut file, &manifest)?;
-        file.sync_all()?;
-        staged.commit()?;
-        let staging = staging.keep();
-        for entry in self.directory.read_dir()? {
-            let entry = entry?;
-            if self.overwrite && entry.file_name().to_str().is_some_and(is_part) {
-                fs::remove_file(entry.path())?;
+    fn is_empty(&self) -> bool {
+        self.own.lock().sealed == 0
+    }
+
+    fn cut(&self) -> io::Result<Vec<Part>> {
+        let fresh = std::mem::take(&mut self.own.lock().fresh);
+        if fresh.is_empty() { Ok(fresh) } else { self.store.sync(&self.staging).map(|()| fresh) }
+    }
+
+    fn publish(&self, written: &Written, finished: bool) -> io::Result<()> {
+        if written.staged.iter().any(|part| Format::of_path(part.name.as_ref()).ok() != Some(self.format)) {
+            return Err(io::Error::other("the processes were given different formats"));
+        }
+        match finished {
+            false if written.staged.is_empty() => return Ok(()),
+            false if self.overwrite => self.store.remove(&self.directory.join(MANIFEST))?,
+            true if !self.committed.load(SeqCst) => self.write_manifest(written)?,
+            _ => {}
+        }
+        let hidden = sizes(self.store.as_ref(), &self.staging)?;
+        let is_hidden = |part: &Part| hidden.contains_key(OsStr::new(&part.name));
+        if self.overwrite && written.published == 0 {
+            for entry in self.store.list(&self.directory)? {
+                if let Some((number, format)) = entry.name.to_str().and_then(parse_part)
+                    && (format != self.format || written.staged.get(number as usize).is_none_or(is_hidden))
+                {
+                    self.store.remove(&self.directory.join(entry.name))?;
+                }
             }
         }
-        for part in &manifest.parts {
-            fs::rename(staging.join(part), self.directory.join(part))?;
+        for (number, part) in (written.published..).zip(&written.staged).filter(|(_, part)| is_hidden(part)) {
+            let visible = self.directory.join(part_name(number, self.format));
+            self.store.rename(&self.staging.join(&part.name), &visible, self.overwrite)?;
         }
-        fs::remove_dir(staging)?;
-        sync_directory(&self.directory)
+        self.store.sync(&self.directory)?;
+        if finished { self.store.remove_directory(&self.staging) } else { Ok(()) }
     }
 
     fn discard(&self) {
-        self.staging.lock().take();
-        if self.made {
-            // It fails, as it should, if something else has been put there.
-            let _ = fs::remove_dir(&self.directory);
+        // What cannot be removed stays hidden. The directory stays if something else is in it.
+        if !self.committed.load(SeqCst) && self.store.remove_directory(&self.staging).is_ok() && self.made {
+            let _ = std::fs::remove_dir(&self.directory);
         }
     }
 }

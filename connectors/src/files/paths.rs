@@ -4,18 +4,25 @@ use std::path::{Path, PathBuf};
 
 use sortilege_engine::{Error, Result};
 
-use super::parts;
+use super::manifest::{self, Located};
 use crate::Format;
+use crate::store::{self, Store};
 
 /// Every file that `paths` name, once, in natural name order.
 pub(super) fn expand(paths: &[PathBuf], format: Option<Format>) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in paths {
-        let before = files.len();
-        for found in matches(path)? {
-            match found.is_dir() {
-                true => list(&found, format, &mut files)?,
-                false => files.push(found),
+        let (before, store) = (files.len(), store::of(path)?);
+        let matches = match store::is_remote(path) {
+            true => {
+                remote_matches(store.as_ref(), path).map_err(|cause| Error::read(path.display(), cause))?
+            }
+            false => matches(path)?.into_iter().map(|found| (found.is_dir(), found)).collect(),
+        };
+        for (is_directory, found) in matches {
+            match is_directory {
+                true => list(store.as_ref(), &found, format, &mut files)?,
+                false => files.push((found.clone(), found)),
             }
         }
         if files.len() == before {
@@ -23,9 +30,11 @@ pub(super) fn expand(paths: &[PathBuf], format: Option<Format>) -> Result<Vec<Pa
             return Err(Error::invalid(path.display(), problem));
         }
     }
-    files.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b)));
+    files.sort_by(|(a, _), (b, _)| {
+        natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
+    });
     files.dedup();
-    Ok(files)
+    Ok(files.into_iter().map(|(_, file)| file).collect())
 }
 
 /// Whatever exists is taken literally, so that a name may contain `[` or `*`.
@@ -45,26 +54,45 @@ fn matches(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-fn is_bookkeeping(path: &Path) -> bool {
+/// The same in an object store, each with whether it is a directory.
+fn remote_matches(store: &dyn Store, path: &Path) -> std::io::Result<Vec<(bool, PathBuf)>> {
+    let is_pattern = |path: &Path| path.to_string_lossy().contains(['*', '?', '[']);
+    let exists = store.object(path)?.is_some();
+    let (Some(parent), Some(name), false) = (path.parent(), path.file_name(), exists || !is_pattern(path))
+    else {
+        return Ok(vec![(!exists, path.into())]);
+    };
+    let pattern = glob::Pattern::new(&name.to_string_lossy()).map_err(std::io::Error::other)?;
+    let mut found = Vec::new();
+    for (_, directory) in remote_matches(store, parent)?.into_iter().filter(|(is_directory, _)| *is_directory)
+    {
+        let entries =
+            store.list(&directory)?.into_iter().filter(|entry| pattern.matches_path(entry.name.as_ref()));
+        found.extend(entries.map(|entry| (entry.bytes.is_none(), directory.join(entry.name))));
+    }
+    found.retain(|(_, file)| !is_bookkeeping(file) || is_bookkeeping(path));
+    Ok(found)
+}
+
+pub(super) fn is_bookkeeping(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(['_', '.']))
 }
 
-fn list(directory: &Path, format: Option<Format>, files: &mut Vec<PathBuf>) -> Result<()> {
+fn list(store: &dyn Store, directory: &Path, format: Option<Format>, files: &mut Vec<Located>) -> Result<()> {
     let failed = |cause| Error::read(directory.display(), cause);
-    if let Some(parts) = parts::listed(directory).map_err(failed)? {
+    if let Some(parts) = manifest::listed(store, directory).map_err(failed)? {
         files.extend(parts);
         return Ok(());
     }
-    for entry in directory.read_dir().map_err(failed)? {
-        let entry = entry.map_err(failed)?;
-        let path = entry.path();
+    for entry in store.list(directory).map_err(failed)? {
+        let path = directory.join(entry.name);
         if is_bookkeeping(&path) {
             continue;
         }
-        if entry.file_type().map_err(failed)?.is_dir() {
-            list(&path, format, files)?;
+        if entry.bytes.is_none() {
+            list(store, &path, format, files)?;
         } else if format.is_some() || Format::of_path(&path).is_ok() {
-            files.push(path);
+            files.push((path.clone(), path));
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use sortilege_engine::{Error, Result, Source, Split, Splits};
+use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
 use super::{InputFile, guard, paths, unify};
@@ -14,15 +14,19 @@ use crate::ipc::{IpcFile, IpcPipe};
 use crate::npy::Npy;
 use crate::parquet::ParquetFile;
 use crate::text::{open_csv, open_json_lines};
-use crate::{Failure, Format};
+use crate::{Failure, Format, store};
 
 /// Opens files, glob patterns, directories or `-` (standard input) as one source, and checks that
 /// their columns agree. Without `format`, each file's extension names its format.
 pub fn open_files(paths: &[PathBuf], format: Option<Format>) -> Result<Arc<dyn Source>> {
-    let mut files = Vec::new();
+    let (mut files, mut inputs) = (Vec::new(), Vec::new());
     let mut schema: Option<Schema> = None;
     for path in paths::expand(paths, format)? {
-        let (name, source) = open(&path, format)?;
+        let object = store::of(&path)?.object(&path).map_err(|cause| Error::read(path.display(), cause))?;
+        let stored = (path != Path::new("-") && (object.is_some() || path.is_file()))
+            .then(|| InputFile::at(&path, object));
+        let (name, source) = open(&path, stored.clone(), format)?;
+        inputs.push(stored);
         let own = source.schema();
         schema = Some(guard(&name, || {
             schema.map_or_else(|| unify::first(&own), |so_far| unify::merge(&so_far, &own))
@@ -30,23 +34,27 @@ pub fn open_files(paths: &[PathBuf], format: Option<Format>) -> Result<Arc<dyn S
         files.push(source);
     }
     let schema = schema.ok_or_else(|| Error::invalid("source", "it needs a `path` or `rows`"))?;
-    Ok(Arc::new(Files { schema: Arc::new(schema), files }))
+    Ok(Arc::new(Files { schema: Arc::new(schema), files, inputs: inputs.into_iter().collect() }))
 }
 
-fn open(path: &Path, format: Option<Format>) -> Result<(Arc<str>, Arc<dyn Source>)> {
+/// What is not `stored` is a pipe.
+fn open(
+    path: &Path,
+    stored: Option<InputFile>,
+    format: Option<Format>,
+) -> Result<(Arc<str>, Arc<dyn Source>)> {
     let stdin = path == Path::new("-");
     let name: Arc<str> = if stdin { "standard input".into() } else { path.display().to_string().into() };
     if stdin && std::io::stdin().is_terminal() {
         return Err(Error::invalid(name, "it is a terminal; pipe data in, or name a file"));
     }
-    let pipe = stdin || !path.is_file();
     let format = match format.map_or_else(|| Format::of_path(path), Ok) {
-        Err(_) if pipe => Format::ArrowStream,
+        Err(_) if stored.is_none() => Format::ArrowStream,
         named => named.map_err(|unknown| Error::pipeline(format!("the extension of {name}"), unknown))?,
     };
     let source = guard(&name, || {
-        if !pipe {
-            return open_file(InputFile::at(path), format);
+        if let Some(file) = stored {
+            return open_file(file, format);
         }
         let pipe: Box<dyn Read + Send> =
             if stdin { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
@@ -75,6 +83,8 @@ fn open_file(file: InputFile, format: Format) -> Result<Arc<dyn Source>, Failure
 struct Files {
     schema: SchemaRef,
     files: Vec<Arc<dyn Source>>,
+    /// `None` if one is a pipe.
+    inputs: Option<Vec<InputFile>>,
 }
 
 impl Source for Files {
@@ -88,6 +98,10 @@ impl Source for Files {
 
     fn is_live(&self) -> bool {
         self.files.iter().any(|file| file.is_live())
+    }
+
+    fn fingerprint(&self) -> Result<Option<Fingerprint>> {
+        self.inputs.as_ref().map(|inputs| inputs.iter().map(InputFile::fingerprint).collect()).transpose()
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {

@@ -4,20 +4,40 @@ use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
+use sortilege_engine::{Part, Written};
 use tempfile::NamedTempFile;
+
+use crate::store::{Disk, Store};
 
 /// What temporary files and directories are named with.
 pub(super) const STAGING_PREFIX: &str = ".sortilege-";
+pub(super) const EXISTS: &str = "it exists already; pass --overwrite to replace it";
 
 pub(super) trait Target: Send + Sync {
     /// Opens the next file to write.
     fn create(&self) -> io::Result<File>;
 
-    /// The size at which to start another file.
+    /// Makes a file durable, once it is complete.
+    fn seal(&self, _file: &File) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The size at which to start another file, if there can be several.
     fn part_bytes(&self) -> Option<u64> {
         None
+    }
+
+    /// Whether it has parts, but none so far.
+    fn is_empty(&self) -> bool {
+        false
+    }
+
+    /// The parts sealed since the last call.
+    fn cut(&self) -> io::Result<Vec<Part>> {
+        Ok(Vec::new())
     }
 
     /// Whether a reader takes the bytes as they come.
@@ -25,7 +45,8 @@ pub(super) trait Target: Send + Sync {
         false
     }
 
-    fn commit(&self) -> io::Result<()> {
+    /// As [`Writer::publish`](sortilege_engine::Writer::publish).
+    fn publish(&self, _written: &Written, _finished: bool) -> io::Result<()> {
         Ok(())
     }
 
@@ -70,10 +91,17 @@ impl Target for Staged {
         self.temporary.lock().as_ref().ok_or(ErrorKind::NotFound)?.as_file().try_clone()
     }
 
-    fn commit(&self) -> io::Result<()> {
+    fn seal(&self, file: &File) -> io::Result<()> {
+        file.sync_all()
+    }
+
+    fn publish(&self, _: &Written, finished: bool) -> io::Result<()> {
+        if !finished {
+            return Ok(());
+        }
         let temporary = self.temporary.lock().take().ok_or(ErrorKind::NotFound)?;
         if self.overwrite { temporary.persist(&self.path) } else { temporary.persist_noclobber(&self.path) }?;
-        sync_directory(parent(&self.path))
+        Disk.sync(parent(&self.path))
     }
 
     fn discard(&self) {
@@ -81,10 +109,30 @@ impl Target for Staged {
     }
 }
 
-pub(super) fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+/// One object, which a store makes visible only when all of it has arrived.
+pub(super) struct Upload {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) path: PathBuf,
+    pub(super) overwrite: bool,
+    pub(super) file: File,
 }
 
-pub(super) fn sync_directory(directory: &Path) -> io::Result<()> {
-    File::open(directory)?.sync_all()
+impl Target for Upload {
+    fn create(&self) -> io::Result<File> {
+        self.file.try_clone()
+    }
+
+    fn publish(&self, _: &Written, finished: bool) -> io::Result<()> {
+        match finished {
+            false => Ok(()),
+            true if !self.overwrite && self.store.object(&self.path)?.is_some() => {
+                Err(ErrorKind::AlreadyExists.into())
+            }
+            true => self.store.seal(&self.path, &self.file),
+        }
+    }
+}
+
+pub(super) fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

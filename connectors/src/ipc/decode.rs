@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{read_dictionary, read_record_batch};
-use sortilege_engine::{Result, Split, Splits};
+use sortilege_engine::{RecordBatches, Result, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
 use super::message::Header;
@@ -64,6 +64,32 @@ impl Decoder {
         let split =
             Split::decoded_whole(self.name.clone(), rows, self.size, move || decoder.decode(&header, &body));
         Ok(Box::new(std::iter::once(Ok(Split { decoding_bytes, ..split }))))
+    }
+
+    /// One split for a record batch, whose body is fetched only by the worker that takes it.
+    pub(super) fn deferred(
+        &self,
+        header: Header,
+        rows: u64,
+        fetch: impl FnOnce() -> std::io::Result<Region> + Send + 'static,
+    ) -> Splits {
+        let (mut decoder, origin, decoding_bytes) =
+            (self.clone(), self.name.clone(), header.body_bytes as usize);
+        let splits =
+            std::iter::once_with(move || guard(&decoder.name.clone(), || decoder.splits(header, fetch()?)));
+        let batches = splits.flat_map(Split::or_failure).flat_map(|split| {
+            split.map_or_else(
+                |error| Box::new(std::iter::once(Err(error))) as RecordBatches,
+                |split| split.batches,
+            )
+        });
+        Box::new(std::iter::once(Ok(Split {
+            origin,
+            first_row: 0,
+            rows,
+            decoding_bytes,
+            batches: Box::new(batches),
+        })))
     }
 
     fn decode(&self, header: &Header, body: &Region) -> Result<RecordBatch> {

@@ -93,8 +93,11 @@ impl Source for IpcFile {
             file.guard(|| {
                 let (header, body) =
                     header_at(&opened, messages[index])?.ok_or("it changed during the run")?;
-                let body = opened.region(body, header.body_bytes)?;
-                decoder.splits(header, body)
+                let (opened, length) = (opened.clone(), header.body_bytes);
+                match header.rows.filter(|_| opened.is_remote()) {
+                    Some(rows) => Ok(decoder.deferred(header, rows, move || opened.region(body, length))),
+                    None => decoder.splits(header, opened.region(body, length)?),
+                }
             })
         })))
     }

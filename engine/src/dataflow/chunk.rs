@@ -31,9 +31,11 @@ impl Chunk {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Content {
-    Rows(#[serde(with = "wire::batch")] Batch),
+    Rows(Batch),
     /// Only fills its position.
     Nothing,
+    /// Ends a stripe, and with it the sinks' parts.
+    Cut,
     /// Comes after all rows.
     End,
     /// Failures keep their place in the order, so that the one reported is the input's first.

@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use timely::scheduling::SyncActivator;
 
+use crate::Meters;
+use crate::cluster::Loan;
+
 /// What a chunk costs besides its rows, so that empty ones are bounded too.
 const CHUNK_BYTES: usize = 4096;
 
@@ -15,11 +18,12 @@ pub(super) struct Credit {
     chunks: AtomicUsize,
     waiting: AtomicBool,
     producer: SyncActivator,
+    meters: Option<Arc<Meters>>,
 }
 
 impl Credit {
-    pub(super) fn new(limit: usize, producer: SyncActivator) -> Arc<Self> {
-        Arc::new(Self { limit, bytes: 0.into(), chunks: 0.into(), waiting: false.into(), producer })
+    pub(super) fn new(limit: usize, producer: SyncActivator, meters: Option<Arc<Meters>>) -> Arc<Self> {
+        Arc::new(Self { limit, bytes: 0.into(), chunks: 0.into(), waiting: false.into(), producer, meters })
     }
 
     /// Whether the producer may make a chunk while having fewer than `most` on their way.
@@ -35,32 +39,44 @@ impl Credit {
 
     pub(super) fn lease(self: &Arc<Self>, bytes: usize) -> Arc<Lease> {
         self.chunks.fetch_add(1, SeqCst);
-        let lease = Lease { credit: self.clone(), bytes: 0.into() };
+        let lease = Lease::Own { credit: self.clone(), bytes: 0.into() };
         lease.grow(bytes.saturating_add(CHUNK_BYTES).min(self.limit + 1));
         Arc::new(lease)
     }
 }
 
 /// One chunk's part of a [`Credit`].
-pub(super) struct Lease {
-    credit: Arc<Credit>,
-    bytes: AtomicUsize,
+pub(super) enum Lease {
+    Own {
+        credit: Arc<Credit>,
+        bytes: AtomicUsize,
+    },
+    /// Of a producer in another process.
+    Borrowed {
+        _loan: Loan,
+    },
 }
 
 impl Lease {
-    pub(super) fn grow(&self, bytes: usize) {
-        self.bytes.fetch_add(bytes, SeqCst);
-        self.credit.bytes.fetch_add(bytes, SeqCst);
+    pub(super) fn grow(&self, more: usize) {
+        if let Self::Own { credit, bytes } = self {
+            bytes.fetch_add(more, SeqCst);
+            credit.bytes.fetch_add(more, SeqCst);
+            credit.meters.iter().for_each(|meters| _ = meters.bytes_in_flight.fetch_add(more as u64, SeqCst));
+        }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.credit.bytes.fetch_sub(*self.bytes.get_mut(), SeqCst);
-        self.credit.chunks.fetch_sub(1, SeqCst);
-        if self.credit.waiting.swap(false, SeqCst) {
+        let Self::Own { credit, bytes } = self else { return };
+        let bytes = *bytes.get_mut();
+        credit.meters.iter().for_each(|meters| _ = meters.bytes_in_flight.fetch_sub(bytes as u64, SeqCst));
+        credit.bytes.fetch_sub(bytes, SeqCst);
+        credit.chunks.fetch_sub(1, SeqCst);
+        if credit.waiting.swap(false, SeqCst) {
             // It fails only if the worker has ended.
-            let _ = self.credit.producer.activate();
+            let _ = credit.producer.activate();
         }
     }
 }

@@ -14,8 +14,9 @@ use sortilege_operators::step::BatchSize;
 use super::chunk::{Chunk, Content};
 use super::credit::Lease;
 use super::position::InOrder;
+use super::round::Share;
 use crate::plan::Tap;
-use crate::{Result, Write, Writer};
+use crate::{Part, Result, Write, Writer};
 
 /// What each column of a gathered batch costs besides its values.
 const COLUMN_BYTES: usize = 512;
@@ -26,9 +27,10 @@ pub(super) struct Delivery {
     piece_size: BatchSize,
     gathering: Mutex<Gathering>,
     writing: Mutex<Writing>,
+    /// With their stripes.
+    parts: Arc<Mutex<Vec<(u64, Part)>>>,
 }
 
-#[derive(Default)]
 struct Gathering {
     order: InOrder<Chunk>,
     batches: Vec<RecordBatch>,
@@ -40,6 +42,7 @@ struct Gathering {
 
 struct Piece {
     number: u64,
+    stripe: u64,
     batches: Vec<RecordBatch>,
     /// What follows the batches.
     then: Content,
@@ -53,29 +56,49 @@ struct Writing {
 }
 
 impl Delivery {
-    pub(super) fn new(tap: Tap, writer: Arc<dyn Writer>, piece_bytes: usize) -> Self {
+    pub(super) fn new(tap: Tap, writer: Arc<dyn Writer>, piece_bytes: usize, share: Share) -> Self {
         let size = writer.piece_size().unwrap_or(BatchSize { rows: 0, bytes: 0 });
         let piece_size = BatchSize { bytes: size.bytes.min(piece_bytes), ..size };
-        Self { tap, writer, piece_size, gathering: Mutex::default(), writing: Mutex::default() }
+        let gathering = Gathering {
+            order: InOrder::new(share),
+            batches: Vec::new(),
+            rows: 0,
+            bytes: 0,
+            pieces: 0,
+            total_rows: 0,
+        };
+        Self {
+            tap,
+            writer,
+            piece_size,
+            gathering: gathering.into(),
+            writing: Mutex::default(),
+            parts: Arc::default(),
+        }
     }
 
-    pub(super) fn rows(&self) -> u64 {
-        self.gathering.lock().total_rows
+    /// The rows and the parts.
+    pub(super) fn written(&self) -> (u64, Vec<(u64, Part)>) {
+        (self.gathering.lock().total_rows, self.parts.lock().clone())
     }
 
     pub(super) fn deliver(&self, chunk: Chunk) -> Result<()> {
         self.gathering.lock().order.push(chunk.position.clone(), chunk);
-        while let Some(Piece { number, batches, then, lease }) = self.next_piece()? {
+        while let Some(Piece { number, stripe, batches, then, lease }) = self.next_piece()? {
             let encoded = (!batches.is_empty()).then(|| self.writer.clone().encode(batches)).transpose()?;
-            let writer = self.writer.clone();
+            let (writer, parts) = (self.writer.clone(), self.parts.clone());
             let write = move || {
                 let _held_until_written = lease;
                 encoded.map_or(Ok(()), |write| write())?;
                 match then {
-                    Content::End => writer.finish(),
-                    Content::Failed(error) => Err(error),
-                    _ => Ok(()),
+                    Content::Rows(_) | Content::Nothing => return Ok(()),
+                    Content::Failed(error) => return Err(error),
+                    Content::End => writer.finish()?,
+                    Content::Cut => {}
                 }
+                let cut = writer.cut()?;
+                parts.lock().extend(cut.into_iter().map(|part| (stripe, part)));
+                Ok(())
             };
             self.write(number, Box::new(write))?;
         }
@@ -84,7 +107,7 @@ impl Delivery {
 
     fn next_piece(&self) -> Result<Option<Piece>> {
         let gathering = &mut *self.gathering.lock();
-        while let Some(Chunk { content, lease, .. }) = gathering.order.pop() {
+        while let Some(Chunk { position, content, lease }) = gathering.order.pop() {
             let then = match content {
                 Content::Nothing => continue,
                 Content::Rows(batch) => {
@@ -106,7 +129,13 @@ impl Delivery {
             (gathering.rows, gathering.bytes) = (0, 0);
             gathering.pieces += 1;
             let batches = std::mem::take(&mut gathering.batches);
-            return Ok(Some(Piece { number: gathering.pieces - 1, batches, then, lease }));
+            return Ok(Some(Piece {
+                number: gathering.pieces - 1,
+                stripe: position.stripe(),
+                batches,
+                then,
+                lease,
+            }));
         }
         Ok(None)
     }

@@ -1,36 +1,79 @@
 //! The timely operators around a step that must see all rows in order.
 
-use timely::dataflow::channels::pact::Exchange;
+use std::sync::Arc;
+
+use timely::dataflow::channels::pact::{Exchange, Pipeline};
 use timely::dataflow::operators::Operator;
 
 use super::chunk::{Chunk, Chunks};
+use super::credit::Lease;
 use super::position::InOrder;
+use super::round::Share;
+use super::wire::Wire;
+use crate::cluster::{Peers, Ticket};
+
+type Sent = Wire<(Chunk, Option<Ticket>)>;
 
 /// Brings all chunks to the first worker, in order.
-pub(super) fn gather(chunks: Chunks) -> Chunks {
-    let mut order = InOrder::default();
-    chunks.unary(Exchange::new(|_: &Chunk| 0), "Gather", |_, _| {
-        move |input, output| {
-            input.for_each(|time, chunks: &mut Vec<Chunk>| {
-                chunks.drain(..).for_each(|chunk| order.push(chunk.position.clone(), chunk));
-                output
-                    .session(&time)
-                    .give_container(&mut std::iter::from_fn(|| order.pop()).collect::<Vec<_>>());
-            });
-        }
-    })
+pub(super) fn gather<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>) -> Chunks<'scope> {
+    let mut order = InOrder::new(Share::ALL);
+    send(
+        chunks,
+        peers,
+        |_| 0,
+        move |chunk| {
+            order.push(chunk.position.clone(), chunk);
+            std::iter::from_fn(|| order.pop()).collect()
+        },
+    )
 }
 
-/// Shares one worker's chunks out among all. Each worker gets its share in order.
-pub(super) fn deal(chunks: Chunks) -> Chunks {
-    let (mut dealt, mut large) = (0u64, 0u64);
+/// Shares one worker's chunks out among the workers of their stripes' processes. Each gets its
+/// share in order.
+pub(super) fn deal<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>) -> Chunks<'scope> {
+    let share = Share::of(peers.as_deref());
+    let (workers, mut dealt, mut large) = (chunks.scope().peers() / share.processes as usize, 0, 0);
     // Small chunks often alternate with large ones, so each kind takes its own turns.
     let turn = move |chunk: &Chunk| {
-        let count = if chunk.rows() > 256 { &mut large } else { &mut dealt };
-        *count += 1;
-        *count
+        let turn = if chunk.rows() > 256 { &mut large } else { &mut dealt };
+        *turn = (*turn + 1) % workers;
+        share.owner(chunk.position.stripe()) as usize * workers + *turn
     };
-    chunks.unary(Exchange::new(turn), "Deal", |_, _| {
-        move |input, output| input.for_each(|time, chunks| output.session(&time).give_container(chunks))
+    send(chunks, peers, turn, |chunk| vec![chunk])
+}
+
+/// Sends each chunk to a worker, where `arrive` takes it. In another process too it holds its credit.
+fn send<'scope>(
+    chunks: Chunks<'scope>,
+    peers: &Option<Arc<Peers>>,
+    mut worker: impl FnMut(&Chunk) -> usize + 'static,
+    mut arrive: impl FnMut(Chunk) -> Vec<Chunk> + 'static,
+) -> Chunks<'scope> {
+    let (lender, borrower, all) = (peers.clone(), peers.clone(), chunks.scope().peers());
+    let mut address = move |mut chunk: Chunk| {
+        let to = worker(&chunk);
+        let remote = lender.as_ref().filter(|peers| to / (all / peers.count()) != peers.own());
+        let ticket = remote.and_then(|peers| Some(peers.lend(chunk.lease.take()?)));
+        Wire::new(to, (chunk, ticket))
+    };
+    let sent = chunks.unary(Pipeline, "Send", |_, _| {
+        move |input, output| {
+            input.for_each(|time, chunks: &mut Vec<Chunk>| {
+                output
+                    .session(&time)
+                    .give_container(&mut chunks.drain(..).map(&mut address).collect::<Vec<_>>());
+            });
+        }
+    });
+    sent.unary(Exchange::new(Sent::route), "Receive", |_, _| {
+        move |input, output| {
+            input.for_each(|time, sent: &mut Vec<Sent>| {
+                for Wire { message: (mut chunk, ticket), .. } in sent.drain(..) {
+                    let loan = borrower.as_ref().zip(ticket).and_then(|(peers, ticket)| peers.borrow(ticket));
+                    chunk.lease = chunk.lease.or(loan.map(|_loan| Arc::new(Lease::Borrowed { _loan })));
+                    output.session(&time).give_container(&mut arrive(chunk));
+                }
+            });
+        }
     })
 }

@@ -8,22 +8,31 @@ use timely::dataflow::Scope;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
-use super::RunOptions;
 use super::chunk::{Chunk, Chunks};
 use super::delivery::Delivery;
 use super::funnel::{deal, gather};
 use super::scan::scan;
 use super::splits::SplitQueue;
-use super::stage::{Upstream, stage};
+use super::stage::{Allowance, Upstream, stage};
 use crate::cascade::Cascade;
+use crate::cluster::Peers;
 use crate::plan::Node;
+use crate::state::Slot;
+use crate::{Meters, RunOptions};
+
+/// A stage starts no task while this many of its chunks are on their way. Running further ahead
+/// gains nothing, and would fill the whole budget whenever the sink is the slower side.
+const RUN_AHEAD: usize = 8;
 
 /// What all workers build their dataflow from.
+#[derive(Clone)]
 pub(super) struct Graph {
     pub(super) nodes: Vec<Arc<Node>>,
     pub(super) splits: Arc<SplitQueue>,
     pub(super) deliveries: Vec<Arc<Delivery>>,
     pub(super) options: RunOptions,
+    pub(super) meters: Option<Arc<Meters>>,
+    pub(super) peers: Option<Arc<Peers>>,
 }
 
 /// One part of the dataflow.
@@ -37,29 +46,44 @@ enum Part {
 }
 
 impl Graph {
-    pub(super) fn build(&self, scope: Scope<u64>) {
-        let (parts, control) = (self.parts(), &self.options.control);
+    pub(super) fn build(&self, scope: Scope<u64>, slots: &[Slot]) {
+        let (parts, control) = (self.parts(scope.peers()), &self.options.control);
         // Half the budget is for chunks; the rest is for decoding and for sinks.
-        let credit = self.options.memory / (2 * self.options.workers * parts.len());
+        let bytes = self.options.memory / (2 * self.options.workers * parts.len());
+        // A process whose stripe waits for its turn at a step with state should get through it.
+        let waits = self.peers.is_some() && self.nodes.iter().any(|node| node.has_state());
+        let allowance = Allowance {
+            bytes,
+            chunks: if waits { usize::MAX } else { RUN_AHEAD },
+            meters: self.meters.clone(),
+        };
         let stage = |upstream, nodes: Range<usize>| {
             let ahead =
                 self.nodes.get(nodes.end).filter(|node| matches!(node.kernel, Kernel::Scan(_))).cloned();
             stage(
                 scope,
                 upstream,
-                Cascade::new(&self.nodes[nodes], ahead, self.options.batch_size(), control.clone()),
-                credit,
+                Cascade::new(
+                    &self.nodes[nodes.clone()],
+                    slots[nodes].to_vec(),
+                    ahead,
+                    self.options.batch_size(),
+                    control.clone(),
+                ),
+                allowance.clone(),
             )
         };
         let (mut upstream, mut delivered) = (Upstream::Source(self.splits.clone()), None);
         for part in parts {
             let (chunks, after) = match (part, upstream) {
-                (Part::Scan(index, step), Upstream::Chunks(chunks)) => {
-                    (scan(chunks, self.nodes[index].clone(), step, control.clone()), index + 1)
-                }
-                (Part::Serial(index), Upstream::Chunks(chunks)) => {
-                    (deal(stage(Upstream::Chunks(gather(chunks)), index..index + 1)), index + 1)
-                }
+                (Part::Scan(index, step), Upstream::Chunks(chunks)) => (
+                    scan(chunks, self.nodes[index].clone(), step, slots[index].clone(), control.clone()),
+                    index + 1,
+                ),
+                (Part::Serial(index), Upstream::Chunks(chunks)) => (
+                    deal(stage(Upstream::Chunks(gather(chunks, &self.peers)), index..index + 1), &self.peers),
+                    index + 1,
+                ),
                 (Part::Stage(nodes), upstream) => (stage(upstream, nodes.clone()), nodes.end),
                 (_, Upstream::Source(_)) => unreachable!("the first part is a stage"),
             };
@@ -72,15 +96,14 @@ impl Graph {
 
     /// A stage ends at a sink, and one comes before each other part. A lone worker has all rows in
     /// order, and runs every node in place.
-    fn parts(&self) -> Vec<Part> {
+    fn parts(&self, workers: usize) -> Vec<Part> {
         let (mut parts, mut start) = (Vec::new(), 0);
         for end in 0..=self.nodes.len() {
-            let exchanged =
-                match self.nodes.get(end).filter(|_| self.options.workers > 1).map(|node| &node.kernel) {
-                    Some(Kernel::Scan(step)) => Some(Part::Scan(end, step.clone())),
-                    Some(Kernel::Serial(_)) => Some(Part::Serial(end)),
-                    _ => None,
-                };
+            let exchanged = match self.nodes.get(end).filter(|_| workers > 1).map(|node| &node.kernel) {
+                Some(Kernel::Scan(step)) => Some(Part::Scan(end, step.clone())),
+                Some(Kernel::Serial(_)) => Some(Part::Serial(end)),
+                _ => None,
+            };
             let tapped = self.deliveries.iter().any(|delivery| delivery.tap.after == end);
             if exchanged.is_some() || (tapped && (end > start || end == 0)) {
                 parts.push(Part::Stage(start..end));

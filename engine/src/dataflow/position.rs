@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// A split's number, and then the chunk's index among those made from its parent, at each stage.
+use super::round::Share;
+
+/// A stripe, a split's number in it, and then the chunk's index among those made from its parent, at each stage.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Position {
     path: Vec<u64>,
@@ -13,8 +15,12 @@ pub(super) struct Position {
 }
 
 impl Position {
-    pub(super) fn of_split(number: u64) -> Self {
-        Self { path: vec![number], closes: 0 }
+    pub(super) fn of_split(stripe: u64, number: u64, last: bool) -> Self {
+        Self { path: vec![stripe, number], closes: last.into() }
+    }
+
+    pub(super) fn stripe(&self) -> u64 {
+        self.path[0]
     }
 
     pub(super) fn child(&self, index: u64, last: bool) -> Self {
@@ -26,16 +32,17 @@ impl Position {
 pub(super) struct InOrder<T> {
     /// The next position is this, followed by zeros.
     next: Vec<u64>,
+    /// From one stripe to the next.
+    stride: u64,
     waiting: BTreeMap<Vec<u64>, (usize, T)>,
 }
 
-impl<T> Default for InOrder<T> {
-    fn default() -> Self {
-        Self { next: Vec::new(), waiting: BTreeMap::new() }
-    }
-}
-
 impl<T> InOrder<T> {
+    /// For the stripes of one share.
+    pub(super) fn new(share: Share) -> Self {
+        Self { next: vec![share.process], stride: share.processes, waiting: BTreeMap::new() }
+    }
+
     pub(super) fn push(&mut self, position: Position, item: T) {
         self.waiting.insert(position.path, (position.closes, item));
     }
@@ -47,7 +54,8 @@ impl<T> InOrder<T> {
         }
         let (mut path, (closes, item)) = first.remove_entry();
         path.truncate(path.len() - closes);
-        *path.last_mut()? += 1;
+        let step = if path.len() == 1 { self.stride } else { 1 };
+        *path.last_mut()? += step;
         self.next = path;
         Some(item)
     }
@@ -62,12 +70,12 @@ mod tests {
         let mut positions = Vec::new();
         for split in 0..3 {
             for part in 0..=split {
-                let parent = Position::of_split(split).child(part, part == split);
+                let parent = Position::of_split(1 + 3 * split, part, part == split);
                 positions.extend((0..2).map(|index| parent.child(index, index == 1)));
             }
         }
         for stride in [1, 5, 7, 11] {
-            let (mut order, mut popped) = (InOrder::default(), Vec::new());
+            let (mut order, mut popped) = (InOrder::new(Share { process: 1, processes: 3 }), Vec::new());
             for arrival in 1..=positions.len() {
                 let index = arrival * stride % positions.len();
                 order.push(positions[index].clone(), index);

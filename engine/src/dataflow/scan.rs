@@ -9,41 +9,40 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::{concat, take};
+use arrow::compute::{concat, take, take_record_batch};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
-use sortilege_operators::columns::keys;
+use sortilege_operators::columns::Stored;
 use sortilege_operators::step::{BadRow, Batch, RowStatus, Scan, ScanStep, StepError};
 use timely::dataflow::channels::pact::{Exchange, Pipeline};
 use timely::dataflow::operators::Operator;
 
 use super::chunk::{Chunk, Chunks, Content};
 use super::position::{InOrder, Position};
+use super::round::Share;
 use super::wire::Wire;
 use crate::plan::Node;
+use crate::state::{self, Slot, State};
 use crate::{Control, Error, Result};
 
 /// Every chunk sends one to every shard, with rows or without, so that each sees every position.
 #[derive(Clone, Serialize, Deserialize)]
 struct Request {
-    shard: usize,
     home: usize,
     position: Position,
-    /// Rows go with their identities, so that a step sees what it would on a lone worker.
-    rows: Content,
+    rows: Option<Batch>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Reply {
     shard: usize,
-    home: usize,
     answer: Answer,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 enum Answer {
     Nothing,
-    Columns(Wire, Vec<BadRow>),
+    Columns(Stored, Vec<BadRow>),
     Fatal(BadRow),
     Failed(String),
 }
@@ -55,19 +54,20 @@ pub(super) fn scan<'scope>(
     chunks: Chunks<'scope>,
     node: Arc<Node>,
     step: Arc<dyn ScanStep>,
+    slot: Slot,
     control: Control,
 ) -> Chunks<'scope> {
     let (home, workers) = (chunks.scope().index(), chunks.scope().peers());
     let shards = if step.by().is_empty() { 1 } else { workers };
     let waiting = Rc::new(RefCell::new(VecDeque::<(Chunk, Routes)>::new()));
 
-    let (sent, asking, by) = (waiting.clone(), node.clone(), step.by().to_vec());
+    let (sent, asking) = (waiting.clone(), node.clone());
     let requests = chunks.unary(Pipeline, "ScanAsk", |_, _| {
         move |input, output| {
             input.for_each(|time, chunks: &mut Vec<Chunk>| {
                 for mut chunk in chunks.drain(..) {
                     let (parts, routes) = match &chunk.content {
-                        Content::Rows(batch) => divide(batch, &asking, &by, shards),
+                        Content::Rows(batch) => divide(batch, &asking, step.as_ref(), shards),
                         _ => Ok(Default::default()),
                     }
                     .unwrap_or_else(|cause| {
@@ -76,8 +76,10 @@ pub(super) fn scan<'scope>(
                     });
                     let request = |shard| {
                         let part = parts.get(shard).filter(|part: &&Batch| part.rows() > 0);
-                        let rows = part.cloned().map_or(Content::Nothing, Content::Rows);
-                        Request { shard, home, position: chunk.position.clone(), rows }
+                        Wire::new(
+                            shard,
+                            Request { home, position: chunk.position.clone(), rows: part.cloned() },
+                        )
                     };
                     output.session(&time).give_container(&mut (0..shards).map(request).collect::<Vec<_>>());
                     sent.borrow_mut().push_back((chunk, routes));
@@ -86,29 +88,34 @@ pub(super) fn scan<'scope>(
         }
     });
 
-    let (mut order, mut state, answering) = (InOrder::default(), step.start(), node.clone());
-    let replies =
-        requests.unary(Exchange::new(|request: &Request| request.shard as u64), "ScanShard", |_, _| {
-            move |input, output| {
-                input.for_each(|time, requests: &mut Vec<Request>| {
-                    requests.drain(..).for_each(|request| order.push(request.position.clone(), request));
-                    while let Some(Request { shard, home, rows, .. }) = order.pop() {
-                        let answer = match rows {
-                            Content::Rows(batch) => answer(state.as_mut(), &answering, batch),
-                            _ => Answer::Nothing,
-                        };
-                        output.session(&time).give_container(&mut vec![Reply { shard, home, answer }]);
-                    }
-                });
-            }
-        });
+    let (mut order, answering) = (InOrder::new(Share::ALL), node.clone());
+    let replies = requests.unary(Exchange::new(Wire::<Request>::route), "ScanShard", |_, _| {
+        move |input, output| {
+            input.for_each(|time, requests: &mut Vec<Wire<Request>>| {
+                requests
+                    .drain(..)
+                    .for_each(|Wire { message, .. }| order.push(message.position.clone(), message));
+                while let Some(Request { home: asker, rows, .. }) = order.pop() {
+                    let answer = match (rows, &mut *slot.lock()) {
+                        (Some(batch), State::Scan(state)) => answer(state.as_mut(), &answering, batch),
+                        _ => Answer::Nothing,
+                    };
+                    output
+                        .session(&time)
+                        .give_container(&mut vec![Wire::new(asker, Reply { shard: home, answer })]);
+                }
+            });
+        }
+    });
 
     // A shard answers this worker's chunks in their order, and the channel keeps that order.
     let mut answers = vec![VecDeque::new(); shards];
-    replies.unary(Exchange::new(|reply: &Reply| reply.home as u64), "ScanJoin", |_, _| {
+    replies.unary(Exchange::new(Wire::<Reply>::route), "ScanJoin", |_, _| {
         move |input, output| {
-            input.for_each(|time, replies: &mut Vec<Reply>| {
-                replies.drain(..).for_each(|reply| answers[reply.shard].push_back(reply.answer));
+            input.for_each(|time, replies: &mut Vec<Wire<Reply>>| {
+                replies
+                    .drain(..)
+                    .for_each(|Wire { message, .. }| answers[message.shard].push_back(message.answer));
                 while answers.iter().all(|queue| !queue.is_empty())
                     && let Some((mut chunk, routes)) = waiting.borrow_mut().pop_front()
                 {
@@ -127,29 +134,31 @@ pub(super) fn scan<'scope>(
 fn divide(
     batch: &Batch,
     node: &Node,
-    by: &[String],
+    step: &dyn ScanStep,
     shards: usize,
 ) -> Result<(Vec<Batch>, Routes), ArrowError> {
     let read = batch.clone().retain(|name| node.declared.reads.contains(name))?;
+    let anonymous = |data| Batch::numbered(data, Arc::default(), 0);
     if shards == 1 {
-        return Ok((vec![read], Routes::new()));
+        return Ok((
+            vec![if step.reads_identities() { read } else { anonymous(read.data.clone()) }],
+            Routes::new(),
+        ));
     }
-    let columns = batch.columns_named(by)?;
-    let mut routes: Vec<_> = (0..shards).map(|_| Vec::with_capacity(2 * batch.rows() / shards)).collect();
-    for (row, id) in keys::identities(&columns)?.into_iter().enumerate() {
-        let hash = id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
-        routes[((hash * shards as u64) >> 32) as usize].push(row as u32);
-    }
-    let routes: Routes = routes.into_iter().map(UInt32Array::from).collect();
-    Ok((routes.iter().map(|rows| read.take(rows.values())).collect::<Result<_, _>>()?, routes))
+    let routes = state::routes(&batch.columns_named(step.by())?, shards)?;
+    let part = |rows: &UInt32Array| match step.reads_identities() {
+        true => read.take(rows.values()),
+        false => take_record_batch(&read.data, rows).map(anonymous),
+    };
+    Ok((routes.iter().map(part).collect::<Result<_, _>>()?, routes))
 }
 
 fn answer(state: &mut dyn Scan, node: &Node, batch: Batch) -> Answer {
     let mut status = RowStatus::new(batch.rows());
-    let added = (state.advance(&batch, &mut status))
+    let added = (node.timed(|| state.advance(&batch, &mut status)))
         .and_then(|columns| Ok(batch.with_columns(node.declared.adds.iter().cloned().zip(columns))?));
     match added {
-        Ok(added) => Answer::Columns(Wire(added.data), status.into_bad_rows()),
+        Ok(added) => Answer::Columns(Stored(added.data), status.into_bad_rows()),
         Err(StepError::Fatal(row)) => Answer::Fatal(row),
         Err(cause) => Answer::Failed(cause.to_string()),
     }

@@ -1,36 +1,52 @@
-//! Numbers a source's splits, and hands each to the first worker that asks.
+//! Hands each of this process's splits to the first worker that asks.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Instant;
 
-use crossbeam_channel::{Receiver, TryRecvError};
 use parking_lot::Mutex;
 use sortilege_operators::random::RowNumbers;
 use sortilege_operators::step::Batch;
 use timely::scheduling::SyncActivator;
 
-use super::RunOptions;
 use super::chunk::Content;
+use super::feed::{Feed, Next, Numbered};
 use super::position::Position;
-use super::replay::Replay;
+use super::round::{Round, Share};
 use super::stage::{Task, TaskInput};
-use crate::{Control, Error, Plan, Result, Source, Split, catch_panic};
-
-/// A split with its replication, and the number of its first row in the whole input.
-type Numbered = Result<(Split, u64, u64)>;
-
-enum Feed {
-    Direct(Box<dyn Iterator<Item = Numbered> + Send>),
-    /// A live source is read on a thread of its own, so that no worker waits for it.
-    Live(Receiver<Numbered>),
-}
+use crate::{Control, Plan, Result, RunOptions, Source, Split};
 
 struct State {
-    /// `None` once the end or a failure has been handed out.
-    feed: Option<Feed>,
-    /// A split that did not fit the memory for decoding.
+    feed: Feed,
+    /// A split that belongs to the next stripe, or did not fit the memory for decoding.
     held: Option<Numbered>,
-    handed_out: u64,
+    /// The rows before the next split, through all replications.
+    passed: u64,
+    ended: bool,
+    /// `None` between rounds.
+    walk: Option<Walk>,
+}
+
+/// The way through one round.
+struct Walk {
+    round: Round,
+    started: Instant,
+    rows: u64,
+    stripe: u64,
+    /// The splits in the stripe so far, and the round's rows before them.
+    splits: u64,
+    stripe_start: u64,
+}
+
+impl Walk {
+    fn is_due(&self) -> bool {
+        self.rows >= self.round.rows || self.round.time.is_some_and(|time| self.started.elapsed() >= time)
+    }
+
+    fn stripe_is_full(&self) -> bool {
+        let Round { stripe_rows, stripe_splits, .. } = self.round;
+        self.rows / stripe_rows > self.stripe_start / stripe_rows || self.splits >= stripe_splits
+    }
 }
 
 #[derive(Default)]
@@ -64,82 +80,114 @@ pub(super) struct SplitQueue {
     state: Mutex<State>,
     readers: Arc<Readers>,
     decoding_limit: usize,
+    share: Share,
     control: Control,
 }
 
 impl SplitQueue {
-    pub(super) fn new(plan: &Plan, source: Arc<dyn Source>, options: &RunOptions) -> Result<Arc<Self>> {
-        let (live, wanted, size) = (source.is_live(), plan.input.clone(), options.batch_size());
-        let replications = if source.rows() == Some(0) { 0 } else { plan.replications };
-        let replay = (replications > 1).then(|| Replay::new(options.memory / 4));
-        let numbered = (0..replications).flat_map(move |replication| {
-            let splits = Split::or_failure(source.splits(&wanted, size));
-            let (replay, mut rows) = (replay.clone(), 0u64);
-            splits.enumerate().map(move |(index, split)| {
-                let split = match &replay {
-                    Some(replay) => replay.split(index, split?),
-                    None => split?,
-                };
-                let first = rows;
-                rows = rows.wrapping_add(split.rows);
-                Ok((split, replication, first))
-            })
-        });
-        let readers = Arc::<Readers>::default();
-        let feed = match live {
-            true => Feed::Live(read_ahead(numbered, readers.clone(), options)?),
-            false => Feed::Direct(Box::new(numbered)),
-        };
-        let state = Mutex::new(State { feed: Some(feed), held: None, handed_out: 0 });
-        Ok(Arc::new(Self {
-            state,
-            readers,
-            decoding_limit: options.memory / 2,
-            control: options.control.clone(),
-        }))
+    /// Starts after `done` rows.
+    pub(super) fn new(
+        plan: &Plan,
+        source: Arc<dyn Source>,
+        options: &RunOptions,
+        share: Share,
+        done: u64,
+    ) -> Result<Arc<Self>> {
+        let (readers, control) = (Arc::<Readers>::default(), options.control.clone());
+        let woken = readers.clone();
+        let feed = Feed::new(plan, source, options, done, move || woken.wake())?;
+        control.count_read(done);
+        let state = Mutex::new(State { feed, held: None, passed: done, ended: false, walk: None });
+        Ok(Arc::new(Self { state, readers, decoding_limit: options.memory / 2, share, control }))
     }
 
-    /// Asks to be woken when a split may have become available.
+    pub(super) fn begin(&self, round: Round) {
+        self.readers.activators.lock().clear();
+        self.state.lock().walk =
+            Some(Walk { round, started: Instant::now(), rows: 0, stripe: 0, splits: 0, stripe_start: 0 });
+    }
+
+    /// Asks to be woken, during this round, when a split may have become available.
     pub(super) fn subscribe(&self, activator: SyncActivator) {
         self.readers.activators.lock().push(activator);
     }
 
-    pub(super) fn is_finished(&self) -> bool {
-        self.state.lock().feed.is_none()
-    }
-
-    /// The next split, or `None` if there is none to be had now.
-    pub(super) fn take(&self) -> Option<Task> {
-        let state = &mut *self.state.lock();
-        let next = match (state.held.take(), state.feed.as_mut()?) {
-            (Some(held), _) => Some(held),
-            (None, Feed::Direct(splits)) => splits.next(),
-            (None, Feed::Live(splits)) => match splits.try_recv() {
-                Err(TryRecvError::Empty) => return None,
-                received => received.ok(),
-            },
-        };
-        let in_use = self.readers.decoding_bytes.load(SeqCst);
-        let input = match next {
-            Some(Ok((ref split, ..)))
-                if in_use > 0 && in_use.saturating_add(split.decoding_bytes) > self.decoding_limit =>
-            {
-                state.held = next;
-                return None;
-            }
-            Some(Ok((split, replication, first_id))) => self.open(split, replication, first_id),
-            Some(Err(error)) => TaskInput::Content(Content::Failed(error)),
-            None => TaskInput::Content(Content::End),
-        };
-        if let TaskInput::Content(_) = input {
-            state.feed = None;
+    /// A round must end on time even if a live source is quiet.
+    pub(super) fn wake_if_due(&self) {
+        if self.state.try_lock().is_some_and(|state| state.walk.as_ref().is_some_and(Walk::is_due)) {
             self.readers.wake();
         }
-        state.handed_out += 1;
-        Some(Task { position: Position::of_split(state.handed_out - 1), input, lease: None })
     }
 
-    fn open(&self, split: Split, replication: u64, first_id: u64) -> TaskInput {
+    /// Whether all of the round has been handed out.
+    pub(super) fn is_finished(&self) -> bool {
+        self.state.lock().walk.is_none()
+    }
+
+    /// The rows passed, and whether the input has ended.
+    pub(super) fn position(&self) -> (u64, bool) {
+        let state = self.state.lock();
+        (state.passed, state.ended)
+    }
+
+    /// The next split or the end of a stripe, or `None` if there is none to be had now.
+    pub(super) fn take(&self) -> Option<Task> {
+        let state = &mut *self.state.lock();
+        loop {
+            let walk = state.walk.as_mut().filter(|_| self.control.failure().is_none())?;
+            let own = self.share.owner(walk.stripe) == self.share.process;
+            let (closing, round_ends) = match state.held.take().map_or_else(|| state.feed.next(), Next::Split)
+            {
+                Next::Pending if !walk.is_due() => return None,
+                Next::Pending => (Content::Cut, true),
+                Next::End => (Content::End, true),
+                Next::Failed(error) if own => (Content::Failed(error), true),
+                Next::Failed(error) => {
+                    self.control.fail(error);
+                    return None;
+                }
+                Next::Split(next) => {
+                    let due = walk.rows > 0 && walk.is_due();
+                    if due || walk.stripe_is_full() {
+                        state.held = Some(next);
+                        (Content::Cut, due)
+                    } else if own && !self.has_room(&next.split) {
+                        state.held = Some(next);
+                        return None;
+                    } else {
+                        let (position, rows) =
+                            (Position::of_split(walk.stripe, walk.splits, false), next.split.rows);
+                        (walk.splits, walk.rows, state.passed) = (
+                            walk.splits + 1,
+                            walk.rows.saturating_add(rows),
+                            state.passed.saturating_add(rows),
+                        );
+                        if own {
+                            return Some(Task { position, input: self.open(next), lease: None });
+                        }
+                        self.control.count_read(rows);
+                        continue;
+                    }
+                }
+            };
+            let position = Position::of_split(walk.stripe, walk.splits, true);
+            (walk.stripe, walk.splits, walk.stripe_start) = (walk.stripe + 1, 0, walk.rows);
+            if round_ends {
+                (state.walk, state.ended) = (None, matches!(closing, Content::End));
+                self.readers.wake();
+            }
+            if own {
+                return Some(Task { position, input: TaskInput::Content(closing), lease: None });
+            }
+        }
+    }
+
+    fn has_room(&self, split: &Split) -> bool {
+        let in_use = self.readers.decoding_bytes.load(SeqCst);
+        in_use == 0 || in_use.saturating_add(split.decoding_bytes) <= self.decoding_limit
+    }
+
+    fn open(&self, Numbered { split, replication, first_id }: Numbered) -> TaskInput {
         let Split { origin, first_row, decoding_bytes, batches, .. } = split;
         self.readers.decoding_bytes.fetch_add(decoding_bytes, SeqCst);
         let (decoding, control) = (Decoding(self.readers.clone(), decoding_bytes), self.control.clone());
@@ -149,29 +197,8 @@ impl SplitQueue {
             let mut batch = Batch::numbered(data?, origin.clone(), first_row + read);
             (batch.ids, batch.replication) = (RowNumbers::From(first_id + read), replication);
             read += batch.rows() as u64;
-            control.count_read(batch.rows());
+            control.count_read(batch.rows() as u64);
             Ok(batch)
         })))
     }
-}
-
-fn read_ahead(
-    mut splits: impl Iterator<Item = Numbered> + Send + 'static,
-    readers: Arc<Readers>,
-    options: &RunOptions,
-) -> Result<Receiver<Numbered>> {
-    // Enough that no worker waits while this thread waits for a core.
-    let ((sender, receiver), control) =
-        (crossbeam_channel::bounded(2 * options.workers), options.control.clone());
-    let reader = std::thread::Builder::new().spawn(move || {
-        let read =
-            catch_panic(|| splits.try_for_each(|split| sender.send(split).ok().map(|()| readers.wake())));
-        if let Err(panic) = read {
-            control.fail(Error::Worker(panic));
-        }
-        drop(sender);
-        readers.wake();
-    });
-    reader.map_err(|cause| Error::Worker(cause.to_string()))?;
-    Ok(receiver)
 }

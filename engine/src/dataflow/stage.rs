@@ -14,11 +14,16 @@ use super::credit::{Credit, Lease};
 use super::position::Position;
 use super::splits::SplitQueue;
 use crate::cascade::{Cascade, Input};
-use crate::{Error, Result};
+use crate::{Error, Meters, Result};
 
-/// A stage starts no task while this many of its chunks are on their way. Running further ahead
-/// gains nothing, and would fill the whole budget whenever the sink is the slower side.
-const RUN_AHEAD: usize = 8;
+/// How much a stage may have on its way.
+#[derive(Clone)]
+pub(super) struct Allowance {
+    pub(super) bytes: usize,
+    /// With this many chunks it starts no other task.
+    pub(super) chunks: usize,
+    pub(super) meters: Option<Arc<Meters>>,
+}
 
 /// A split or a chunk, from which a stage makes one chunk or more.
 pub(super) struct Task {
@@ -38,19 +43,19 @@ pub(super) enum Upstream<'scope> {
     Chunks(Chunks<'scope>),
 }
 
-/// Builds a stage that may have `credit` bytes on their way.
 pub(super) fn stage<'scope>(
     scope: Scope<'scope, u64>,
     upstream: Upstream<'scope>,
     cascade: Cascade,
-    credit: usize,
+    allowance: Allowance,
 ) -> Chunks<'scope> {
     let mut builder = OperatorBuilder::new("Stage".into(), scope);
     let activator = |builder: &OperatorBuilder<u64>| {
         scope.worker().sync_activator_for(builder.operator_info().address.to_vec())
     };
     let again = scope.worker().activator_for(builder.operator_info().address);
-    let mut producer = Producer { cascade, credit: Credit::new(credit, activator(&builder)), current: None };
+    let credit = Credit::new(allowance.bytes, activator(&builder), allowance.meters);
+    let mut producer = Producer { cascade, credit, run_ahead: allowance.chunks, current: None };
     let (splits, mut input) = match upstream {
         Upstream::Source(splits) => {
             splits.subscribe(activator(&builder));
@@ -91,6 +96,7 @@ impl From<Chunk> for Task {
 struct Producer {
     cascade: Cascade,
     credit: Arc<Credit>,
+    run_ahead: usize,
     current: Option<Progress>,
 }
 
@@ -106,7 +112,7 @@ struct Progress {
 impl Producer {
     /// The next chunk, or `None` if there is no work or no credit for it.
     fn produce(&mut self, next_task: impl FnOnce() -> Option<Task>) -> Option<Chunk> {
-        if !self.credit.allows(if self.current.is_some() { usize::MAX } else { RUN_AHEAD }) {
+        if !self.credit.allows(if self.current.is_some() { usize::MAX } else { self.run_ahead }) {
             return None;
         }
         let mut progress = self.current.take().or_else(|| Some(self.start(next_task()?)))?;

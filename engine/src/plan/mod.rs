@@ -2,6 +2,7 @@
 
 mod entry;
 mod explain;
+mod identity;
 mod node;
 
 use std::collections::HashSet;
@@ -10,14 +11,15 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::columns::batch_of;
-use sortilege_operators::random::LAYOUT_VERSION;
 use sortilege_operators::simd;
 use sortilege_operators::step::{
     Batch, Binder, Context, Operator, Problem, Regroup, SettingError, TYPE_NOTE, Unknown,
 };
 
+pub(crate) use self::identity::Identity;
+use self::identity::metadata;
 pub(crate) use self::node::Node;
-use crate::{Error, Job, OnError, Output, OutputColumns, Place, Result, Step};
+use crate::{Error, Job, Meters, OnError, Output, OutputColumns, Place, Result, Step};
 
 /// The column that holds the reason for a bad row, under [`OnError::Null`].
 pub const ERROR_COLUMN: &str = "error";
@@ -26,7 +28,10 @@ pub const ERROR_COLUMN: &str = "error";
 pub const SEED_KEY: &str = "sortilege.seed";
 
 /// A job that is known to fit its input.
+#[derive(Clone)]
 pub struct Plan {
+    /// What it was made from.
+    request: Arc<(Job, Schema, Vec<Output>)>,
     context: Context,
     pub(crate) replications: u64,
     /// The source's columns that are needed.
@@ -57,6 +62,16 @@ impl Plan {
     pub fn new(job: &Job, source: &Schema, outputs: &[Output]) -> Result<Self> {
         simd::chosen().map_err(|error| Error::invalid("environment", error))?;
         let seed = job.seed.map_or_else(fresh_seed, Ok)?;
+        Self::seeded(Arc::new((job.clone(), source.clone(), outputs.to_vec())), seed)
+    }
+
+    /// The same plan with the seed that an earlier attempt, or another process, took.
+    pub(crate) fn with_seed(&self, seed: u64) -> Result<Self> {
+        if seed == self.seed() { Ok(self.clone()) } else { Self::seeded(self.request.clone(), seed) }
+    }
+
+    fn seeded(request: Arc<(Job, Schema, Vec<Output>)>, seed: u64) -> Result<Self> {
+        let (job, source, outputs) = request.as_ref();
         let context = Context {
             seed,
             explicit_seed: job.seed.is_some(),
@@ -66,6 +81,7 @@ impl Plan {
         let mut binding = Binding {
             context: &context,
             on_error: job.on_error,
+            meters: job.meters.as_deref(),
             schemas: vec![source.clone()],
             nodes: Vec::new(),
         };
@@ -90,7 +106,12 @@ impl Plan {
             nodes: nodes.into_iter().map(Arc::new).collect(),
             taps,
             context,
+            request,
         })
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.request.0
     }
 
     /// The seed in use.
@@ -125,6 +146,7 @@ pub fn fresh_seed() -> Result<u64> {
 struct Binding<'a> {
     context: &'a Context,
     on_error: OnError,
+    meters: Option<&'a Meters>,
     /// Before each node, and after the last.
     schemas: Vec<Schema>,
     nodes: Vec<Node>,
@@ -151,6 +173,7 @@ impl Binding<'_> {
             self.push(label.clone(), &Regroup(declared.whole_groups.clone()), None, place)?;
         }
         let node = Node {
+            meter: self.meters.map(|meters| meters.step(&label)),
             label,
             name,
             settings: operator.settings(),
@@ -248,24 +271,4 @@ fn prune(nodes: &mut Vec<Node>, taps: &[Tap]) -> HashSet<String> {
         }
     }
     needed
-}
-
-/// What an output needs to be made again. It holds no paths.
-fn metadata(job: &Job, seed: u64) -> Metadata {
-    let steps = job.steps.iter().map(|step| {
-        let op = [("op".to_string(), step.operator.op().into())];
-        op.into_iter().chain(step.operator.settings()).collect::<toml::Table>()
-    });
-    let mut pipeline = toml::Table::new();
-    pipeline.extend((!job.key.is_empty()).then(|| ("key".into(), job.key.clone().into())));
-    pipeline.extend((job.on_error == OnError::Null).then(|| ("on_error".into(), "null".into())));
-    let source = |count| toml::Table::from_iter([("replications".into(), (count as i64).into())]);
-    pipeline.extend(job.replications.map(|count| ("source".into(), source(count).into())));
-    pipeline.insert("step".into(), steps.collect::<Vec<_>>().into());
-    Metadata::from([
-        (SEED_KEY, seed.to_string()),
-        ("sortilege.version", env!("CARGO_PKG_VERSION").into()),
-        ("sortilege.random_layout", LAYOUT_VERSION.to_string()),
-        ("sortilege.pipeline", pipeline.to_string()),
-    ])
 }

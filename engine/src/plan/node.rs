@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
+use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::{BadRow, Batch, Declared, Kernel, StepError};
 
 use super::ERROR_COLUMN;
-use crate::{Control, Error, OnError, Result};
+use crate::{Control, Error, OnError, Result, StepMeter};
 
 pub(crate) struct Node {
     pub(crate) label: String,
@@ -19,12 +21,25 @@ pub(crate) struct Node {
     pub(crate) on_error: OnError,
     /// The columns that are still needed after it.
     pub(crate) keeps: Arc<HashSet<String>>,
+    pub(crate) meter: Option<Arc<StepMeter>>,
 }
 
 impl Node {
     /// What a sink's `after` may call it.
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
         self.name.iter().chain(self.declared.adds.iter().map(|field| field.name()))
+    }
+
+    /// Does some of the step's work, on its meter if it has one.
+    pub(crate) fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
+        match &self.meter {
+            Some(meter) => meter.time(work),
+            None => work(),
+        }
+    }
+
+    pub(crate) fn has_state(&self) -> bool {
+        matches!(self.kernel, Kernel::Scan(_) | Kernel::Serial(_))
     }
 
     pub(crate) fn output_bytes(&self, batch: &Batch) -> usize {
@@ -58,7 +73,14 @@ impl Node {
                 .append(&[field.into()], vec![Arc::new(reasons)])
                 .map_err(|cause| Error::step(&self.label, cause))?;
         }
-        batch.retain(|name| self.keeps.contains(name)).map_err(|cause| Error::step(&self.label, cause))
+        let batch = batch
+            .retain(|name| self.keeps.contains(name))
+            .map_err(|cause| Error::step(&self.label, cause))?;
+        if let Some(meter) = &self.meter {
+            meter.rows.fetch_add(batch.rows() as u64, Relaxed);
+            meter.bytes.fetch_add(batch_bytes(&batch.data) as u64, Relaxed);
+        }
+        Ok(batch)
     }
 
     /// Fails at the first bad row, or notes each one's reason unless it already has one.
@@ -76,7 +98,9 @@ impl Node {
             reasons[row].get_or_insert_with(|| format!("{}: column `{column}`: {fault}", self.label));
         }
         let reasons: ArrayRef = Arc::new(StringArray::from(reasons));
-        control.count_bad(earlier.null_count() - reasons.null_count());
+        let found = earlier.null_count() - reasons.null_count();
+        control.count_bad(found);
+        self.meter.iter().for_each(|meter| _ = meter.bad_rows.fetch_add(found as u64, Relaxed));
         let columns = batch.columns().map(|(field, column)| match field.name() == ERROR_COLUMN {
             true => (field, reasons.clone()),
             false => (field, column),

@@ -11,7 +11,7 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
 use super::{doubles, keys};
-use crate::step::{Batch, Binder, Names, SettingError};
+use crate::step::{Binder, Names, SettingError};
 
 /// Integer keys below this index a table directly.
 const DIRECT: usize = 1 << 22;
@@ -47,18 +47,16 @@ impl Groups {
         self.count as usize
     }
 
-    /// The group of each of a batch's rows. With no key columns there is one.
-    pub fn of_batch(&mut self, batch: &Batch, by: &[String]) -> Result<Vec<u32>, ArrowError> {
-        self.assign(&batch.columns_named(by)?, batch.rows())
-    }
-
-    /// The group of each row of the key columns.
+    /// The group of each row of the key columns. With no columns there is one.
     pub fn assign(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>, ArrowError> {
         if self.count().saturating_add(rows) >= UNSEEN as usize {
             return Err(ArrowError::ComputeError(format!("there may be at most {UNSEEN} groups")));
         }
         Ok(match columns {
             [] => vec![self.of_null(); rows],
+            [column] if matches!(column.data_type(), DataType::Dictionary(..)) => {
+                self.assign(&[plain(column)?], rows)?
+            }
             [column] if column.data_type().is_signed_integer() || is_narrow_or_time(column.data_type()) => {
                 let integers = cast(column, &DataType::Int64)?;
                 let integers = integers.as_primitive::<Int64Type>();
@@ -162,6 +160,14 @@ fn next(count: &mut u32) -> u32 {
 
 fn is_narrow_or_time(data_type: &DataType) -> bool {
     matches!(data_type, DataType::UInt8 | DataType::UInt16 | DataType::UInt32) || data_type.is_temporal()
+}
+
+/// The column with its values in place of any dictionary.
+pub fn plain(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    match column.data_type() {
+        DataType::Dictionary(_, values) => cast(column, values),
+        _ => Ok(column.clone()),
+    }
 }
 
 /// The column with one form for zero and one for NaN, so that equal keys have equal bytes.

@@ -85,15 +85,15 @@ impl Fold for Sum<f64> {
 /// A running value, with the index at which it took over.
 #[derive(Debug, Clone, Copy)]
 pub struct Running<T> {
-    value: T,
-    index: i64,
+    pub(crate) value: T,
+    pub(crate) index: i64,
 }
 
 /// The running values of a tensor's elements.
 #[derive(Debug, Clone, Default)]
 pub struct Lanes<T> {
-    values: Vec<T>,
-    indices: Vec<i64>,
+    pub(crate) values: Vec<T>,
+    pub(crate) indices: Vec<i64>,
 }
 
 impl<T> Lanes<T> {

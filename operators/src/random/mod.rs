@@ -6,6 +6,7 @@ mod identity;
 pub mod philox;
 mod sequential;
 mod stream;
+mod twister;
 
 pub use identity::{RowNumbers, child};
 pub use sequential::{Sequence, SequentialKind};

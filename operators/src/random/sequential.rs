@@ -1,8 +1,10 @@
 //! The sequential generators of other libraries, for reproducing their numbers.
 
 use rand_mt::{Mt, Mt64};
+use serde::{Deserialize, Serialize};
 
 use super::philox;
+use super::twister::Twister;
 
 const WORD: f64 = 4_294_967_296.0;
 
@@ -20,13 +22,13 @@ pub enum SequentialKind {
 }
 
 /// The state of a sequential generator.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sequence(State);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 enum State {
-    Mt(Box<Mt>),
-    Mt64(Box<Mt64>),
+    Mt(Twister<Mt>),
+    Mt64(Twister<Mt64>),
     Philox { key: u64, words_used: u64 },
     Mrg(Mrg32k3a),
 }
@@ -35,8 +37,8 @@ impl Sequence {
     /// The generator before its first number.
     pub fn new(kind: SequentialKind, seed: u32) -> Self {
         Self(match kind {
-            SequentialKind::Mt19937 => State::Mt(Box::new(Mt::new(seed))),
-            SequentialKind::Mt19937_64 => State::Mt64(Box::new(Mt64::new(seed.into()))),
+            SequentialKind::Mt19937 => State::Mt(Twister::new(Mt::new(seed))),
+            SequentialKind::Mt19937_64 => State::Mt64(Twister::new(Mt64::new(seed.into()))),
             SequentialKind::RocrandPhilox => State::Philox { key: seed.into(), words_used: 0 },
             SequentialKind::Mrg32k3a => State::Mrg(Mrg32k3a::new(seed)),
         })
@@ -50,10 +52,8 @@ impl Sequence {
         };
         let of_word = |word: u32| fraction(u64::from(word) << 32);
         match &mut self.0 {
-            State::Mt(mt) => (0..count)
-                .map(|_| fraction(u64::from(mt.next_u32()) | u64::from(mt.next_u32()) << 32))
-                .collect(),
-            State::Mt64(mt) => (0..count).map(|_| fraction(mt.next_u64())).collect(),
+            State::Mt(mt) => (0..count).map(|_| fraction(mt.next() | mt.next() << 32)).collect(),
+            State::Mt64(mt) => (0..count).map(|_| fraction(mt.next())).collect(),
             State::Mrg(mrg) => {
                 (0..count).map(|_| of_word(((mrg.next() - 1) as f64 * 1.000000048661607) as u32)).collect()
             }
@@ -73,7 +73,7 @@ impl Sequence {
 }
 
 /// L'Ecuyer's combined generator (1999). Each component's three values are held oldest first.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct Mrg32k3a([i64; 3], [i64; 3]);
 
 impl Mrg32k3a {

@@ -8,8 +8,9 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::{concat_batches, take_arrays};
 use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::columns::{batch_of, nested};
+use crate::columns::{Stored, batch_of, nested};
 use crate::random::RowNumbers;
 
 /// Arrow rows, with what identifies each to the generator and in messages.
@@ -124,5 +125,22 @@ impl Batch {
     pub fn retain(self, keep: impl Fn(&String) -> bool) -> Result<Self, ArrowError> {
         let kept = self.columns().filter(|(field, _)| keep(field.name()));
         self.with_columns(kept)
+    }
+}
+
+impl Serialize for Batch {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { data, ids, identified, replication, origin, origin_rows } = self;
+        let identified = identified.as_ref().map(|valid| valid.iter().collect::<Vec<_>>());
+        (Stored(data.clone()), ids, identified, replication, origin, origin_rows).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Batch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (Stored(data), ids, identified, replication, origin, origin_rows) =
+            Deserialize::deserialize(deserializer)?;
+        let identified = Option::<Vec<bool>>::map(identified, Into::into);
+        Ok(Self { data, ids, identified, replication, origin, origin_rows })
     }
 }

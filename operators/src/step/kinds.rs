@@ -8,6 +8,7 @@ use arrow::array::ArrayRef;
 use arrow::error::ArrowError;
 
 use super::differential::StartDifferential;
+use super::saved::{SavedScan, unusable};
 use super::{Batch, RowStatus, StepError};
 
 /// The most that one batch should hold. A single row may exceed it.
@@ -94,6 +95,16 @@ pub trait Serial: Send {
 
     /// The next rows that are ready. It is called until there are none, after each of the above.
     fn pull(&mut self, size: BatchSize) -> Result<Option<Batch>, StepError>;
+
+    /// The state for a checkpoint, at a time when no rows are ready.
+    fn save(&self) -> Result<Vec<u8>, StepError> {
+        Err(unusable("the step cannot save it"))
+    }
+
+    /// Takes up a saved state, before any row.
+    fn load(&mut self, _saved: &[u8]) -> Result<(), StepError> {
+        Err(unusable("the step cannot load it"))
+    }
 }
 
 /// Appends columns that depend on earlier rows.
@@ -101,6 +112,11 @@ pub trait ScanStep: Send + Sync {
     /// Rows that differ in these columns do not affect each other, and may go to different states.
     fn by(&self) -> &[String] {
         &[]
+    }
+
+    /// Whether it needs rows' identities, which must then be sent to the worker that has the state.
+    fn reads_identities(&self) -> bool {
+        true
     }
 
     /// The state before the first row.
@@ -116,4 +132,14 @@ pub trait ScanStep: Send + Sync {
 pub trait Scan: Send {
     /// One array for each column that the step declared.
     fn advance(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError>;
+
+    /// The state for a checkpoint.
+    fn save(&self) -> Result<SavedScan, StepError> {
+        Err(unusable("the step cannot save it"))
+    }
+
+    /// Takes up the saved state of some keys, before any row. It may be called again with others.
+    fn load(&mut self, _saved: &SavedScan) -> Result<(), StepError> {
+        Err(unusable("the step cannot load it"))
+    }
 }

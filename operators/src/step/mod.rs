@@ -6,6 +6,7 @@ pub mod differential;
 mod error;
 mod kinds;
 mod regroup;
+pub mod saved;
 mod settings;
 mod status;
 mod table;

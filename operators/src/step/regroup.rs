@@ -10,10 +10,11 @@ use arrow::error::ArrowError;
 use super::differential::StartDifferential;
 use super::{
     BadRow, Batch, BatchSize, Binder, Kernel, Operator, RowStatus, Serial, SerialStep, SettingError,
-    StepError,
+    StepError, saved,
 };
 use crate::Fault;
-use crate::columns::groups::{Groups, comparable};
+use crate::columns::KeptGroups;
+use crate::columns::groups::comparable;
 use crate::kernels::Bounds;
 
 /// The runs of rows that are equal in these columns, and the first row of each.
@@ -44,7 +45,7 @@ impl SerialStep for Regroup {
     fn start(self: Arc<Self>, _: StartDifferential) -> Box<dyn Serial> {
         Box::new(State {
             step: self,
-            seen: Groups::default(),
+            seen: KeptGroups::default(),
             last: None,
             held: Vec::new(),
             ready: VecDeque::new(),
@@ -54,7 +55,7 @@ impl SerialStep for Regroup {
 
 struct State {
     step: Arc<Regroup>,
-    seen: Groups,
+    seen: KeptGroups,
     /// The group that `held` is the start of.
     last: Option<u32>,
     held: Vec<Batch>,
@@ -107,11 +108,20 @@ impl Serial for State {
     }
 
     fn close(&mut self) -> Result<(), StepError> {
-        (self.seen, self.last) = (Groups::default(), None);
+        (self.seen, self.last) = (KeptGroups::default(), None);
         Ok(self.release()?)
     }
 
     fn pull(&mut self, _: BatchSize) -> Result<Option<Batch>, StepError> {
         Ok(self.ready.pop_front())
+    }
+
+    fn save(&self) -> Result<Vec<u8>, StepError> {
+        saved::encode(&(&self.seen, self.last, &self.held))
+    }
+
+    fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        (self.seen, self.last, self.held) = saved::decode(saved)?;
+        Ok(())
     }
 }

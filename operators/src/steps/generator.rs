@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, LargeBinaryArray};
 use arrow::buffer::ScalarBuffer;
 
 use crate::columns::{VectorInput, along_last_axis};
 use crate::kernels::{Bounds, Draws, Uniforms};
 use crate::random::{Sequence, SequentialKind, Stream};
+use crate::step::saved::{self, SavedScan};
 use crate::step::{
     Batch, Binder, Kernel, Problem, RowStatus, RowStep, Scan, ScanStep, SettingError, StepError, StreamName,
 };
@@ -153,5 +154,16 @@ impl<S: RandomStep> ScanStep for Sequential<S> {
 impl<S: RandomStep> Scan for (Arc<Sequential<S>>, Sequence) {
     fn advance(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
         self.0.step.draw(batch, Random::Sequential(&mut self.1), status)
+    }
+
+    fn save(&self) -> Result<SavedScan, StepError> {
+        Ok(SavedScan {
+            keys: Vec::new(),
+            states: LargeBinaryArray::from_iter_values([saved::encode(&self.1)?]),
+        })
+    }
+
+    fn load(&mut self, saved: &SavedScan) -> Result<(), StepError> {
+        saved.states.iter().flatten().try_for_each(|state| saved::decode(state).map(|state| self.1 = state))
     }
 }

@@ -78,6 +78,26 @@ impl Scratch {
         }
     }
 
+    /// The visible files of a directory, in the order of their names.
+    pub fn read_parts(&self, directory: &str) -> RecordBatch {
+        let names = self.list(directory).into_iter().filter(|name| !name.starts_with(['_', '.']));
+        let parts: Vec<_> = names.map(|name| self.read(&format!("{directory}/{name}"))).collect();
+        concat_batches(&parts[0].schema(), &parts).unwrap()
+    }
+
+    /// What a command writes to standard output with one worker.
+    #[track_caller]
+    pub fn undisturbed(&self, arguments: &str) -> RecordBatch {
+        whole(
+            StreamReader::try_new(&self.ok(&format!("{arguments} -o - --workers 1")).stdout[..], None)
+                .unwrap(),
+        )
+    }
+
+    pub fn remove(&self, directories: &[&str]) {
+        directories.iter().for_each(|name| drop(fs::remove_dir_all(self.path(name))));
+    }
+
     /// `sortilege` with arguments that are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sortilege"));

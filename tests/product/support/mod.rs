@@ -2,10 +2,14 @@
 
 mod command;
 mod data;
+mod jobs;
+mod processes;
 mod statistics;
 
 pub use command::*;
 pub use data::*;
+pub use jobs::*;
+pub use processes::*;
 pub use statistics::*;
 
 use sortilege::arrow::array::RecordBatch;

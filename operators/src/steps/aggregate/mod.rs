@@ -4,6 +4,7 @@
 //! Without a window there is one pane. With one, each pane is added to a differential dataflow at
 //! its first window and retracted after its last.
 
+mod clock;
 mod function;
 mod output;
 mod pane;
@@ -17,9 +18,10 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
+use self::clock::Clock;
 use self::function::Functions;
 use self::whole::Whole;
-use self::windows::{Clock, Windows};
+use self::windows::Windows;
 use crate::columns::groups;
 use crate::step::differential::StartDifferential;
 use crate::step::{

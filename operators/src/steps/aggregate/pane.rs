@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{concat, take_arrays};
+use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
 
 use super::function::{Functions, Kept, ordered};
-use crate::columns::groups::Groups;
-use crate::columns::{memory, nested};
+use crate::columns::{KeptGroups, nested};
 use crate::kernels::exact_sum::{self, Term};
 
 /// Rows to add: their keys, their functions' arguments, and which of them count.
@@ -45,6 +45,7 @@ impl Rows {
 }
 
 /// Each holds one entry for each group, apart from `Values`.
+#[derive(Serialize, Deserialize)]
 enum Accumulator {
     Count(Vec<u64>),
     Sum(Sums),
@@ -55,7 +56,7 @@ enum Accumulator {
 }
 
 /// Exact sums. Nearly all terms fit one fixed-point number for each group.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Sums {
     exponent: Option<i64>,
     amounts: Vec<i128>,
@@ -143,10 +144,9 @@ fn each_tag(groups: &[u32], values: &dyn Array, mut visit: impl FnMut(u32, i64))
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Pane {
-    groups: Groups,
-    /// The keys of the groups, in pieces.
-    keys: Vec<Vec<ArrayRef>>,
+    groups: KeptGroups,
     accumulators: Vec<Accumulator>,
 }
 
@@ -158,7 +158,7 @@ impl Pane {
             Kept::Min | Kept::Max => Accumulator::Extreme(Vec::new(), *kept == Kept::Max),
             Kept::Values => Accumulator::Values(Vec::new()),
         });
-        Self { groups: Groups::default(), keys: Vec::new(), accumulators: accumulators.collect() }
+        Self { groups: KeptGroups::default(), accumulators: accumulators.collect() }
     }
 
     pub(super) fn groups(&self) -> usize {
@@ -166,24 +166,8 @@ impl Pane {
     }
 
     pub(super) fn add(&mut self, functions: &Functions, rows: &Rows) -> Result<(), ArrowError> {
-        let known = self.groups() as u32;
         let groups = self.groups.assign(&rows.keys, rows.len)?;
         let count = self.groups();
-        if count > known as usize {
-            // Groups are numbered as they first appear.
-            let mut next = known;
-            let firsts = (0..rows.len as u32).zip(&groups).filter(|&(_, &group)| {
-                let new = group == next;
-                next += u32::from(new);
-                new
-            });
-            let keys = take_arrays(
-                &rows.keys,
-                &UInt32Array::from(firsts.map(|(row, _)| row).collect::<Vec<_>>()),
-                None,
-            )?;
-            self.keys.push(keys.iter().map(memory::detach).collect::<Result<_, _>>()?);
-        }
         for (accumulator, (_, argument)) in self.accumulators.iter_mut().zip(&functions.accumulators) {
             match (accumulator, argument.map(|argument| rows.arguments[argument].as_ref())) {
                 (Accumulator::Count(counts), values) => {
@@ -222,12 +206,10 @@ impl Pane {
                 });
             }
         }
-        let pieces = std::mem::take(&mut self.keys);
-        let column = |(at, data_type): (usize, _)| match pieces.is_empty() {
-            true => Ok(new_empty_array(data_type)),
-            false => concat(&pieces.iter().map(|piece| piece[at].as_ref()).collect::<Vec<_>>()),
-        };
-        key_types.iter().enumerate().map(column).collect()
+        match self.groups() {
+            0 => Ok(key_types.iter().map(new_empty_array).collect()),
+            _ => self.groups.keys(),
+        }
     }
 
     /// Sets `out` to the terms of each of a group's accumulators.

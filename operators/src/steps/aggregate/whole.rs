@@ -8,7 +8,7 @@ use arrow::compute::{SortColumn, SortOptions, lexsort_to_indices, take_arrays};
 use super::Step;
 use super::output::Results;
 use super::pane::{Pane, Rows};
-use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError};
+use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError, saved};
 
 /// Nulls sort last, as in DuckDB.
 pub(super) const ORDER: SortOptions = SortOptions { descending: false, nulls_first: false };
@@ -82,5 +82,14 @@ impl Serial for Whole {
             results.finish(&self.step, &[], &take_arrays(&keys, &groups, None)?, rows, &mut self.emitted)?;
         self.closed = Some((pane, keys, order.slice(rows, order.len() - rows)));
         Ok(Some(batch))
+    }
+
+    fn save(&self) -> Result<Vec<u8>, StepError> {
+        saved::encode(&(&self.pane, self.emitted))
+    }
+
+    fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        (self.pane, self.emitted) = saved::decode(saved)?;
+        Ok(())
     }
 }

@@ -8,95 +8,33 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Int64Type};
+use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 
+use super::Step;
+use super::clock::Clock;
 use super::function::{Functions, Kept, from_int64};
 use super::output::Results;
 use super::pane::Pane;
 use super::whole::ORDER;
-use super::{Span, Step, Window};
 use crate::Fault;
-use crate::columns::keys::ticks_per_second;
+use crate::columns::Stored;
 use crate::kernels::exact_sum;
 use crate::step::differential::{self, Change, Differential, Item, StartDifferential, Update};
-use crate::step::{Batch, BatchSize, Binder, Problem, RowStatus, Serial, SettingError, StepError};
-
-/// The most windows that one row may be in.
-const MAX_OVERLAP: i64 = 1_000_000;
-const DAY: i128 = 86_400_000_000_000;
-
-/// How times map to windows.
-#[derive(Debug, Clone)]
-pub(super) struct Clock {
-    column: String,
-    data_type: DataType,
-    size: i64,
-    slide: i64,
-}
-
-impl Clock {
-    pub(super) fn bind(binder: &mut Binder, window: &Window) -> Result<Self, SettingError> {
-        let timed = |time: &DataType| {
-            time.is_integer() || matches!(time, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
-        };
-        let (data_type, tick) = match binder
-            .read_typed("window", &window.time, "integers, dates or timestamps", timed)?
-            .data_type()
-        {
-            time @ DataType::Timestamp(unit, _) => {
-                (time.clone(), Some(1_000_000_000 / i128::from(ticks_per_second(*unit))))
-            }
-            DataType::Date32 => (DataType::Date32, Some(DAY)),
-            DataType::Date64 => (DataType::Date64, Some(1_000_000)),
-            _ => (DataType::Int64, None),
-        };
-        let ticks = |setting: &str, span: &Span| {
-            let length = match (span, tick) {
-                (Span::Whole(whole), _) => Some(i128::from(*whole) * tick.map_or(1, |_| 1_000_000_000)),
-                (Span::Seconds(whole), None) => {
-                    Some(*whole as i128).filter(|&length| length as f64 == *whole)
-                }
-                (Span::Seconds(seconds), Some(_)) => Some((seconds * 1e9).round() as i128),
-                (Span::Text(text), _) => {
-                    tick.and(humantime::parse_duration(text).ok()).map(|length| length.as_nanos() as i128)
-                }
-            };
-            let whole = length.filter(|&length| length > 0 && length % tick.unwrap_or(1) == 0);
-            let problem = || {
-                Problem::Invalid(format!(
-                    "`{setting}` must be positive, and whole in the unit of `{}`",
-                    window.time
-                ))
-                .at("window")
-            };
-            whole.and_then(|length| i64::try_from(length / tick.unwrap_or(1)).ok()).ok_or_else(problem)
-        };
-        let (size, slide) =
-            (ticks("size", &window.size)?, ticks("slide", window.slide.as_ref().unwrap_or(&window.size))?);
-        if size / slide > MAX_OVERLAP {
-            return Err(
-                Problem::Invalid(format!("`size` may be at most {MAX_OVERLAP} times `slide`")).at("window")
-            );
-        }
-        for name in ["window_start", "window_end"] {
-            binder.add("window", Field::new(name, data_type.clone(), true))?;
-        }
-        Ok(Self { column: window.time.clone(), data_type, size, slide })
-    }
-
-    /// The first window that ends after `time`, and the last that starts at or before it.
-    #[inline]
-    fn windows(&self, time: i64) -> Option<(i64, i64)> {
-        time.checked_add(self.size)?.checked_add(self.slide)?;
-        Some((time.checked_sub(self.size)?.div_euclid(self.slide) + 1, time.div_euclid(self.slide)))
-    }
-}
+use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError, saved};
 
 /// A window's number as a timestamp of the dataflow.
 fn stamp(window: i64) -> u64 {
     window.abs_diff(i64::MIN)
+}
+
+/// How much a group has of an item.
+type Amount = ((Vec<u8>, Item), i128);
+
+/// The updates by which an amount counts from one stamp until another.
+fn between((data, amount): Amount, from: u64, until: u64) -> [Update; 2] {
+    [(data.clone(), from, amount), (data, until, -amount)]
 }
 
 pub(super) struct Windows {
@@ -109,6 +47,9 @@ pub(super) struct Windows {
     open_from: i64,
     /// The rows whose first window is open, by their first and last windows.
     panes: BTreeMap<(i64, i64), Pane>,
+    /// What is in the dataflow, by the stamp at which it leaves. A checkpoint is made from this, as
+    /// the dataflow's own state cannot be saved.
+    entered: BTreeMap<u64, Vec<Amount>>,
     /// For each advance of the dataflow, its changes in order, and the stamp that it reached.
     closed: VecDeque<(VecDeque<Change>, u64)>,
     /// The window being emitted, its groups' results, and the last group that is out.
@@ -120,7 +61,7 @@ pub(super) struct Windows {
 
 impl Windows {
     pub(super) fn new(step: Arc<Step>, clock: Clock, start: StartDifferential) -> Self {
-        let (panes, closed, current) = Default::default();
+        let (panes, entered, closed, current) = Default::default();
         Self {
             step,
             clock,
@@ -129,6 +70,7 @@ impl Windows {
             replication: 0,
             open_from: i64::MIN,
             panes,
+            entered,
             closed,
             window: 0,
             current,
@@ -144,6 +86,18 @@ impl Windows {
         )
     }
 
+    fn dataflow(&mut self) -> &mut Box<dyn Differential> {
+        let functions = self.step.functions.clone();
+        self.dataflow.get_or_insert_with(|| (self.start)(Arc::new(move |items| reduce(&functions, items))))
+    }
+
+    /// The reverse of [`converter`](Self::converter).
+    fn key_columns<'a>(&self, keys: impl Iterator<Item = &'a Vec<u8>>) -> Result<Vec<ArrayRef>, ArrowError> {
+        let converter = self.converter()?;
+        let parser = converter.parser();
+        converter.convert_rows(keys.map(|key| parser.parse(key)))
+    }
+
     /// Closes the windows before `end`. The panes that are in any of them enter the dataflow.
     fn advance(&mut self, end: i64) -> Result<(), StepError> {
         let (functions, converter) = (self.step.functions.clone(), self.converter()?);
@@ -156,10 +110,11 @@ impl Windows {
                 pane.terms(group as u32, &mut terms);
                 let key = keys.as_ref().map_or(Vec::new(), |keys| keys.row(group).data().to_vec());
                 let mut add = |item: Item, amount: i128| {
-                    updates.extend(
-                        [(first, amount), (last + 1, -amount)]
-                            .map(|(window, amount)| ((key.clone(), item), stamp(window), amount)),
-                    );
+                    let amount = ((key.clone(), item), amount);
+                    if last + 1 >= end {
+                        self.entered.entry(stamp(last + 1)).or_default().push(amount.clone());
+                    }
+                    updates.extend(between(amount, stamp(first), stamp(last + 1)));
                 };
                 // This keeps a group alive whose other amounts are all zero.
                 add((u32::MAX, 0), 1);
@@ -174,10 +129,8 @@ impl Windows {
                 }
             }
         }
-        let dataflow = self
-            .dataflow
-            .get_or_insert_with(|| (self.start)(Arc::new(move |items| reduce(&functions, items))));
-        let mut changes = dataflow.advance(updates, stamp(end))?;
+        self.entered = self.entered.split_off(&stamp(end));
+        let mut changes = self.dataflow().advance(updates, stamp(end))?;
         changes.sort_unstable_by_key(|&(_, window, change)| (window, change));
         self.closed.push_back((changes.into(), stamp(end)));
         Ok(())
@@ -259,6 +212,7 @@ impl Serial for Windows {
             self.advance(i64::MAX)?;
         }
         (self.dataflow, self.open_from) = (None, i64::MIN);
+        self.entered.clear();
         Ok(())
     }
 
@@ -284,10 +238,39 @@ impl Serial for Windows {
                 &self.clock.data_type,
             )
         };
-        let (window, converter): ([ArrayRef; 2], _) =
-            ([times(0)?, times(self.clock.size)?], self.converter()?);
-        let parser = converter.parser();
-        let keys = converter.convert_rows(keys.iter().map(|key| parser.parse(key)))?;
+        let (window, keys) = ([times(0)?, times(self.clock.size)?], self.key_columns(keys.iter())?);
         Ok(Some(results.finish(&self.step, &window, &keys, starts.len(), &mut self.emitted)?))
+    }
+
+    /// Keys are saved as columns, as Arrow may change how it turns them into bytes.
+    fn save(&self) -> Result<Vec<u8>, StepError> {
+        let entered =
+            self.entered.iter().flat_map(|(&until, all)| all.iter().map(move |amount| (amount, until)));
+        let (keys, amounts): (Vec<_>, Vec<_>) =
+            entered.map(|(((key, item), amount), until)| (key, (*item, *amount, until))).unzip();
+        let keys = Stored::columns(self.key_columns(keys.into_iter())?, amounts.len())?;
+        saved::encode(&(self.replication, self.open_from, &self.panes, self.emitted, keys, amounts))
+    }
+
+    fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        let (keys, amounts): (Stored, Vec<(Item, i128, u64)>);
+        (self.replication, self.open_from, self.panes, self.emitted, keys, amounts) = saved::decode(saved)?;
+        if self.open_from == i64::MIN {
+            return Ok(());
+        }
+        let (keys, converter) = (keys.0.columns(), self.converter()?);
+        let keys = (!keys.is_empty()).then(|| converter.convert_columns(keys)).transpose()?;
+        // All enters in the last window that closed, whose results are kept but not given again.
+        let (end, mut updates) = (stamp(self.open_from), Vec::new());
+        for (at, (item, amount, until)) in amounts.into_iter().enumerate() {
+            let amount =
+                ((keys.as_ref().map_or(Vec::new(), |keys| keys.row(at).data().to_vec()), item), amount);
+            self.entered.entry(until).or_default().push(amount.clone());
+            updates.extend(between(amount, end - 1, until));
+        }
+        self.current =
+            self.dataflow().advance(updates, end)?.into_iter().map(|(results, ..)| results).collect();
+        self.window = end;
+        Ok(())
     }
 }

@@ -17,6 +17,7 @@ use super::drawing::index_type;
 use crate::Fault;
 use crate::columns::{groups, nested};
 use crate::kernels::scan::{Extreme, Fold, Overflow, Scanned, Sum};
+use crate::step::saved::SavedScan;
 use crate::step::{
     BadRow, Batch, Binder, Kernel, Names, Problem, RowStatus, RowStep, Scan, ScanStep, SettingError,
     StepError, settings,
@@ -280,6 +281,10 @@ impl<F: Fold<Value: ArrowNativeType>> ScanStep for Step<F> {
         &self.layout.by
     }
 
+    fn reads_identities(&self) -> bool {
+        false
+    }
+
     fn start(self: Arc<Self>) -> Box<dyn Scan> {
         Box::new((self, StreamState::default()))
     }
@@ -288,9 +293,17 @@ impl<F: Fold<Value: ArrowNativeType>> ScanStep for Step<F> {
 impl<F: Fold<Value: ArrowNativeType>> Scan for (Arc<Step<F>>, StreamState<F::Value>) {
     fn advance(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
         let (step, state) = self;
-        let by = &step.layout.by;
-        let groups = (!by.is_empty()).then(|| state.groups.of_batch(batch, by)).transpose()?;
+        let keys = batch.columns_named(&step.layout.by)?;
+        let groups = (!keys.is_empty()).then(|| state.groups.assign(&keys, batch.rows())).transpose()?;
         step.scan(batch, status, |input, out| state.advance(input, groups, out))
+    }
+
+    fn save(&self) -> Result<SavedScan, StepError> {
+        self.1.save()
+    }
+
+    fn load(&mut self, saved: &SavedScan) -> Result<(), StepError> {
+        self.1.load(saved, !nested::shape(&self.0.layout.input).is_empty())
     }
 }
 

@@ -2,11 +2,16 @@
 
 use std::ops::Range;
 
-use arrow::buffer::NullBuffer;
+use arrow::array::LargeBinaryBuilder;
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow::datatypes::{ArrowNativeType, ToByteSlice};
+use serde_bytes::{ByteBuf, Bytes};
 
 use super::axes::Axes;
-use crate::columns::groups::Groups;
+use crate::columns::KeptGroups;
 use crate::kernels::scan::{Fold, Lanes, Overflow, Running, Scanned};
+use crate::step::StepError;
+use crate::step::saved::{self, SavedScan};
 use crate::{Fault, RowFaults};
 
 /// Keyed rows are scanned in runs whose results stay in cache.
@@ -87,7 +92,7 @@ impl<T: Copy + Default> Input<'_, T> {
 /// For each group, its running values and how many rows it has had.
 #[derive(Default)]
 pub(super) struct StreamState<T> {
-    pub(super) groups: Groups,
+    pub(super) groups: KeptGroups,
     pub(super) scalars: Vec<(Running<T>, i64)>,
     tensors: Vec<(Lanes<T>, i64)>,
 }
@@ -125,6 +130,41 @@ impl<T: Copy + Default> StreamState<T> {
                     out.by_group(&mut self.scalars, groups, values, |at| nulls.is_valid(first + at))
                 }
             }?;
+        }
+        Ok(())
+    }
+}
+
+/// A group is saved as its number of rows, its indices, and the bytes of its running values.
+impl<T: ArrowNativeType> StreamState<T> {
+    pub(super) fn save(&self) -> Result<SavedScan, StepError> {
+        use std::slice::from_ref;
+        let scalars = self
+            .scalars
+            .iter()
+            .map(|(running, rows)| (rows, from_ref(&running.index), from_ref(&running.value)));
+        let tensors = self.tensors.iter().map(|(lanes, rows)| (rows, &lanes.indices[..], &lanes.values[..]));
+        let mut states = LargeBinaryBuilder::new();
+        for (rows, indices, values) in scalars.chain(tensors) {
+            states.append_value(saved::encode(&(rows, indices, Bytes::new(values.to_byte_slice())))?);
+        }
+        Ok(SavedScan { keys: self.groups.keys()?, states: states.finish() })
+    }
+
+    pub(super) fn load(&mut self, saved: &SavedScan, tensors: bool) -> Result<(), StepError> {
+        if let Some(key) = saved.keys.first() {
+            self.groups.assign(&saved.keys, key.len())?;
+        }
+        for state in saved.states.iter().flatten() {
+            let (rows, indices, values): (i64, Vec<i64>, ByteBuf) = saved::decode(state)?;
+            if values.len() != indices.len() * size_of::<T>() || (!tensors && indices.len() != 1) {
+                return Err(saved::unusable("it is of another type"));
+            }
+            let values = Buffer::from_slice_ref(&values[..]).typed_data().to_vec();
+            match tensors {
+                true => self.tensors.push((Lanes { values, indices }, rows)),
+                false => self.scalars.push((Running { value: values[0], index: indices[0] }, rows)),
+            }
         }
         Ok(())
     }
