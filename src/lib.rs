@@ -22,14 +22,18 @@
 //! [`Pipeline::stream`] yields the rows as they are made, [`Pipeline::prepare`] runs the same steps
 //! on the caller's thread, [`direct`] runs them on arrays, and [`kernels`] work on plain slices.
 
+mod checked;
 pub mod direct;
 mod pipeline;
 mod pipeline_file;
+#[cfg(feature = "flight")]
+mod serve;
 mod stream;
 mod tables;
 
 pub use arrow;
-pub use pipeline::{Checked, Pipeline};
+pub use checked::Checked;
+pub use pipeline::Pipeline;
 pub use sortilege_connectors as connectors;
 pub use sortilege_connectors::Format;
 pub use sortilege_engine as engine;

@@ -5,13 +5,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
-use sortilege_connectors::{Collect, FileSink, Format, Renamed, RowsSource, open_files};
-use sortilege_engine::{Job, Output, OutputColumns, Place, Plan, Sink, Source, Step};
+use arrow::datatypes::Schema;
+use sortilege_connectors::{
+    Collect, ColumnTypes, Format, ReadOptions, Renamed, RowsSource, WriteOptions, is_waited_for, open_sink,
+    open_source,
+};
+use sortilege_engine::{Job, Meters, Output, OutputColumns, Place, Plan, Sink, Source, Step};
 use sortilege_operators::step::{Names, Operator};
 
 use crate::tables::{respell_table, respelling};
-use crate::{Error, OnError, Prepared, Result, Run, RunOptions, Summary, Table};
+use crate::{Checked, Error, OnError, Prepared, Result, RunOptions, Summary, Table};
 
 /// A source, steps and sinks. Nothing is checked or opened until it is run.
 #[derive(Clone, Default)]
@@ -19,7 +22,9 @@ use crate::{Error, OnError, Prepared, Result, Run, RunOptions, Summary, Table};
 pub struct Pipeline {
     pub(crate) job: Job,
     pub(crate) input: Option<Input>,
-    pub(crate) input_format: Option<Format>,
+    pub(crate) reading: ReadOptions,
+    /// `None` leaves it to how the pipeline is run.
+    pub(crate) on_error: Option<OnError>,
     pub(crate) sinks: Vec<SinkEntry>,
     tables: Vec<(String, Table)>,
     overwrite: bool,
@@ -35,6 +40,7 @@ pub(crate) enum Input {
 pub(crate) struct SinkEntry {
     pub(crate) destination: Option<Destination>,
     pub(crate) format: Option<Format>,
+    pub(crate) kafka: Vec<(String, String)>,
     pub(crate) output: Output,
 }
 
@@ -64,7 +70,7 @@ impl Pipeline {
 
     /// Says what a bad row does.
     pub fn on_error(mut self, on_error: OnError) -> Self {
-        self.job.on_error = on_error;
+        self.on_error = Some(on_error);
         self
     }
 
@@ -82,7 +88,34 @@ impl Pipeline {
 
     /// Reads the files in this format, whatever their extensions.
     pub fn input_format(mut self, format: Format) -> Self {
-        self.input_format = Some(format);
+        self.reading.format = Some(format);
+        self
+    }
+
+    /// Declares the types of columns of text, in place of any declared before.
+    pub fn types(mut self, types: ColumnTypes) -> Self {
+        self.reading.types = types;
+        self
+    }
+
+    /// Says whether text from a pipe is taken as it comes, with the types of its first records, or
+    /// is read to its end first. By default it is taken as it comes if it comes slowly and a sink
+    /// can pass it on.
+    pub fn trickle(mut self, trickle: bool) -> Self {
+        self.reading.stream = Some(trickle);
+        self
+    }
+
+    /// Gives a setting to librdkafka, for the source and the sinks so far.
+    pub fn kafka(mut self, setting: &str, value: &str) -> Self {
+        let clients = self.sinks.iter_mut().map(|sink| &mut sink.kafka).chain([&mut self.reading.kafka]);
+        clients.for_each(|settings| settings.push((setting.into(), value.into())));
+        self
+    }
+
+    /// Counts what the steps do on these meters.
+    pub fn meters(mut self, meters: Arc<Meters>) -> Self {
+        self.job.meters = Some(meters);
         self
     }
 
@@ -203,19 +236,28 @@ impl Pipeline {
         self
     }
 
-    fn outputs(&self) -> Vec<Output> {
+    pub(crate) fn outputs(&self) -> Vec<Output> {
         let outputs: Vec<_> = self.sinks.iter().map(|sink| sink.output.clone()).collect();
         if outputs.is_empty() { vec![Output::default()] } else { outputs }
     }
 
-    fn job(&self) -> Result<Job> {
+    pub(crate) fn job(&self) -> Result<Job> {
         let tables = self.tables.iter().map(|(name, table)| table.load(name)).collect::<Result<_>>()?;
-        Ok(Job { tables, ..self.job.clone() })
+        Ok(Job { tables, on_error: self.on_error.unwrap_or_default(), ..self.job.clone() })
+    }
+
+    fn reading(&self) -> ReadOptions {
+        let waits = |sink: &SinkEntry| !matches!(&sink.destination, Some(Destination::Path(path)) if !is_waited_for(path));
+        let stream = self.reading.stream.or((!self.sinks.iter().any(waits)).then_some(false));
+        ReadOptions { stream, lenient: self.on_error == Some(OnError::Null), ..self.reading.clone() }
     }
 
     /// Plans, taking the pipeline's spelling for columns of text files.
     fn plan(&self, mut source: Arc<dyn Source>) -> Result<(Plan, Arc<dyn Source>)> {
         let (mut job, mut tried) = (self.job()?, HashSet::new());
+        if job.key.is_empty() {
+            job.key = source.key();
+        }
         loop {
             let error = match Plan::new(&job, &source.schema(), &self.outputs()) {
                 Ok(plan) => return Ok((plan, source)),
@@ -234,23 +276,21 @@ impl Pipeline {
     pub fn check(&self) -> Result<Checked> {
         let source = match &self.input {
             Some(Input::Source(source)) => source.clone(),
-            Some(Input::Paths(paths)) => open_files(paths, self.input_format)?,
+            Some(Input::Paths(paths)) => open_source(paths, &self.reading())?,
             None => return Err(Error::invalid("source", "there is none; give a path or a number of rows")),
         };
         let (plan, source) = self.plan(source)?;
         let mut paths = HashSet::new();
         let mut sinks = Vec::new();
-        for SinkEntry { destination, format, .. } in &self.sinks {
+        for SinkEntry { destination, format, kafka, .. } in &self.sinks {
             sinks.push(match destination {
                 Some(Destination::Path(path)) if !paths.insert(std::path::absolute(path).ok()) => {
                     return Err(Error::invalid(path.display(), "two sinks write to it"));
                 }
-                Some(Destination::Path(path)) => {
-                    Some(
-                        Arc::new(FileSink { path: path.clone(), format: *format, overwrite: self.overwrite })
-                            as _,
-                    )
-                }
+                Some(Destination::Path(path)) => Some(open_sink(
+                    path,
+                    WriteOptions { format: *format, overwrite: self.overwrite, kafka: kafka.clone() },
+                )?),
                 Some(Destination::Sink(sink)) => Some(sink.clone()),
                 None => None,
             });
@@ -298,40 +338,5 @@ impl Pipeline {
     /// ```
     pub fn prepare(&self, schema: &Schema) -> Result<Prepared> {
         Prepared::new(&self.job()?, schema, &self.outputs().pop().unwrap_or_default())
-    }
-}
-
-/// A pipeline whose source is open and whose settings fit it.
-pub struct Checked {
-    plan: Plan,
-    source: Arc<dyn Source>,
-    sinks: Vec<Option<Arc<dyn Sink>>>,
-}
-
-impl Checked {
-    /// The plan, whose `Display` explains it.
-    pub fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
-    pub(crate) fn last_schema(&self) -> SchemaRef {
-        self.plan.output_schemas().last().cloned().unwrap_or_else(|| Schema::empty().into())
-    }
-
-    /// The rows that a run will read, if that is known.
-    pub fn rows(&self) -> Option<u64> {
-        self.source.rows()?.checked_mul(self.plan.replications())
-    }
-
-    /// Runs to the end of the source.
-    pub fn run(&self, options: &RunOptions) -> Result<Summary> {
-        self.start(options)?.complete()
-    }
-
-    /// Joins any other processes, takes up any checkpoint and opens the sinks, which settles the seed.
-    pub fn start(&self, options: &RunOptions) -> Result<Run> {
-        let sinks = self.sinks.iter().cloned().collect::<Option<Vec<_>>>().filter(|sinks| !sinks.is_empty());
-        let sinks = sinks.ok_or_else(|| Error::invalid("sink", "it needs a `path`"))?;
-        Run::start(&self.plan, self.source.clone(), &sinks, options)
     }
 }

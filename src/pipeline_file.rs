@@ -121,12 +121,10 @@ impl<'a> Document<'a> {
         pipeline.job.seed = top.take("seed")?;
         pipeline.job.key =
             top.take::<Names>("key")?.map(|names| names.as_slice().to_vec()).unwrap_or_default();
-        let on_error = Binder::choice(
-            "on_error",
-            &top.take("on_error")?,
-            &[("fail", OnError::Fail), ("null", OnError::Null)],
-        );
-        pipeline.job.on_error = on_error.map_err(|error| top.blame(error))?;
+        let choices = [("fail", OnError::Fail), ("null", OnError::Null)];
+        let on_error =
+            top.take::<String>("on_error")?.map(|name| Binder::choice("on_error", &Some(name), &choices));
+        pipeline.on_error = on_error.transpose().map_err(|error| top.blame(error))?;
         pipeline.job.place = top.place.clone();
         for source in self.sections(&mut top, "source")? {
             pipeline = self.source(pipeline, source)?;
@@ -155,7 +153,12 @@ impl<'a> Document<'a> {
             ));
         }
         pipeline.job.replications = source.take("replications")?;
-        pipeline.input_format = source.format()?;
+        (pipeline.reading.format, pipeline.reading.kafka) = (source.format()?, source.pairs("kafka")?);
+        pipeline.reading.stream = source.take("trickle")?;
+        for (column, name) in source.pairs("types")? {
+            let declared = pipeline.reading.types.declare(&column, &name);
+            declared.map_err(|unknown| source.blame(Problem::Unknown(unknown).at("types")))?;
+        }
         let input = (source.take::<Names>("path")?, source.take("rows")?);
         source.finish()?;
         match input {
@@ -194,11 +197,12 @@ impl<'a> Document<'a> {
         let destination = sink.take::<String>("path")?.map(|path| Destination::Path(self.path(&path)));
         let columns =
             sink.take::<Names>("columns")?.map(|names| OutputColumns::Listed(names.as_slice().to_vec()));
-        let (format, after) = (sink.format()?, sink.take("after")?);
+        let (format, after, kafka) = (sink.format()?, sink.take("after")?, sink.pairs("kafka")?);
         sink.finish()?;
         Ok(SinkEntry {
             destination,
             format,
+            kafka,
             output: Output { after, columns: columns.unwrap_or_default(), place: sink.place },
         })
     }
@@ -226,6 +230,21 @@ impl<'a> Section<'a> {
     fn format(&mut self) -> Result<Option<Format>> {
         let format = self.take::<String>("format")?.map(|name| name.parse()).transpose();
         format.map_err(|unknown| self.blame(Problem::Unknown(unknown).at("format")))
+    }
+
+    /// A table's values as text. Names keep their dots, whether they were quoted or not.
+    fn pairs(&mut self, setting: &str) -> Result<Vec<(String, String)>> {
+        fn flat((name, value): (String, toml::Value)) -> Vec<(String, String)> {
+            match value {
+                toml::Value::Table(inner) => inner
+                    .into_iter()
+                    .flat_map(|(rest, value)| flat((format!("{name}.{rest}"), value)))
+                    .collect(),
+                toml::Value::String(text) => vec![(name, text)],
+                other => vec![(name, other.to_string())],
+            }
+        }
+        Ok(self.take::<toml::Table>(setting)?.into_iter().flatten().flat_map(flat).collect())
     }
 
     /// Refuses any setting that was not asked for.

@@ -45,7 +45,7 @@ impl Pipeline {
         let output = pipeline.sinks.pop().unwrap_or_default().output;
         let (places, taken_places) = crossbeam_channel::bounded(2);
         let destination = Some(Destination::Sink(Arc::new(Handover { batches: sender.clone(), places })));
-        pipeline.sinks = vec![SinkEntry { destination, format: None, output }];
+        pipeline.sinks = vec![SinkEntry { destination, output, ..SinkEntry::default() }];
         let checked = pipeline.check()?;
         let schema = checked.last_schema();
         Ok(BatchStream {

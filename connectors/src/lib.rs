@@ -1,11 +1,17 @@
 //! Where Sortilege's data comes from and goes.
 
 mod files;
+#[cfg(feature = "flight")]
+pub mod flight;
 mod format;
 mod ipc;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod memory;
+mod metrics;
 mod npy;
 mod parquet;
+mod places;
 mod preview;
 mod renamed;
 mod rows;
@@ -15,9 +21,15 @@ mod text;
 pub use files::{FileSink, open_files};
 pub use format::Format;
 pub use memory::{Collect, MemorySource, ReaderSource};
+pub use metrics::MetricsServer;
+pub use places::{ReadOptions, WriteOptions, is_waited_for, open_sink, open_source};
 pub use preview::Preview;
+/// The Kafka client, for its mock cluster and its names of settings.
+#[cfg(feature = "kafka")]
+pub use rdkafka;
 pub use renamed::{Renamed, renamed};
 pub use rows::RowsSource;
+pub use text::ColumnTypes;
 
 /// The cause of a failure to read or write, before the file's name is put to it.
 type Failure = Box<dyn std::error::Error + Send + Sync>;

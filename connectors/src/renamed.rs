@@ -42,6 +42,14 @@ impl Source for Renamed {
         self.source.fingerprint()
     }
 
+    fn key(&self) -> Vec<String> {
+        self.source
+            .key()
+            .into_iter()
+            .map(|name| if name == self.from { self.to.clone() } else { name })
+            .collect()
+    }
+
     fn bookmark(&self, rows: u64) -> Vec<u8> {
         self.source.bookmark(rows)
     }

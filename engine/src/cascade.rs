@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::{Batch, BatchSize, Batches, Demand, Kernel, RowStatus};
 
 use crate::plan::Node;
@@ -34,6 +35,8 @@ pub(crate) struct Cascade {
     control: Control,
     /// Unfinished work, each with the index of the node it is for.
     stack: Vec<(usize, Work)>,
+    /// The bytes that steps may still make. It pauses when the next would make more.
+    allowance: Option<usize>,
 }
 
 impl Cascade {
@@ -44,7 +47,7 @@ impl Cascade {
         size: BatchSize,
         control: Control,
     ) -> Self {
-        Self { nodes: nodes.to_vec(), slots, ahead, size, control, stack: Vec::new() }
+        Self { nodes: nodes.to_vec(), slots, ahead, size, control, stack: Vec::new(), allowance: None }
     }
 
     pub(crate) fn feed(&mut self, input: Input) {
@@ -65,26 +68,40 @@ impl Cascade {
         self.stack.is_empty()
     }
 
+    /// Makes [`next`](Self::next) give `None`, though not drained, before steps make more than this.
+    pub(crate) fn allow(&mut self, bytes: Option<usize>) {
+        self.allowance = bytes;
+    }
+
+    /// Counts rows that a step has made anew. Even with no columns they have identities.
+    fn charge(&mut self, batch: &Batch) {
+        self.allowance =
+            self.allowance.map(|left| left.saturating_sub(batch_bytes(&batch.data).max(8 * batch.rows())));
+    }
+
     /// The bytes that the next step will add to `batch`.
     pub(crate) fn bytes_ahead(&self, batch: &Batch) -> usize {
         self.ahead.as_ref().map_or(0, |node| node.output_bytes(batch))
     }
 
-    /// The next result, which may have no rows. A failure abandons the rest of the input, and the
-    /// rows that steps hold.
+    /// The next result, which may have no rows. A failure abandons the input.
     pub(crate) fn next(&mut self) -> Result<Option<Batch>> {
-        self.advance().inspect_err(|_| {
-            self.stack.clear();
-            for (node, slot) in self.nodes.iter().zip(&self.slots) {
-                if let state @ State::Serial(_) = &mut *slot.lock() {
-                    *state = State::start(node);
-                }
+        self.advance().inspect_err(|_| self.abandon())
+    }
+
+    /// Drops the rest of the input, and the rows that steps hold.
+    pub(crate) fn abandon(&mut self) {
+        self.stack.clear();
+        for (node, slot) in self.nodes.iter().zip(&self.slots) {
+            if let state @ State::Serial(_) = &mut *slot.lock() {
+                *state = State::start(node);
             }
-        })
+        }
     }
 
     fn advance(&mut self) -> Result<Option<Batch>> {
         while let Some((index, work)) = self.stack.pop() {
+            let is_new = !matches!(work, Work::One(_));
             let batch = match work {
                 Work::One(batch) => batch,
                 Work::End => {
@@ -115,7 +132,15 @@ impl Cascade {
                 }
             };
             let (rows, next) = (batch.rows(), self.nodes.get(index).or(self.ahead.as_ref()));
-            if rows > 1 && next.is_some_and(|node| node.output_bytes(&batch) / 2 > self.size.bytes) {
+            let bytes = next.map_or(0, |node| node.output_bytes(&batch));
+            if is_new {
+                self.charge(&batch);
+            }
+            if self.allowance.is_some_and(|left| bytes >= left) {
+                self.stack.push((index, Work::One(batch)));
+                break;
+            }
+            if rows > 1 && bytes / 2 > self.size.bytes {
                 self.stack.push((index, Work::One(batch.slice(rows / 2..rows))));
                 self.stack.push((index, Work::One(batch.slice(0..rows / 2))));
             } else if index == self.nodes.len() || rows == 0 {
@@ -124,6 +149,7 @@ impl Cascade {
                 // Steps that hold rows back can work for long without a result.
                 return Err(error.clone());
             } else {
+                self.allowance = self.allowance.map(|left| left - bytes);
                 let work = self.nodes[index].timed(|| self.apply(index, batch))?;
                 self.stack.push((index + 1, work));
             }

@@ -23,7 +23,7 @@ pub use error::{Cause, Error, Result, catch_panic};
 pub use job::{Job, OnError, Output, OutputColumns, Place, Step};
 pub use meters::{Meters, StepMeter};
 pub use plan::{ERROR_COLUMN, Plan, SEED_KEY, fresh_seed};
-pub use prepared::Prepared;
+pub use prepared::{Answer, Prepared};
 pub use run::{Run, RunOptions, Summary, run};
 pub use sink::{Part, Sink, Staging, Write, Writer, Written};
 pub use source::{Fingerprint, RecordBatches, Source, Split, Splits, conform, read_all};

@@ -46,9 +46,14 @@ impl Prepared {
 
     /// Runs the steps on one batch.
     pub fn process(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        self.begin(batch)?.finish()
+    }
+
+    /// As [`process`](Self::process), for a caller that must bound the work of a request.
+    pub fn begin(&mut self, batch: &RecordBatch) -> Result<Answer<'_>> {
         let first_row = self.rows;
-        self.rows += batch.num_rows() as u64;
-        process(&self.plan, self.cascade.get_mut(), batch, first_row)
+        self.rows = self.rows.wrapping_add(batch.num_rows() as u64);
+        Answer::begin(&self.plan, self.cascade.get_mut(), batch, first_row)
     }
 
     /// If no row's result depends on other rows, about how many bytes the steps read and write
@@ -62,7 +67,7 @@ impl Prepared {
 
     /// Runs the steps on rows numbered from `first_row`, with no state before or after.
     pub fn process_at(&self, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
-        process(&self.plan, &mut cascade(&self.plan), batch, first_row)
+        Answer::begin(&self.plan, &mut cascade(&self.plan), batch, first_row)?.finish()
     }
 }
 
@@ -70,18 +75,48 @@ fn cascade(plan: &Plan) -> Cascade {
     Cascade::new(&plan.nodes, state::slots(&plan.nodes), None, SIZE, Control::default())
 }
 
-fn process(plan: &Plan, cascade: &mut Cascade, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
-    let data = crate::source::conform(batch, &plan.input).map_err(|cause| Error::read(ORIGIN, cause))?;
-    cascade.feed_one(Batch::numbered(data, ORIGIN.into(), first_row));
-    cascade.close();
-    let (tap, mut results) = (&plan.taps[0], Vec::new());
-    while let Some(batch) = cascade.next()? {
-        if batch.rows() > 0 {
-            results.push(tap.project(&batch)?);
+/// The work on one batch. Dropping it unfinished is as a failure of that batch.
+pub struct Answer<'a> {
+    plan: &'a Plan,
+    cascade: &'a mut Cascade,
+    results: Vec<RecordBatch>,
+}
+
+impl<'a> Answer<'a> {
+    fn begin(plan: &'a Plan, cascade: &'a mut Cascade, batch: &RecordBatch, first_row: u64) -> Result<Self> {
+        let data = crate::source::conform(batch, &plan.input).map_err(|cause| Error::read(ORIGIN, cause))?;
+        cascade.feed_one(Batch::numbered(data, ORIGIN.into(), first_row));
+        cascade.close();
+        Ok(Self { plan, cascade, results: Vec::new() })
+    }
+
+    /// Works on until the steps would make more than about `bytes` of lists and new rows, and says
+    /// whether all is done.
+    pub fn advance(&mut self, bytes: Option<usize>) -> Result<bool> {
+        self.cascade.allow(bytes);
+        while let Some(batch) = self.cascade.next()? {
+            if batch.rows() > 0 {
+                self.results.push(self.plan.taps[0].project(&batch)?);
+            }
+        }
+        Ok(self.cascade.is_drained())
+    }
+
+    /// Does any work that is left, and gives the result.
+    pub fn finish(mut self) -> Result<RecordBatch> {
+        self.advance(None)?;
+        match self.results.len() {
+            1 => Ok(self.results.remove(0)),
+            _ => concat_batches(&self.plan.taps[0].schema, &self.results)
+                .map_err(|cause| Error::step("sink", cause)),
         }
     }
-    match results.len() {
-        1 => Ok(results.remove(0)),
-        _ => concat_batches(&tap.schema, &results).map_err(|cause| Error::step("sink", cause)),
+}
+
+impl Drop for Answer<'_> {
+    fn drop(&mut self) {
+        if !self.cascade.is_drained() {
+            self.cascade.abandon();
+        }
     }
 }

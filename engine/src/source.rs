@@ -46,6 +46,11 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 
+    /// The columns that identify a row, unless the job has a `key`. With none, its number does.
+    fn key(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// For a live source with a fingerprint: where it stands after the first `rows` rows of its
     /// splits. `rows` is at the end of a split, and never goes back.
     fn bookmark(&self, _rows: u64) -> Vec<u8> {

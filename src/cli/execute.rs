@@ -1,11 +1,13 @@
 //! Runs a pipeline for a person at a terminal: progress, Ctrl-C, preview and summary.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use sortilege::connectors::Preview;
+use sortilege::connectors::{MetricsServer, Preview};
+use sortilege::engine::Meters;
 use sortilege::{Control, Error, Pipeline, Result, Run, Summary};
 
 use super::flags::RunFlags;
@@ -17,10 +19,11 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
     let mut pipeline = flags.apply(pipeline)?;
     let preview = (!pipeline.has_destination()).then(Preview::default);
     pipeline = preview.iter().cloned().fold(pipeline, Pipeline::sink);
+    let (pipeline, _metrics) =
+        with_metrics(pipeline, flags.metrics.as_deref().filter(|_| !processes::is_copy()))?;
     let checked = pipeline.check()?;
     let mut options = flags.options();
-    let control = options.control.clone();
-    ctrlc::set_handler(move || control.cancel()).map_err(|cause| Error::Worker(cause.to_string()))?;
+    cancel_on_signal(options.control.clone())?;
     let _copies;
     (options.cluster, _copies) = flags.processes.cluster(&options.control)?;
     let run = checked.start(&options)?;
@@ -50,6 +53,23 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// Ctrl-C and SIGTERM.
+pub(super) fn cancel_on_signal(control: Control) -> Result<()> {
+    ctrlc::set_handler(move || control.cancel()).map_err(|cause| Error::Worker(cause.to_string()))
+}
+
+/// The pipeline with meters, which are served for as long as the second result lives.
+pub(super) fn with_metrics(
+    pipeline: Pipeline,
+    address: Option<&str>,
+) -> Result<(Pipeline, Option<MetricsServer>)> {
+    let Some(address) = address else { return Ok((pipeline, None)) };
+    let meters = Arc::<Meters>::default();
+    let server = MetricsServer::start(address, meters.clone())?;
+    server.address().inspect(|address| note(&format!("metrics at http://{address}/metrics")));
+    Ok((pipeline.meters(meters), Some(server)))
 }
 
 fn run_with_progress(run: Run, rows: Option<u64>, control: &Control) -> Result<Summary> {
@@ -92,6 +112,6 @@ pub(super) fn print(text: &str) -> Result<()> {
 }
 
 /// A closed standard error is no reason to fail a run.
-fn note(line: &str) {
+pub(super) fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }

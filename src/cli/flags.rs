@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
-use sortilege::{Format, Pipeline, Result, RunOptions};
+use sortilege::connectors::ColumnTypes;
+use sortilege::{Error, Format, Pipeline, Result, RunOptions};
 
 use super::processes::ProcessFlags;
 
@@ -24,6 +25,15 @@ pub(super) struct RunFlags {
     /// The input's format, if its extension does not say
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<Format>,
+    /// Read columns of text as these types, such as rate=float64,zip=string
+    #[arg(long, value_name = "COLUMN=TYPE", value_delimiter = ',', value_parser = pair)]
+    types: Vec<(String, String)>,
+    /// Whether text from a pipe is taken as it comes (default: if it comes slowly)
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    trickle: Option<bool>,
+    /// A setting for librdkafka (may be repeated)
+    #[arg(long, value_name = "SETTING=VALUE", value_parser = pair)]
+    kafka: Vec<(String, String)>,
     /// Replace an existing output
     #[arg(long)]
     overwrite: bool,
@@ -48,11 +58,18 @@ pub(super) struct RunFlags {
     /// Where to compute
     #[arg(long, value_parser = ["cpu"], default_value = "cpu")]
     device: String,
+    /// Serve Prometheus metrics at this host:port
+    #[arg(long, value_name = "ADDR")]
+    pub(super) metrics: Option<String>,
     /// Print no progress and no summary
     #[arg(short, long)]
     pub(super) quiet: bool,
     #[command(flatten)]
     pub(super) processes: ProcessFlags,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected name=value")
 }
 
 /// Such as `500ms` or `2min`, or a number of seconds.
@@ -74,6 +91,17 @@ impl RunFlags {
             pipeline = if pipeline.has_destination() { pipeline } else { pipeline.write("-") }.format(format);
         }
         pipeline = self.input_format.into_iter().fold(pipeline, Pipeline::input_format);
+        if !self.types.is_empty() {
+            let mut types = ColumnTypes::default();
+            self.types
+                .iter()
+                .try_for_each(|(column, name)| types.declare(column, name))
+                .map_err(|unknown| Error::pipeline("--types", unknown))?;
+            pipeline = pipeline.types(types);
+        }
+        pipeline = self.trickle.into_iter().fold(pipeline, Pipeline::trickle);
+        pipeline =
+            self.kafka.iter().fold(pipeline, |pipeline, (setting, value)| pipeline.kafka(setting, value));
         Ok(self.seed.into_iter().fold(pipeline, Pipeline::seed).overwrite(self.overwrite))
     }
 

@@ -4,11 +4,15 @@ mod execute;
 mod flags;
 mod one_step;
 mod processes;
+#[cfg(feature = "flight")]
+mod serve;
 
 use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use sortilege::{Pipeline, Result, steps};
+use sortilege::{Error, Pipeline, Result, steps};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use self::flags::RunFlags;
 
@@ -40,9 +44,32 @@ enum Command {
         #[command(flatten)]
         flags: RunFlags,
     },
+    /// Answer Arrow Flight DoExchange streams with a pipeline's steps
+    #[cfg(feature = "flight")]
+    Serve(serve::ServeFlags),
+}
+
+/// Warnings go to standard error, or the events of the level in `SORTILEGE_LOG`.
+fn start_logging() -> Result<()> {
+    let level = std::env::var("SORTILEGE_LOG")
+        .ok()
+        .filter(|level| !level.is_empty())
+        .map_or(Ok(LevelFilter::WARN), |level| level.parse());
+    let level = level.map_err(|cause| Error::invalid("SORTILEGE_LOG", cause))?;
+    let own = Targets::new().with_target("sortilege", level).with_default(level.min(LevelFilter::WARN));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(own)
+        .try_init()
+        .map_err(|cause| Error::Worker(cause.to_string()))
 }
 
 pub(crate) fn main() -> Result<()> {
+    start_logging()?;
     let matches = Cli::command().subcommands(steps::REGISTRY.iter().map(one_step::command)).get_matches();
     if let Some((op, matches)) = matches.subcommand()
         && let Ok(step) = steps::find(op)
@@ -51,6 +78,8 @@ pub(crate) fn main() -> Result<()> {
     }
     match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Run { pipeline, flags } => execute::run(Pipeline::from_toml(pipeline)?, &flags),
+        #[cfg(feature = "flight")]
+        Command::Serve(flags) => serve::run(flags),
         Command::Explain { pipeline, flags } => {
             let checked = flags.apply(Pipeline::from_toml(pipeline)?)?.check()?;
             execute::print(&format!("workers: {}\n{}", flags.options().workers, checked.plan()))

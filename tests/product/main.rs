@@ -9,7 +9,10 @@ mod examples;
 mod expressions;
 mod failures;
 mod files;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod layouts;
+mod live;
 mod memory;
 mod poisson;
 mod random;

@@ -22,6 +22,7 @@ from .harness import (
     command,
     compare,
     real_logits,
+    resident_heap,
     timed_command,
     workload,
     write_arrow,
@@ -53,14 +54,12 @@ def tenfold(file: Path) -> list[Path]:
 
 def peak_heap(*arguments: object) -> float:
     """The most anonymous resident memory seen while the command runs, in MiB. Linux only."""
-    peak = 0
+    peak = 0.0
     with subprocess.Popen(command(*arguments)) as process:
         while process.poll() is None:
-            for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
-                if line.startswith("RssAnon"):
-                    peak = max(peak, int(line.split()[1]))
+            peak = max(peak, resident_heap(process.pid))
             time.sleep(0.0005)
-    return peak / 1024
+    return peak
 
 
 @workload
@@ -100,20 +99,22 @@ def in_parts(*arguments: object) -> tuple[float, float]:
         summaries.append(subprocess.run(call, check=True, capture_output=True, text=True).stderr)
 
     seconds = best(run)
-    counts = {noun: int(count.replace(",", "")) for count, noun in re.findall(r"([\d,]+) (\w+)", summaries[0])}
+    counts = {noun: int(count.replace(",", "")) for count, noun in re.findall(r"(\d[\d,]*) (\w+)", summaries[0])}
     return seconds, counts.get("bytes", 0) / counts["rows"]
 
 
 @workload
 def cluster() -> Iterator[Result]:
-    """Two processes and checkpoints, on 20 GB of logits and on 64M rows with 10,000 keys."""
+    """Two processes and checkpoints, on 20 GB of logits and on the records of 10,000 keys in 64M rows."""
     if THREADS == 1:
         return
     large = write_arrow("large.arrow", pa.table({"logits": column(real_logits())}), COPIES, batch_rows=64)
     rng, rows = np.random.default_rng(1), 64_000_000
     keyed = pa.table({"x": rng.standard_normal(rows // 64, np.float32), "k": rng.integers(10_000, size=rows // 64)})
     plain = ("sample", *tenfold(large), "--logits", "logits")
-    scan = ("cummax", write_arrow("keyed.arrow", keyed, 64), "--input", "x", "--by", "k")
+    steps = '{ op = "cummax", input = "x", by = "k" }, { op = "filter", where = "x = cummax" }'
+    (records := WORK / "records.toml").write_text(f"step = [{steps}]")
+    scan = ("run", records, "-i", write_arrow("keyed.arrow", keyed, 64))
     for name, job, units, floor in ("logits", plain, real_logits().size * COPIES * 10, 1.7), ("keyed", scan, rows, 0):
         (one, _), (two, exchanged) = (in_parts(*job, "--workers", 1, "--processes", count) for count in (1, 2))
         label = f"{name}, two processes ({exchanged:.3g} bytes exchanged a row)"

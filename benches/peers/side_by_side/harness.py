@@ -97,3 +97,9 @@ def command(*arguments: object) -> list[str]:
 def timed_command(*arguments: object) -> float:
     """The best time of the command line, from start to exit."""
     return best(lambda: subprocess.run(command(*arguments), check=True))
+
+
+def resident_heap(process: int) -> float:
+    """A process's anonymous resident memory, in MiB. Linux only."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024

@@ -13,5 +13,8 @@ mod writer;
 pub(crate) use input::{Cursor, InputFile, Opened, Region, guard};
 pub use sink::FileSink;
 pub use source::open_files;
+pub(crate) use source::open_with;
+#[cfg(any(feature = "flight", feature = "kafka"))]
+pub(crate) use unify::distinct_names;
 pub(crate) use unify::{convert, retype_dictionaries};
 pub(crate) use writer::{Encoding, Out};

@@ -13,19 +13,23 @@ use super::{InputFile, guard, paths, unify};
 use crate::ipc::{IpcFile, IpcPipe};
 use crate::npy::Npy;
 use crate::parquet::ParquetFile;
-use crate::text::{open_csv, open_json_lines};
-use crate::{Failure, Format, store};
+use crate::text::{TextPipe, open_text};
+use crate::{Failure, Format, ReadOptions, store};
 
 /// Opens files, glob patterns, directories or `-` (standard input) as one source, and checks that
 /// their columns agree. Without `format`, each file's extension names its format.
 pub fn open_files(paths: &[PathBuf], format: Option<Format>) -> Result<Arc<dyn Source>> {
+    open_with(paths, &ReadOptions { format, stream: Some(false), ..ReadOptions::default() })
+}
+
+pub(crate) fn open_with(paths: &[PathBuf], options: &ReadOptions) -> Result<Arc<dyn Source>> {
     let (mut files, mut inputs) = (Vec::new(), Vec::new());
     let mut schema: Option<Schema> = None;
-    for path in paths::expand(paths, format)? {
+    for path in paths::expand(paths, options.format)? {
         let object = store::of(&path)?.object(&path).map_err(|cause| Error::read(path.display(), cause))?;
         let stored = (path != Path::new("-") && (object.is_some() || path.is_file()))
             .then(|| InputFile::at(&path, object));
-        let (name, source) = open(&path, stored.clone(), format)?;
+        let (name, source) = open(&path, stored.clone(), options)?;
         inputs.push(stored);
         let own = source.schema();
         schema = Some(guard(&name, || {
@@ -41,41 +45,50 @@ pub fn open_files(paths: &[PathBuf], format: Option<Format>) -> Result<Arc<dyn S
 fn open(
     path: &Path,
     stored: Option<InputFile>,
-    format: Option<Format>,
+    options: &ReadOptions,
 ) -> Result<(Arc<str>, Arc<dyn Source>)> {
     let stdin = path == Path::new("-");
     let name: Arc<str> = if stdin { "standard input".into() } else { path.display().to_string().into() };
     if stdin && std::io::stdin().is_terminal() {
         return Err(Error::invalid(name, "it is a terminal; pipe data in, or name a file"));
     }
-    let format = match format.map_or_else(|| Format::of_path(path), Ok) {
+    let format = match options.format.map_or_else(|| Format::of_path(path), Ok) {
         Err(_) if stored.is_none() => Format::ArrowStream,
         named => named.map_err(|unknown| Error::pipeline(format!("the extension of {name}"), unknown))?,
     };
+    if !options.types.is_empty() && !format.is_text() {
+        return Err(Error::invalid(name, "`types` is for text, and this format states its own"));
+    }
     let source = guard(&name, || {
         if let Some(file) = stored {
-            return open_file(file, format);
+            return open_file(file, format, options);
         }
         let pipe: Box<dyn Read + Send> =
             if stdin { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
         match format {
             Format::ArrowStream => Ok(Arc::new(IpcPipe::open(name.clone(), pipe)?)),
-            _ => open_file(InputFile::spool(name.clone(), pipe)?, format),
+            _ if format.is_text() && options.stream != Some(false) => {
+                match TextPipe::open(name.clone(), pipe, format, options)? {
+                    Ok(stream) => Ok(Arc::new(stream)),
+                    Err(whole) => open_file(whole, format, options),
+                }
+            }
+            _ => open_file(InputFile::spool(name.clone(), pipe)?, format, options),
         }
     })?;
     Ok((name, source))
 }
 
-fn open_file(file: InputFile, format: Format) -> Result<Arc<dyn Source>, Failure> {
+fn open_file(file: InputFile, format: Format, options: &ReadOptions) -> Result<Arc<dyn Source>, Failure> {
     if file.open()?.length == 0 {
         return Err("it is empty".into());
     }
     Ok(match format {
         Format::Arrow | Format::ArrowStream => Arc::new(IpcFile::open(file)?),
         Format::Parquet => Arc::new(ParquetFile::open(file)?),
-        Format::Csv => open_csv(file, b',')?,
-        Format::Tsv => open_csv(file, b'\t')?,
-        Format::JsonLines => open_json_lines(file)?,
+        Format::Csv | Format::Tsv | Format::JsonLines => {
+            Arc::new(open_text(file, format, &options.types, false)?)
+        }
         Format::Npy => Arc::new(Npy::open(file)?),
     })
 }

@@ -10,12 +10,15 @@ use sortilege_operators::columns::{batch_of, nested};
 
 use crate::Failure;
 
+pub(crate) fn distinct_names(schema: &Schema) -> Result<(), Failure> {
+    let mut names = HashSet::new();
+    let repeated = schema.fields().iter().find(|field| !names.insert(field.name()));
+    repeated.map_or(Ok(()), |repeated| Err(format!("it has two columns named `{}`", repeated.name()).into()))
+}
+
 /// The file's columns, all nullable and without metadata that may not hold for the output.
 pub(super) fn first(schema: &Schema) -> Result<Schema, Failure> {
-    let mut names = HashSet::new();
-    if let Some(repeated) = schema.fields().iter().find(|field| !names.insert(field.name())) {
-        return Err(format!("it has two columns named `{}`", repeated.name()).into());
-    }
+    distinct_names(schema)?;
     let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
     Ok(Schema::new(fields.collect::<Vec<_>>()))
 }

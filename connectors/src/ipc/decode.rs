@@ -15,8 +15,6 @@ use crate::files::{Region, guard};
 
 /// A large mapped batch gives its pages back after this many slices.
 const SLICES_RESIDENT: u64 = 8;
-/// Neither LZ4 nor Zstandard can shrink data by more than this.
-const MAX_COMPRESSION: usize = 1 << 16;
 
 /// Takes a stream's messages in order.
 #[derive(Clone)]
@@ -37,7 +35,7 @@ impl Decoder {
 
     /// The splits of a record batch; a dictionary has none, and is kept for later batches.
     pub(super) fn splits(&mut self, header: Header, body: Region) -> Result<Splits, Failure> {
-        let message = header.message()?;
+        let (message, decoding_bytes) = (header.message()?, header.decoded_bytes(&body.bytes)?);
         if let Some(dictionary) = message.header_as_dictionary_batch() {
             let dictionaries = Arc::make_mut(&mut self.dictionaries);
             read_dictionary(&body.bytes, dictionary, &self.schema, dictionaries, &message.version())?;
@@ -49,16 +47,6 @@ impl Decoder {
             .ok_or("it holds a message of an unexpected kind")?;
         if batch.compression().is_none() {
             return Ok(self.clone().sliced(header, body, rows));
-        }
-        // Each compressed buffer starts with its full length.
-        let lengths =
-            batch.buffers().into_iter().flatten().filter(|buffer| buffer.length() >= 8).map(|buffer| {
-                let prefix = body.bytes.get(buffer.offset() as usize..).and_then(|bytes| bytes.first_chunk());
-                prefix.map_or(0, |&prefix| i64::from_le_bytes(prefix).max(buffer.length()) as usize)
-            });
-        let decoding_bytes = lengths.fold(0, usize::saturating_add);
-        if decoding_bytes / MAX_COMPRESSION > body.bytes.len() {
-            return Err("it is damaged: a buffer states an impossible length".into());
         }
         let decoder = self.clone();
         let split =
@@ -92,7 +80,7 @@ impl Decoder {
         })))
     }
 
-    fn decode(&self, header: &Header, body: &Region) -> Result<RecordBatch> {
+    pub(super) fn decode(&self, header: &Header, body: &Region) -> Result<RecordBatch> {
         guard(&self.name, || {
             let message = header.message()?;
             let batch = message.header_as_record_batch().ok_or("it is damaged")?;

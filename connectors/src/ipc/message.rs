@@ -12,6 +12,9 @@ const CONTINUATION: [u8; 4] = [0xFF; 4];
 /// Far above the header of any real schema or batch.
 const MAX_HEADER_BYTES: u32 = 1 << 28;
 
+/// Neither LZ4 nor Zstandard can shrink data by more than this.
+const MAX_COMPRESSION: usize = 1 << 16;
+
 pub(super) const MAGIC: &[u8] = b"ARROW1";
 pub(super) const TRUNCATED: &str = "it is truncated: the stream ends in the middle of a message";
 pub(super) const UNFINISHED: &str = "it is truncated: the stream lacks its end marker";
@@ -30,7 +33,7 @@ pub(super) enum Frame {
 /// A message without its body.
 #[derive(Debug, Clone)]
 pub(super) struct Header {
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     pub(super) body_bytes: u64,
     /// For a record batch.
     pub(super) rows: Option<u64>,
@@ -56,17 +59,39 @@ pub(super) fn next_frame(reader: &mut impl Read) -> Result<Frame, Failure> {
         length => length,
     };
     let bytes = Some(read(length)?).filter(|bytes| bytes.len() == length as usize).ok_or(TRUNCATED)?;
-    let message = ipc::root_as_message(&bytes).map_err(|_| NOT_IPC)?;
-    let body_bytes = message.bodyLength().try_into().map_err(|_| NOT_IPC)?;
-    let rows = message
-        .header_as_record_batch()
-        .map(|batch| batch.length().try_into())
-        .transpose()
-        .map_err(|_| NOT_IPC)?;
-    Ok(Frame::Message(Header { bytes, body_bytes, rows }))
+    Header::parse(bytes).map(Frame::Message)
 }
 
 impl Header {
+    pub(super) fn parse(bytes: Vec<u8>) -> Result<Self, Failure> {
+        let message = ipc::root_as_message(&bytes).map_err(|_| NOT_IPC)?;
+        let body_bytes = message.bodyLength().try_into().map_err(|_| NOT_IPC)?;
+        let rows = message
+            .header_as_record_batch()
+            .map(|batch| batch.length().try_into())
+            .transpose()
+            .map_err(|_| NOT_IPC)?;
+        Ok(Self { bytes, body_bytes, rows })
+    }
+
+    /// The bytes that a batch or dictionary takes once any compression is undone.
+    pub(super) fn decoded_bytes(&self, body: &[u8]) -> Result<usize, Failure> {
+        let message = self.message()?;
+        let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+        let Some(batch) = batch.filter(|batch| batch.compression().is_some()) else { return Ok(body.len()) };
+        // Each compressed buffer starts with its full length.
+        let lengths =
+            batch.buffers().into_iter().flatten().filter(|buffer| buffer.length() >= 8).map(|buffer| {
+                let prefix = body.get(buffer.offset() as usize..).and_then(|bytes| bytes.first_chunk());
+                prefix.map_or(0, |&prefix| i64::from_le_bytes(prefix).max(buffer.length()) as usize)
+            });
+        let bytes = lengths.fold(0, usize::saturating_add);
+        if bytes / MAX_COMPRESSION > body.len() {
+            return Err("it is damaged: a buffer states an impossible length".into());
+        }
+        Ok(bytes)
+    }
+
     pub(super) fn message(&self) -> Result<ipc::Message<'_>, Failure> {
         Ok(ipc::root_as_message(&self.bytes).map_err(|_| NOT_IPC)?)
     }

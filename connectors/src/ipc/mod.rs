@@ -7,8 +7,12 @@ mod decode;
 mod file;
 mod message;
 mod pipe;
+#[cfg(any(feature = "flight", feature = "kafka"))]
+mod whole;
 mod write;
 
 pub(crate) use file::IpcFile;
 pub(crate) use pipe::IpcPipe;
+#[cfg(any(feature = "flight", feature = "kafka"))]
+pub(crate) use whole::{Decoded, WholeMessages};
 pub(crate) use write::{IpcFileEncoding, IpcStreamEncoding};

@@ -10,12 +10,16 @@ use sortilege_operators::step::BatchSize;
 use crate::Failure;
 use crate::files::InputFile;
 
-const BLOCK_BYTES: u64 = 1 << 19;
+pub(super) const BLOCK_BYTES: u64 = 1 << 19;
 /// The longest record. An unclosed quote would otherwise take in the rest of the file.
 pub(super) const MAX_RECORD_BYTES: u64 = 1 << 28;
 
 /// Turns a block into the wanted columns.
 pub(super) type Decode = Arc<dyn Fn(&[u8], &SchemaRef) -> Result<RecordBatch, Failure> + Send + Sync>;
+
+/// Checks further text, from a given line on, against the columns. It gives the bytes and the rows
+/// of the whole records at its start.
+pub(super) type Admit = Box<dyn Fn(&[u8], u64) -> Result<(usize, u64), Failure> + Send + Sync>;
 
 /// Each block's start and number of rows.
 #[derive(Default)]
@@ -31,13 +35,14 @@ impl Blocks {
     }
 }
 
-pub(super) struct TextFile {
+pub(crate) struct TextFile {
     pub(super) file: InputFile,
     pub(super) schema: SchemaRef,
     pub(super) blocks: Arc<Blocks>,
     /// Where the last record ends.
     pub(super) end: u64,
     pub(super) decode: Decode,
+    pub(super) admit: Admit,
 }
 
 impl Source for TextFile {

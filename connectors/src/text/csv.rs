@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use csv::{ByteRecord, StringRecord};
-use sortilege_engine::Source;
 use sortilege_operators::columns::batch_of;
+use sortilege_operators::step::Unknown;
 
 use super::blocks::{Blocks, MAX_RECORD_BYTES, TextFile};
 use super::dialect::{Dialect, builder, sniff};
 use super::reading::{Guess, Reading, unguarded};
+use super::types::{ColumnTypes, DECLARE};
 use crate::Failure;
 use crate::files::{InputFile, Opened};
 
@@ -26,11 +27,20 @@ fn has_only_first_quoted(raw: &[u8]) -> bool {
     raw.trim_ascii_start().starts_with(b"\"\"") && raw.iter().filter(|&&byte| byte == b'"').count() == 2
 }
 
-pub(crate) fn open_csv(file: InputFile, usual_separator: u8) -> Result<Arc<dyn Source>, Failure> {
+pub(super) fn open(file: InputFile, usual_separator: u8, types: &ColumnTypes) -> Result<TextFile, Failure> {
     let opened = file.open()?;
     let dialect = sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual_separator)
         .ok_or("it has no header line")?;
-    let (names, guesses, blocks) = survey(&opened, dialect)?;
+    let (names, mut guesses, blocks) = survey(&opened, dialect)?;
+    for (name, example) in &types.0 {
+        let at = names
+            .iter()
+            .position(|own| own == name)
+            .or_else(|| names.iter().position(|own| own.eq_ignore_ascii_case(name)));
+        let guess = &mut guesses
+            [at.ok_or_else(|| format!("in `types`: {}", Unknown::new("column", name, &names)))?];
+        guess.see(0, &example.as_str().map_or_else(|| example.to_string(), String::from));
+    }
     let mut columns = Vec::new();
     for (at, (name, guess)) in names.iter().zip(&guesses).enumerate() {
         let (reading, field) = guess.decide(
@@ -41,7 +51,10 @@ pub(crate) fn open_csv(file: InputFile, usual_separator: u8) -> Result<Arc<dyn S
         columns.extend((!name.is_empty() || reading != Reading::Empty).then_some((at, reading, field)));
     }
     let schema = Arc::new(Schema::new(columns.iter().map(|(.., field)| field.clone()).collect::<Vec<_>>()));
-    let own = schema.clone();
+    let (own, header) = (schema.clone(), names.clone());
+    let mut readings = vec![Reading::Empty; names.len()];
+    columns.iter().for_each(|&(at, reading, _)| readings[at] = reading);
+    let admit = Box::new(move |text: &[u8], line| admit(text, line, dialect.separator, &header, &readings));
     let decode = move |block: &[u8], wanted: &SchemaRef| {
         let width = names.len();
         let (text, ends) = cells(block, dialect.separator, width)?;
@@ -55,13 +68,61 @@ pub(crate) fn open_csv(file: InputFile, usual_separator: u8) -> Result<Arc<dyn S
         let arrays = wanted.fields().iter().map(|field| column(field.name())).collect::<Result<_, _>>()?;
         Ok(batch_of(wanted.clone(), arrays, rows)?)
     };
-    Ok(Arc::new(TextFile {
+    Ok(TextFile {
         file,
         schema,
         blocks: Arc::new(blocks),
         end: opened.length,
         decode: Arc::new(decode),
-    }))
+        admit,
+    })
+}
+
+fn check_width(record: &StringRecord, names: &[String], line: u64) -> Result<(), String> {
+    let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+    match record.len() < named || record.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
+        true => Err(format!("line {line} has {} cells, but the header has {}", record.len(), names.len())),
+        false => Ok(()),
+    }
+}
+
+/// How many bytes at the start of `text` are whole records.
+pub(super) fn whole_records(text: &[u8], separator: u8) -> usize {
+    // A further line starts a record of its own, unless a quote is open.
+    let lines = &text[..text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1)];
+    let last = builder(separator).from_reader(lines.chain(&b"end"[..])).into_byte_records().flatten().last();
+    let start = last.and_then(|record| Some(record.position()?.byte() as usize)).unwrap_or(0);
+    start + lines[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count()
+}
+
+fn admit(
+    text: &[u8],
+    first_line: u64,
+    separator: u8,
+    names: &[String],
+    readings: &[Reading],
+) -> Result<(usize, u64), Failure> {
+    let text = &text[..whole_records(text, separator)];
+    let (mut reader, mut record, mut rows) = (builder(separator).from_reader(text), StringRecord::new(), 0);
+    loop {
+        let (start, line) = (reader.position().byte() as usize, first_line + reader.position().line() - 1);
+        if !reader.read_record(&mut record).map_err(|_| format!("line {line} is not UTF-8"))? {
+            return Ok((text.len(), rows));
+        }
+        if !is_blank(record.as_byte_record(), || {
+            !has_only_first_quoted(&text[start..reader.position().byte() as usize])
+        }) {
+            check_width(&record, names, line)?;
+            if let Some((name, (_, cell))) = names
+                .iter()
+                .zip(readings.iter().zip(&record))
+                .find(|(_, (reading, cell))| !reading.admits(cell))
+            {
+                return Err(format!("line {line} does not fit: `{name}` has {cell:.40}, {DECLARE}").into());
+            }
+            rows += 1;
+        }
+    }
 }
 
 /// Reads the whole file, for its column names, what their values allow, and its blocks.
@@ -72,7 +133,7 @@ fn survey(opened: &Opened, dialect: Dialect) -> Result<(Vec<String>, Vec<Guess>,
         .from_reader(opened.reader(offset).take(MAX_RECORD_BYTES));
     let (mut record, mut blocks, mut names, mut guesses) =
         (StringRecord::new(), Blocks::default(), Vec::new(), Vec::<Guess>::new());
-    let (mut last, mut named) = ((offset, first_line), 0);
+    let mut last = (offset, first_line);
     loop {
         let (start, line) = (offset + reader.position().byte(), first_line + reader.position().line() - 1);
         reader.get_mut().set_limit(MAX_RECORD_BYTES);
@@ -92,16 +153,8 @@ fn survey(opened: &Opened, dialect: Dialect) -> Result<(Vec<String>, Vec<Guess>,
         if names.is_empty() {
             names = header(&record).map_err(|problem| format!("line {line}: {problem}"))?;
             guesses = vec![Guess::anything(); names.len()];
-            named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
         } else if !is_blank(record.as_byte_record(), || !raw().is_ok_and(|raw| has_only_first_quoted(&raw))) {
-            if record.len() < named || record.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
-                return Err(format!(
-                    "line {line} has {} cells, but the header has {}",
-                    record.len(),
-                    names.len()
-                )
-                .into());
-            }
+            check_width(&record, &names, line)?;
             guesses.iter_mut().zip(&record).for_each(|(guess, cell)| guess.see(line, cell));
             blocks.note(start);
         }

@@ -1,15 +1,37 @@
 //! CSV, TSV and JSON Lines.
 //!
-//! They state neither types nor row counts, so opening one reads it through once. That pass finds
+//! They state neither types nor row counts, so opening a file reads it through once. That pass finds
 //! each column's type from all its values, and where the blocks start that workers later decode.
+//! A stream has the types of its first records, and every later value is checked against them.
 
 mod blocks;
 mod csv;
 mod dialect;
 mod json;
+mod pipe;
 mod reading;
+mod shape;
+mod types;
 mod write;
 
-pub(crate) use self::csv::open_csv;
-pub(crate) use self::json::open_json_lines;
+use self::blocks::TextFile;
+#[cfg(feature = "kafka")]
+pub(crate) use self::json::JsonColumns;
+pub(crate) use self::pipe::TextPipe;
+pub use self::types::ColumnTypes;
 pub(crate) use self::write::TextEncoding;
+use crate::files::InputFile;
+use crate::{Failure, Format};
+
+/// Opens a text file, or with `more` the start of a stream.
+pub(crate) fn open_text(
+    file: InputFile,
+    format: Format,
+    types: &ColumnTypes,
+    more: bool,
+) -> Result<TextFile, Failure> {
+    match format {
+        Format::JsonLines => json::open(file, types, more),
+        _ => csv::open(file, if format == Format::Tsv { b'\t' } else { b',' }, types),
+    }
+}

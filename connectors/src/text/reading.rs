@@ -156,6 +156,11 @@ pub(super) fn unguarded(text: &str) -> &str {
 }
 
 impl Reading {
+    /// Whether a cell would be read right.
+    pub(super) fn admits(self, cell: &str) -> bool {
+        is_missing(cell.trim()) || self.accepts(cell.trim())
+    }
+
     fn accepts(self, text: &str) -> bool {
         match self {
             Self::Empty => false,

@@ -17,6 +17,11 @@ pub trait Operator: Send + Sync + 'static {
         toml::Table::new()
     }
 
+    /// Whether it takes random numbers from the pipeline's seed.
+    fn is_random(&self) -> bool {
+        false
+    }
+
     /// Checks the settings against the input, and declares the columns read and added.
     fn bind(&self, binder: &mut Binder) -> Result<Kernel, SettingError>;
 }
@@ -57,6 +62,12 @@ pub struct StepInfo {
 }
 
 impl StepInfo {
+    /// A step that can name a stream draws from it, unless it is given its numbers or its result.
+    pub(crate) fn is_random(&self, settings: &toml::Table) -> bool {
+        let offers = |name| self.settings.iter().any(|setting| setting.name() == name);
+        offers("stream") && !offers("choice") && !settings.contains_key("uniforms")
+    }
+
     /// Makes the step from settings by name.
     pub fn parse(&self, settings: toml::Table) -> Result<Arc<dyn Operator>, SettingError> {
         let invalid =
@@ -113,6 +124,10 @@ macro_rules! settings {
 
             fn settings(&self) -> toml::Table {
                 toml::Table::try_from(self).unwrap_or_default()
+            }
+
+            fn is_random(&self) -> bool {
+                <Self as $crate::step::Settings>::INFO.is_random(&$crate::step::Operator::settings(self))
             }
 
             fn bind(

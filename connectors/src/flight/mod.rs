@@ -1,0 +1,201 @@
+//! An Arrow Flight server that answers each batch of a DoExchange stream with one batch.
+
+mod exchange;
+mod service;
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::Schema;
+use arrow_flight::flight_service_server::FlightServiceServer;
+use sortilege_engine::{Control, Error, Prepared, Result};
+use subtle::ConstantTimeEq;
+use tokio::sync::{Semaphore, watch};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Identity, ServerTlsConfig};
+use tonic::{Request, Status};
+
+use self::service::Service;
+
+/// What a client may send ahead on one stream.
+const STREAM_WINDOW: u32 = 2 << 20;
+/// How long the last answers and refusals get to go out.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Makes a stream's pipeline from its schema.
+pub type Prepare = Arc<dyn Fn(&Schema) -> Result<Prepared> + Send + Sync>;
+
+/// How to serve.
+#[derive(Clone)]
+pub struct ServeOptions {
+    /// `host:port`. Port 0 takes a free one.
+    pub listen: String,
+    /// What clients must send as `authorization: Bearer TOKEN`. It is needed beyond loopback.
+    pub token: Option<String>,
+    /// The PEM files of a certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// The most bytes in a request, also once it is decompressed. An answer may take four times as many.
+    pub max_message: usize,
+    /// The most streams at a time.
+    pub max_streams: usize,
+    /// Threads.
+    pub workers: usize,
+    /// How long streams may go on once the server is told to stop.
+    pub drain: Duration,
+}
+
+impl Default for ServeOptions {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:50051".into(),
+            token: None,
+            tls: None,
+            max_message: 64 << 20,
+            max_streams: 256,
+            workers: sortilege_engine::RunOptions::default().workers,
+            drain: Duration::from_secs(10),
+        }
+    }
+}
+
+/// Where a server is in its life.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Phase {
+    Serving,
+    Draining,
+    Closing,
+}
+
+/// A server that has its address, and has not yet taken a stream.
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    builder: tonic::transport::Server,
+    options: ServeOptions,
+    prepare: Prepare,
+}
+
+impl Server {
+    /// Checks the options, and starts to listen.
+    pub fn bind(options: ServeOptions, prepare: Prepare) -> Result<Self> {
+        let refuse = |problem: &dyn std::fmt::Display| Error::invalid(&options.listen, problem);
+        let addresses: Vec<_> = options
+            .listen
+            .to_socket_addrs()
+            .map_err(|cause| refuse(&format!("expected host:port ({cause})")))?
+            .collect();
+        if addresses.iter().any(|address| !address.ip().is_loopback()) {
+            if options.token.as_deref().is_none_or(str::is_empty) {
+                return Err(refuse(&"an address beyond loopback needs a shared secret in SORTILEGE_TOKEN"));
+            }
+            if options.tls.is_none() {
+                tracing::warn!("without TLS, anyone on the network can read the token and the data");
+            }
+        }
+        for (name, value, most) in [
+            ("workers", options.workers, 512),
+            ("max streams", options.max_streams, 1 << 16),
+            ("max message", options.max_message, 1 << 30),
+        ] {
+            if !(1..=most).contains(&value) {
+                return Err(Error::invalid(name, format!("it must be from 1 to {most}")));
+            }
+        }
+        // A stream that is not read must not use up the window of others on its connection.
+        let mut builder = tonic::transport::Server::builder()
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(i32::MAX as u32)
+            .max_concurrent_streams(None)
+            .max_frame_size(1 << 20)
+            .http2_keepalive_interval(Some(Duration::from_secs(60)));
+        if let Some((certificate, key)) = &options.tls {
+            let read =
+                |path: &PathBuf| std::fs::read(path).map_err(|cause| Error::invalid(path.display(), cause));
+            let tls = ServerTlsConfig::new().identity(Identity::from_pem(read(certificate)?, read(key)?));
+            builder = builder.tls_config(tls.timeout(Duration::from_secs(10))).map_err(|cause| {
+                let cause = std::error::Error::source(&cause).unwrap_or(&cause);
+                Error::invalid(
+                    certificate.display(),
+                    format!("it and its key are no TLS identity in PEM: {cause}"),
+                )
+            })?;
+        }
+        let bound =
+            TcpListener::bind(&addresses[..]).and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let (address, listener) = bound.map_err(|cause| refuse(&format!("cannot listen there: {cause}")))?;
+        Ok(Self { listener, address, builder, options, prepare })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `control` is cancelled, and then drains.
+    pub fn run(self, control: &Control) -> Result<()> {
+        let address = self.address;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(self.options.workers)
+            .enable_all()
+            .build();
+        let runtime = runtime.map_err(|cause| Error::Worker(cause.to_string()))?;
+        let served = runtime.block_on(self.serve(control));
+        runtime.shutdown_background();
+        served.map_err(|cause| Error::write(address, cause))
+    }
+
+    async fn serve(mut self, control: &Control) -> Result<(), crate::Failure> {
+        let ServeOptions { token, max_message, max_streams, drain, .. } = self.options;
+        let (phases, phase) = watch::channel(Phase::Serving);
+        let service = Service {
+            prepare: self.prepare,
+            max_message,
+            max_streams,
+            places: Arc::new(Semaphore::new(max_streams)),
+            phase: phase.clone(),
+        };
+        let service = FlightServiceServer::new(service).max_decoding_message_size(max_message);
+        let expected = token.filter(|token| !token.is_empty()).map(|token| format!("Bearer {token}"));
+        let service =
+            InterceptedService::new(service, move |request| authorize(request, expected.as_deref()));
+        self.listener.set_nonblocking(true)?;
+        let incoming =
+            TcpIncoming::from(tokio::net::TcpListener::from_std(self.listener)?).with_nodelay(Some(true));
+        let serving = self
+            .builder
+            .add_service(service)
+            .serve_with_incoming_shutdown(incoming, reached(phase, Phase::Draining));
+        let stopping = async {
+            while control.failure().is_none() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            tracing::info!("draining");
+            for (phase, time) in [(Phase::Draining, drain), (Phase::Closing, FAREWELL)] {
+                phases.send_replace(phase);
+                tokio::time::sleep(time).await;
+            }
+        };
+        tokio::select! {
+            served = serving => Ok(served?),
+            () = stopping => Ok(()),
+        }
+    }
+}
+
+async fn reached(mut phase: watch::Receiver<Phase>, wanted: Phase) {
+    // With the sender gone, every phase is past.
+    let _ = phase.wait_for(|&phase| phase >= wanted).await;
+}
+
+fn authorize(request: Request<()>, expected: Option<&str>) -> Result<Request<()>, Status> {
+    let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
+    match expected.is_none_or(|expected| expected.as_bytes().ct_eq(given).into()) {
+        true => Ok(request),
+        false => Err(Status::unauthenticated(
+            "send the server's SORTILEGE_TOKEN in a header `authorization: Bearer TOKEN`",
+        )),
+    }
+}

@@ -1,0 +1,264 @@
+//! Reads all partitions of a topic. It joins no group: offsets are kept in the checkpoint.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
+use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits, conform};
+use sortilege_operators::step::BatchSize;
+
+use super::messages::{Columns, Message};
+use super::{PATIENCE, Topic};
+use crate::files::guard;
+use crate::{Failure, ReadOptions};
+
+/// How long to wait for a message before giving no rows, by which the reader learns that a run has ended.
+const QUIET: Duration = Duration::from_millis(100);
+/// How often to look for new partitions.
+const REFRESH: Duration = Duration::from_secs(30);
+/// Waiting does not mend these, or reading on would skip messages.
+const FATAL: [Code; 9] = [
+    Code::AutoOffsetReset,
+    Code::OffsetOutOfRange,
+    Code::Authentication,
+    Code::TopicAuthorizationFailed,
+    Code::UnknownTopicOrPartition,
+    Code::BadMessage,
+    Code::BadCompression,
+    Code::NotImplemented,
+    Code::MessageSizeTooLarge,
+];
+
+/// The next offset to read in each partition.
+type Offsets = BTreeMap<i32, i64>;
+
+struct Reader {
+    topic: Topic,
+    consumer: BaseConsumer,
+    offsets: Offsets,
+    /// The partitions whose ends have been reached once.
+    exhausted: BTreeSet<i32>,
+    refreshed: Instant,
+}
+
+impl Reader {
+    /// At the start of each partition, or with `at_end` at its end.
+    fn connect(topic: &Topic, settings: &[(String, String)], at_end: bool) -> Result<Self> {
+        let mut config = topic.config(
+            &[("group.id", "sortilege"), ("fetch.wait.max.ms", "100"), ("fetch.queue.backoff.ms", "5")],
+            settings,
+        );
+        config
+            .set("enable.auto.commit", "false")
+            .set("enable.partition.eof", "true")
+            .set("auto.offset.reset", "error");
+        let consumer: BaseConsumer = config.create().map_err(|error| topic.refuse(error))?;
+        let offsets = guard(&topic.url, || {
+            let offset = |partition| {
+                let (low, high) = consumer.fetch_watermarks(&topic.name, partition, PATIENCE)?;
+                Ok((partition, if at_end { high } else { low }))
+            };
+            topic.partitions(consumer.client(), PATIENCE)?.into_iter().map(offset).collect()
+        })?;
+        Ok(Self {
+            topic: topic.clone(),
+            consumer,
+            offsets,
+            exhausted: BTreeSet::new(),
+            refreshed: Instant::now(),
+        })
+    }
+
+    fn assign(&mut self) -> Result<(), Failure> {
+        let mut list = TopicPartitionList::new();
+        for (&partition, &offset) in &self.offsets {
+            list.add_partition_offset(&self.topic.name, partition, Offset::Offset(offset))?;
+        }
+        self.exhausted.clear();
+        Ok(self.consumer.assign(&list)?)
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.offsets.keys().all(|partition| self.exhausted.contains(partition))
+    }
+
+    /// The messages that are there, or the first to come soon.
+    fn poll(&mut self, size: BatchSize) -> Result<Vec<Message>, Failure> {
+        if self.refreshed.elapsed() > REFRESH {
+            let known = self.offsets.len();
+            for partition in
+                self.topic.partitions(self.consumer.client(), Duration::from_secs(1)).unwrap_or_default()
+            {
+                self.offsets.entry(partition).or_insert(0);
+            }
+            if self.offsets.len() > known {
+                self.assign()?;
+            }
+            self.refreshed = Instant::now();
+        }
+        let (mut messages, mut bytes, mut wait) = (Vec::new(), 0, QUIET);
+        while messages.len() < size.rows
+            && bytes < size.bytes
+            && let Some(event) = self.consumer.poll(std::mem::take(&mut wait))
+        {
+            match event {
+                Ok(message) => {
+                    let (partition, offset) = (message.partition(), message.offset());
+                    self.offsets.insert(partition, offset + 1);
+                    bytes += message.payload_len();
+                    // A message with no value marks a deletion.
+                    messages.extend(message.payload().map(|payload| Message {
+                        partition,
+                        offset,
+                        payload: payload.into(),
+                    }));
+                }
+                Err(KafkaError::PartitionEOF(partition)) => _ = self.exhausted.insert(partition),
+                Err(KafkaError::MessageConsumption(Code::AutoOffsetReset)) => {
+                    return Err("the topic no longer holds the next messages to read".into());
+                }
+                Err(KafkaError::MessageConsumption(code)) if !FATAL.contains(&code) => {
+                    tracing::warn!("{}: {code}; trying again", self.topic.url);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(messages)
+    }
+
+    /// The first message of the first partition that has any, so that it is the same in each run.
+    fn first_message(&mut self, finite: bool) -> Result<Message, Failure> {
+        let (start, one) = (self.offsets.clone(), BatchSize { rows: 1, bytes: usize::MAX });
+        for partitions in start.iter().map(|(&partition, &offset)| Offsets::from([(partition, offset)])) {
+            self.offsets = partitions;
+            self.assign()?;
+            while !self.is_exhausted() {
+                if let Some(message) = self.poll(one)?.pop() {
+                    return Ok(message);
+                }
+            }
+        }
+        if finite {
+            return Err("it has no message to take its columns from; declare them in `types`".into());
+        }
+        tracing::warn!("{} is empty; waiting for a message to take its columns from", self.topic.url);
+        self.offsets = start;
+        self.assign()?;
+        std::iter::repeat_with(|| self.poll(one))
+            .find_map(|polled| polled.map(|mut all| all.pop()).transpose())
+            .ok_or("it has ended")?
+    }
+}
+
+struct TopicSource {
+    topic: Topic,
+    columns: Arc<Columns>,
+    reader: Mutex<Option<Reader>>,
+    /// The offsets after each count of rows that a bookmark may still be asked for.
+    marks: Arc<Mutex<VecDeque<(u64, Offsets)>>>,
+}
+
+impl Topic {
+    fn has(&self, option: &str) -> bool {
+        self.options.iter().any(|own| own == option)
+    }
+}
+
+pub(crate) fn open_topic(url: &str, options: &ReadOptions) -> Result<Arc<dyn Source>> {
+    let topic = Topic::parse(url, options.format, &["from=start", "from=end", "until=end"])?;
+    if topic.arrow && !options.types.is_empty() {
+        return Err(Error::invalid(url, "`types` is for JSON, and Arrow messages state their own"));
+    }
+    let reader = Reader::connect(&topic, &options.kafka, topic.has("from=end"))?;
+    let first = options.types.is_empty().then(|| {
+        let mut reader = Reader::connect(&topic, &options.kafka, false)?;
+        guard(url, || reader.first_message(topic.has("until=end")))
+    });
+    let columns = Arc::new(Columns::new(&topic, options, first.transpose()?.as_ref())?);
+    let marks = Arc::new(Mutex::new([(0, reader.offsets.clone())].into()));
+    Ok(Arc::new(TopicSource { topic, columns, reader: Mutex::new(Some(reader)), marks }))
+}
+
+impl Source for TopicSource {
+    fn schema(&self) -> SchemaRef {
+        self.columns.schema.clone()
+    }
+
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn key(&self) -> Vec<String> {
+        self.columns.identity.clone()
+    }
+
+    /// Brokers may come and go, so only the name counts, with the columns that steps' states rely on.
+    fn fingerprint(&self) -> Result<Option<Fingerprint>> {
+        let mut columns: Vec<_> = self
+            .columns
+            .schema
+            .fields()
+            .iter()
+            .map(|field| format!("{} {}", field.name(), field.data_type()))
+            .collect();
+        columns.sort();
+        Ok(Some(vec![
+            (self.topic.name.clone(), String::new()),
+            ("the topic's columns".into(), columns.join("\n")),
+        ]))
+    }
+
+    fn bookmark(&self, rows: u64) -> Vec<u8> {
+        let mut marks = self.marks.lock();
+        while marks.get(1).is_some_and(|&(later, _)| later <= rows) {
+            marks.pop_front();
+        }
+        marks.front().and_then(|(_, offsets)| serde_json::to_vec(offsets).ok()).unwrap_or_default()
+    }
+
+    fn seek(&self, bookmark: &[u8]) -> Result<()> {
+        let saved: Offsets =
+            serde_json::from_slice(bookmark).map_err(|cause| Error::read(&self.topic.url, cause))?;
+        if let Some(reader) = &mut *self.reader.lock() {
+            if let Some(gone) = saved.keys().find(|partition| !reader.offsets.contains_key(partition)) {
+                return Err(Error::invalid(&self.topic.url, format!("it no longer has partition {gone}")));
+            }
+            // A partition that is new since the checkpoint is read whole.
+            reader
+                .offsets
+                .iter_mut()
+                .for_each(|(partition, offset)| *offset = saved.get(partition).copied().unwrap_or(0));
+            *self.marks.lock() = [(0, reader.offsets.clone())].into();
+        }
+        Ok(())
+    }
+
+    fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
+        let (url, finite) = (Arc::<str>::from(self.topic.url.as_str()), self.topic.has("until=end"));
+        let mut reader =
+            self.reader.lock().take().ok_or_else(|| Error::read(&url, "it can be read only once"))?;
+        guard(&url, || reader.assign())?;
+        let (columns, marks, wanted, mut rows) =
+            (self.columns.clone(), self.marks.clone(), wanted.clone(), 0);
+        Ok(Box::new(std::iter::from_fn(move || {
+            (!finite || !reader.is_exhausted()).then(|| {
+                let batch = columns.decode(&guard(&url, || reader.poll(size))?)?;
+                let (batch, first_row) =
+                    (conform(&batch, &wanted).map_err(|cause| Error::read(&url, cause))?, rows);
+                if batch.num_rows() > 0 {
+                    rows += batch.num_rows() as u64;
+                    marks.lock().push_back((rows, reader.offsets.clone()));
+                }
+                Ok(Split {
+                    first_row,
+                    ..Split::decoded_whole(url.clone(), rows - first_row, size, move || Ok(batch))
+                })
+            })
+        })))
+    }
+}
