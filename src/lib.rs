@@ -23,6 +23,7 @@
 //! on the caller's thread, [`direct`] runs them on arrays, and [`kernels`] work on plain slices.
 
 mod checked;
+mod device;
 pub mod direct;
 mod pipeline;
 mod pipeline_file;
@@ -33,11 +34,12 @@ mod tables;
 
 pub use arrow;
 pub use checked::Checked;
+pub use device::Device;
 pub use pipeline::Pipeline;
 pub use sortilege_connectors as connectors;
 pub use sortilege_connectors::Format;
 pub use sortilege_engine as engine;
 pub use sortilege_engine::{Cluster, Control, Error, OnError, Prepared, Result, Run, RunOptions, Summary};
-pub use sortilege_operators::{Fault, columns, kernels, random, simd, step, steps};
+pub use sortilege_operators::{Fault, columns, kernels, offload, random, simd, step, steps};
 pub use stream::BatchStream;
 pub use tables::Table;

@@ -4,6 +4,7 @@ mod files;
 #[cfg(feature = "flight")]
 pub mod flight;
 mod format;
+pub mod gpu;
 mod ipc;
 #[cfg(feature = "kafka")]
 mod kafka;

@@ -79,9 +79,9 @@ impl Cascade {
             self.allowance.map(|left| left.saturating_sub(batch_bytes(&batch.data).max(8 * batch.rows())));
     }
 
-    /// The bytes that the next step will add to `batch`.
-    pub(crate) fn bytes_ahead(&self, batch: &Batch) -> usize {
-        self.ahead.as_ref().map_or(0, |node| node.output_bytes(batch))
+    /// The step that the results go to next, if they are cut for it.
+    pub(crate) fn ahead(&self) -> Option<&Node> {
+        self.ahead.as_deref()
     }
 
     /// The next result, which may have no rows. A failure abandons the input.

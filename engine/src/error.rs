@@ -32,6 +32,9 @@ pub enum Error {
     /// An output cannot be written.
     #[error("cannot write {output}: {cause}")]
     Write { output: String, cause: Cause },
+    /// A GPU or its runtime is missing, or cannot be used.
+    #[error("cannot use device {device}: {cause}")]
+    Device { device: String, cause: Cause },
     /// Another process of the run has failed, or cannot be reached.
     #[error("{peer} {problem}")]
     Peer { peer: String, problem: String },

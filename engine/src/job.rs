@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use sortilege_operators::offload::Offload;
 use sortilege_operators::step::{Operator, SettingError, Table};
 
 use crate::{Error, Meters};
@@ -26,6 +27,8 @@ pub struct Job {
     pub place: Place,
     /// Where to count what the steps do.
     pub meters: Option<Arc<Meters>>,
+    /// The device for the steps that can use one.
+    pub offload: Option<Arc<dyn Offload>>,
 }
 
 /// What a bad row does.

@@ -30,6 +30,7 @@ impl Prepared {
             return Err(Error::invalid("replications", "a prepared pipeline cannot replay its input"));
         }
         let plan = Plan::new(job, schema, std::slice::from_ref(output))?;
+        plan.open_device()?;
         let cascade = cascade(&plan);
         Ok(Self { plan, cascade: cascade.into(), rows: 0 })
     }

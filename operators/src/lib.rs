@@ -6,6 +6,7 @@ pub mod columns;
 mod expression;
 mod fault;
 pub mod kernels;
+pub mod offload;
 pub mod random;
 pub mod simd;
 pub mod step;

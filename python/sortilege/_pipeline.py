@@ -117,6 +117,10 @@ class Pipeline:
         """Chooses the result's columns. Columns that nothing needs are never read."""
         return self._of(self._native.columns(listed(names)))
 
+    def device(self, name: str) -> Self:
+        """Samples on "cpu", "rocm" or "cuda", with the same result. A missing device fails the run."""
+        return self._of(self._native.device(name))
+
     def _reading(self, data: object) -> _native.Pipeline:
         return self._native if data is None else self._native.source(data)
 

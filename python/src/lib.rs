@@ -22,7 +22,7 @@ fn raised(error: Error) -> PyErr {
     match error {
         Error::Read { .. } | Error::Write { .. } => PyOSError::new_err(message),
         Error::Interrupted => PyKeyboardInterrupt::new_err(message),
-        Error::Worker(_) | Error::Peer { .. } => PyRuntimeError::new_err(message),
+        Error::Worker(_) | Error::Peer { .. } | Error::Device { .. } => PyRuntimeError::new_err(message),
         _ => PyValueError::new_err(message),
     }
 }

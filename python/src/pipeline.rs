@@ -63,6 +63,11 @@ impl Pipeline {
         self.0.clone().step_named(op, settings::table(settings, 0)?).map(Self).map_err(raised)
     }
 
+    fn device(&self, name: &str) -> PyResult<Self> {
+        let device = name.parse().map_err(|unknown| raised(Error::pipeline("device", unknown)))?;
+        Ok(Self(self.0.clone().device(device)))
+    }
+
     fn columns(&self, names: Vec<String>) -> Self {
         Self(self.0.clone().columns(names))
     }

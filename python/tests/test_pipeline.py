@@ -93,8 +93,14 @@ def test_the_examples_in_the_manual_run(tmp_path, page, name):
 
 def test_a_checkpointed_write_keeps_its_seed(tmp_path):
     def write():
-        return sl.Pipeline().uniform().write(f"{tmp_path}/out/", 9, checkpoint=tmp_path / "saved", checkpoint_every=0.5)
+        return (
+            sl.Pipeline()
+            .uniform()
+            .write(f"{tmp_path}/out/", 9, checkpoint=tmp_path / "saved", checkpoint_every=0.5)
+        )
 
     first = write()
     assert write() == first
-    assert pl.read_parquet(tmp_path / "out/*.parquet")["uniform"].to_list() == list(sl.uniform(9, seed=first.seed))
+    assert pl.read_parquet(tmp_path / "out/*.parquet")["uniform"].to_list() == list(
+        sl.uniform(9, seed=first.seed)
+    )

@@ -45,7 +45,10 @@ class Stream:
 def requests(rows, classes=20, first=0):
     scores = np.random.default_rng(first).standard_normal(rows * classes, np.float32)
     return pa.record_batch(
-        {"request": np.arange(first, first + rows), "scores": pa.FixedSizeListArray.from_arrays(scores, classes)}
+        {
+            "request": np.arange(first, first + rows),
+            "scores": pa.FixedSizeListArray.from_arrays(scores, classes),
+        }
     )
 
 
@@ -83,11 +86,17 @@ def test_the_example_client_gets_its_picks():
 
 def test_scans_carry_on_in_each_stream_with_changing_dictionaries(tmp_path):
     with serving(job(tmp_path, "[[step]]\nop = 'cumsum'\ninput = 'x'\nby = 'user'")) as server:
-        batches = [pa.record_batch({"user": pa.array(users).dictionary_encode(), "x": [1, 2]}) for users in ("ab", "ba")]
+        batches = [
+            pa.record_batch({"user": pa.array(users).dictionary_encode(), "x": [1, 2]})
+            for users in ("ab", "ba")
+        ]
         one, other = (Stream(server, batches[0].schema) for _ in range(2))
         assert one.ask(batches[0])["cumsum"].to_pylist() == [1, 2]
         assert other.ask(batches[1])["cumsum"].to_pylist() == [1, 2]
-        assert one.ask(batches[1]).select(["user", "cumsum"]).to_pydict() == {"user": ["b", "a"], "cumsum": [3, 3]}
+        assert one.ask(batches[1]).select(["user", "cumsum"]).to_pydict() == {
+            "user": ["b", "a"],
+            "cumsum": [3, 3],
+        }
 
 
 def test_bad_rows_and_bad_clients_affect_no_one_else():
@@ -108,7 +117,9 @@ def test_bad_rows_and_bad_clients_affect_no_one_else():
             stranger.sendall(b"GET / HTTP/1.1\r\n\r\n" * 9)
             assert steady.ask(mixed).equals(answer)
 
-        metrics = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(server.urls[0]).read().decode()
+        metrics = (
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(server.urls[0]).read().decode()
+        )
         assert 'sortilege_rows_total{step="step 1 (sample)"} 6' in metrics
 
 
@@ -132,7 +143,9 @@ def test_a_client_that_never_reads_holds_up_only_itself():
 
 
 def test_a_request_that_would_make_too_much_is_refused(tmp_path):
-    steps = "{op = 'uniform', shape = 'n'}, {op = 'events', rate = 'rate'}, {op = 'filter', where = 'events < 0'}"
+    steps = (
+        "{op = 'uniform', shape = 'n'}, {op = 'events', rate = 'rate'}, {op = 'filter', where = 'events < 0'}"
+    )
     with serving(job(tmp_path, f"seed = 1\nkey = 'n'\nstep = [{steps}]"), "--max-message", "1MiB") as server:
         for n, rate in (200_000_000, 1.0), (1, 1e15):
             with pytest.raises(pa.ArrowException, match="at most 4194304 bytes"):

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 use sortilege::connectors::ColumnTypes;
-use sortilege::{Error, Format, Pipeline, Result, RunOptions};
+use sortilege::{Device, Error, Format, Pipeline, Result, RunOptions};
 
 use super::processes::ProcessFlags;
 
@@ -46,7 +46,7 @@ pub(super) struct RunFlags {
     /// The most rows in a batch (default 65536)
     #[arg(long, value_name = "N")]
     batch_rows: Option<usize>,
-    /// The budget for rows in flight (default 256MiB)
+    /// The budget for rows in flight (default 256MiB, or with a GPU 64MiB for each worker if that is more)
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
     /// Keep the run's progress in this directory; the same command then resumes it
@@ -55,9 +55,9 @@ pub(super) struct RunFlags {
     /// The time between checkpoints, and between the commits of a stream's parts (default 10s)
     #[arg(long, value_name = "TIME", value_parser = duration)]
     checkpoint_every: Option<Duration>,
-    /// Where to compute
-    #[arg(long, value_parser = ["cpu"], default_value = "cpu")]
-    device: String,
+    /// Where to sample: cpu, rocm or cuda
+    #[arg(long, default_value = "cpu")]
+    device: Device,
     /// Serve Prometheus metrics at this host:port
     #[arg(long, value_name = "ADDR")]
     pub(super) metrics: Option<String>,
@@ -102,13 +102,14 @@ impl RunFlags {
         pipeline = self.trickle.into_iter().fold(pipeline, Pipeline::trickle);
         pipeline =
             self.kafka.iter().fold(pipeline, |pipeline, (setting, value)| pipeline.kafka(setting, value));
-        Ok(self.seed.into_iter().fold(pipeline, Pipeline::seed).overwrite(self.overwrite))
+        Ok(self.seed.into_iter().fold(pipeline, Pipeline::seed).overwrite(self.overwrite).device(self.device))
     }
 
     pub(super) fn options(&self) -> RunOptions {
-        let defaults = RunOptions::default();
+        let workers =
+            self.workers.unwrap_or((RunOptions::default().workers / self.processes.on_this_machine()).max(1));
+        let defaults = self.device.options(workers);
         RunOptions {
-            workers: self.workers.unwrap_or((defaults.workers / self.processes.on_this_machine()).max(1)),
             batch_rows: self.batch_rows.unwrap_or(defaults.batch_rows),
             memory: self.memory.map_or(defaults.memory, |size| size.as_u64() as usize),
             checkpoint: self.checkpoint.clone(),

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod doctor;
 mod execute;
 mod flags;
 mod one_step;
@@ -44,6 +45,8 @@ enum Command {
         #[command(flatten)]
         flags: RunFlags,
     },
+    /// Show the instruction set and the GPUs, and test each GPU against the CPU
+    Doctor(doctor::DoctorFlags),
     /// Answer Arrow Flight DoExchange streams with a pipeline's steps
     #[cfg(feature = "flight")]
     Serve(serve::ServeFlags),
@@ -80,6 +83,7 @@ pub(crate) fn main() -> Result<()> {
         Command::Run { pipeline, flags } => execute::run(Pipeline::from_toml(pipeline)?, &flags),
         #[cfg(feature = "flight")]
         Command::Serve(flags) => serve::run(flags),
+        Command::Doctor(flags) => doctor::run(&flags),
         Command::Explain { pipeline, flags } => {
             let checked = flags.apply(Pipeline::from_toml(pipeline)?)?.check()?;
             execute::print(&format!("workers: {}\n{}", flags.options().workers, checked.plan()))

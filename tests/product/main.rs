@@ -9,6 +9,7 @@ mod examples;
 mod expressions;
 mod failures;
 mod files;
+mod gpu;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod layouts;

@@ -17,7 +17,7 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
-        let (scratch, mut command) = (Scratch::new(), Command::new("weed"));
+        let (scratch, mut command) = (Scratch::new(), command("weed"));
         scratch.put("s3.json", IDENTITY);
         command
             .current_dir(scratch.path(""))

@@ -99,7 +99,10 @@ def in_parts(*arguments: object) -> tuple[float, float]:
         summaries.append(subprocess.run(call, check=True, capture_output=True, text=True).stderr)
 
     seconds = best(run)
-    counts = {noun: int(count.replace(",", "")) for count, noun in re.findall(r"(\d[\d,]*) (\w+)", summaries[0])}
+    counts = {
+        noun: int(count.replace(",", ""))
+        for count, noun in re.findall(r"(\d[\d,]*) (\w+)", summaries[0])[::-1]
+    }
     return seconds, counts.get("bytes", 0) / counts["rows"]
 
 
@@ -110,16 +113,25 @@ def cluster() -> Iterator[Result]:
         return
     large = write_arrow("large.arrow", pa.table({"logits": column(real_logits())}), COPIES, batch_rows=64)
     rng, rows = np.random.default_rng(1), 64_000_000
-    keyed = pa.table({"x": rng.standard_normal(rows // 64, np.float32), "k": rng.integers(10_000, size=rows // 64)})
+    keyed = pa.table(
+        {"x": rng.standard_normal(rows // 64, np.float32), "k": rng.integers(10_000, size=rows // 64)}
+    )
     plain = ("sample", *tenfold(large), "--logits", "logits")
     steps = '{ op = "cummax", input = "x", by = "k" }, { op = "filter", where = "x = cummax" }'
     (records := WORK / "records.toml").write_text(f"step = [{steps}]")
     scan = ("run", records, "-i", write_arrow("keyed.arrow", keyed, 64))
-    for name, job, units, floor in ("logits", plain, real_logits().size * COPIES * 10, 1.7), ("keyed", scan, rows, 0):
-        (one, _), (two, exchanged) = (in_parts(*job, "--workers", 1, "--processes", count) for count in (1, 2))
+    for name, job, units, floor in (
+        ("logits", plain, real_logits().size * COPIES * 10, 1.7),
+        ("keyed", scan, rows, 0),
+    ):
+        (one, _), (two, exchanged) = (
+            in_parts(*job, "--workers", 1, "--processes", count) for count in (1, 2)
+        )
         label = f"{name}, two processes ({exchanged:.3g} bytes exchanged a row)"
         yield Result(label, two * 1e9 / units, "one process", one * 1e9 / units, floor)
         saving = ("--workers", 1, "--checkpoint", WORK / "checkpoint")
         for every, floor in ("10s", 1 / 1.05), ("1s", 0):
             saved, _ = in_parts(*job, *saving, "--checkpoint-every", every)
-            yield Result(f"{name}, checkpoints every {every}", saved * 1e9 / units, "none", one * 1e9 / units, floor)
+            yield Result(
+                f"{name}, checkpoints every {every}", saved * 1e9 / units, "none", one * 1e9 / units, floor
+            )

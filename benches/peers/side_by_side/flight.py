@@ -44,8 +44,16 @@ class NumpyServer(flight.FlightServerBase):  # type: ignore[misc]
 def serving(ours: bool) -> Iterator[tuple[str, int]]:
     """A server's address and process."""
     (pipeline := WORK / "serve.toml").write_text(PIPELINE)
-    call = [str(RELEASE / "sortilege"), "serve", str(pipeline), "--listen=127.0.0.1:0", f"--workers={THREADS}"]
-    with subprocess.Popen(call if ours else [sys.executable, "-m", __name__], stderr=subprocess.PIPE, text=True) as server:
+    call = [
+        str(RELEASE / "sortilege"),
+        "serve",
+        str(pipeline),
+        "--listen=127.0.0.1:0",
+        f"--workers={THREADS}",
+    ]
+    with subprocess.Popen(
+        call if ours else [sys.executable, "-m", __name__], stderr=subprocess.PIPE, text=True
+    ) as server:
         try:
             yield next(iter(server.stderr or [])).split()[-1], server.pid
         finally:
@@ -54,7 +62,9 @@ def serving(ours: bool) -> Iterator[tuple[str, int]]:
 
 def requests(rows: int) -> pa.RecordBatch:
     """Rows of 200 real logits."""
-    return pa.record_batch({"id": np.arange(rows), "x": column(np.ascontiguousarray(real_logits()[:rows, :200]))})
+    return pa.record_batch(
+        {"id": np.arange(rows), "x": column(np.ascontiguousarray(real_logits()[:rows, :200]))}
+    )
 
 
 def connect(url: str, batch: pa.RecordBatch) -> Any:
@@ -66,7 +76,10 @@ def connect(url: str, batch: pa.RecordBatch) -> Any:
 
 def cpu_seconds(process: int) -> float:
     """The processor time of all threads of a process. Linux only."""
-    return sum(int(stat.read_text().split()[0]) for stat in Path(f"/proc/{process}/task").glob("*/schedstat")) / 1e9
+    return (
+        sum(int(stat.read_text().split()[0]) for stat in Path(f"/proc/{process}/task").glob("*/schedstat"))
+        / 1e9
+    )
 
 
 def measure(ours: bool, batch: pa.RecordBatch) -> list[float]:

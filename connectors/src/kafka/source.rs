@@ -19,7 +19,7 @@ use crate::{Failure, ReadOptions};
 
 /// How long to wait for a message before giving no rows, by which the reader learns that a run has ended.
 const QUIET: Duration = Duration::from_millis(100);
-/// How often to look for new partitions.
+/// How often to look for new partitions, and to repeat a warning.
 const REFRESH: Duration = Duration::from_secs(30);
 /// Waiting does not mend these, or reading on would skip messages.
 const FATAL: [Code; 9] = [
@@ -44,6 +44,7 @@ struct Reader {
     /// The partitions whose ends have been reached once.
     exhausted: BTreeSet<i32>,
     refreshed: Instant,
+    warned: Option<Instant>,
 }
 
 impl Reader {
@@ -71,6 +72,7 @@ impl Reader {
             offsets,
             exhausted: BTreeSet::new(),
             refreshed: Instant::now(),
+            warned: None,
         })
     }
 
@@ -123,7 +125,10 @@ impl Reader {
                     return Err("the topic no longer holds the next messages to read".into());
                 }
                 Err(KafkaError::MessageConsumption(code)) if !FATAL.contains(&code) => {
-                    tracing::warn!("{}: {code}; trying again", self.topic.url);
+                    if self.warned.is_none_or(|time| time.elapsed() > REFRESH) {
+                        tracing::warn!("{}: {code}; trying again", self.topic.url);
+                        self.warned = Some(Instant::now());
+                    }
                 }
                 Err(error) => return Err(error.into()),
             }

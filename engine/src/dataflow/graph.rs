@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use sortilege_operators::step::{Kernel, ScanStep};
+use sortilege_operators::step::{Kernel, RowStep, ScanStep};
 use timely::dataflow::Scope;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
@@ -11,6 +11,7 @@ use timely::dataflow::operators::Operator;
 use super::chunk::{Chunk, Chunks};
 use super::delivery::Delivery;
 use super::funnel::{deal, gather};
+use super::offload::offload;
 use super::scan::scan;
 use super::splits::SplitQueue;
 use super::stage::{Allowance, Upstream, stage};
@@ -43,6 +44,8 @@ enum Part {
     Scan(usize, Arc<dyn ScanStep>),
     /// A node that takes all rows on one worker.
     Serial(usize),
+    /// A node that runs on a device.
+    Offload(usize, Arc<dyn RowStep>),
 }
 
 impl Graph {
@@ -58,8 +61,11 @@ impl Graph {
             meters: self.meters.clone(),
         };
         let stage = |upstream, nodes: Range<usize>| {
-            let ahead =
-                self.nodes.get(nodes.end).filter(|node| matches!(node.kernel, Kernel::Scan(_))).cloned();
+            let ahead = self
+                .nodes
+                .get(nodes.end)
+                .filter(|node| matches!(node.kernel, Kernel::Scan(_)) || node.declared.offloaded)
+                .cloned();
             stage(
                 scope,
                 upstream,
@@ -80,6 +86,9 @@ impl Graph {
                     scan(chunks, self.nodes[index].clone(), step, slots[index].clone(), control.clone()),
                     index + 1,
                 ),
+                (Part::Offload(index, step), Upstream::Chunks(chunks)) => {
+                    (offload(chunks, self.nodes[index].clone(), step, control.clone()), index + 1)
+                }
                 (Part::Serial(index), Upstream::Chunks(chunks)) => (
                     deal(stage(Upstream::Chunks(gather(chunks, &self.peers)), index..index + 1), &self.peers),
                     index + 1,
@@ -95,15 +104,16 @@ impl Graph {
     }
 
     /// A stage ends at a sink, and one comes before each other part. A lone worker has all rows in
-    /// order, and runs every node in place.
+    /// order, and runs every node in place but those on a device.
     fn parts(&self, workers: usize) -> Vec<Part> {
         let (mut parts, mut start) = (Vec::new(), 0);
         for end in 0..=self.nodes.len() {
-            let exchanged = match self.nodes.get(end).filter(|_| workers > 1).map(|node| &node.kernel) {
-                Some(Kernel::Scan(step)) => Some(Part::Scan(end, step.clone())),
-                Some(Kernel::Serial(_)) => Some(Part::Serial(end)),
+            let exchanged = self.nodes.get(end).and_then(|node| match &node.kernel {
+                Kernel::Row(step) if node.declared.offloaded => Some(Part::Offload(end, step.clone())),
+                Kernel::Scan(step) if workers > 1 => Some(Part::Scan(end, step.clone())),
+                Kernel::Serial(_) if workers > 1 => Some(Part::Serial(end)),
                 _ => None,
-            };
+            });
             let tapped = self.deliveries.iter().any(|delivery| delivery.tap.after == end);
             if exchanged.is_some() || (tapped && (end > start || end == 0)) {
                 parts.push(Part::Stage(start..end));

@@ -13,6 +13,7 @@ mod delivery;
 mod feed;
 mod funnel;
 mod graph;
+mod offload;
 mod position;
 mod replay;
 mod round;

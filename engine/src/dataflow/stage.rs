@@ -14,6 +14,7 @@ use super::credit::{Credit, Lease};
 use super::position::Position;
 use super::splits::SplitQueue;
 use crate::cascade::{Cascade, Input};
+use crate::plan::Node;
 use crate::{Error, Meters, Result};
 
 /// How much a stage may have on its way.
@@ -116,7 +117,10 @@ impl Producer {
             return None;
         }
         let mut progress = self.current.take().or_else(|| Some(self.start(next_task()?)))?;
-        let (content, last) = match self.cascade.next().and_then(|batch| batch.map(detached).transpose()) {
+        let next = self.cascade.next();
+        let (content, last) = match next
+            .and_then(|batch| batch.map(|batch| detached(batch, self.cascade.ahead())).transpose())
+        {
             Ok(Some(batch)) => {
                 let last = self.cascade.is_drained() && matches!(progress.closing, Content::Nothing);
                 (if batch.rows() == 0 { Content::Nothing } else { Content::Rows(batch) }, last)
@@ -125,9 +129,8 @@ impl Producer {
             Err(error) => (Content::Failed(error), true),
         };
         let bytes = match &content {
-            Content::Rows(batch) => {
-                memory::batch_bytes(&batch.data).saturating_add(self.cascade.bytes_ahead(batch))
-            }
+            Content::Rows(batch) => memory::batch_bytes(&batch.data)
+                .saturating_add(self.cascade.ahead().map_or(0, |node| node.output_bytes(batch))),
             _ => 0,
         };
         let position = progress.position.child(progress.made, last);
@@ -151,9 +154,14 @@ impl Producer {
     }
 }
 
-/// The batch, holding little more memory than its lease accounts for.
-fn detached(batch: Batch) -> Result<Batch> {
-    let columns = batch.columns().map(|(field, column)| Ok((field, memory::detach(&column)?)));
+/// The batch, holding little more memory than its lease accounts for. What a device `ahead` is
+/// about to copy is left as it is.
+pub(super) fn detached(batch: Batch, ahead: Option<&Node>) -> Result<Batch> {
+    let staged = ahead.filter(|node| node.declared.offloaded).map_or(&[][..], |node| &node.declared.reads);
+    let columns = batch.columns().map(|(field, column)| match staged.contains(field.name()) {
+        true => Ok((field, column)),
+        false => Ok((field, memory::detach(&column)?)),
+    });
     let columns = columns.collect::<Result<Vec<_>, _>>();
     columns
         .and_then(|columns| batch.with_columns(columns.into_iter()))

@@ -14,7 +14,8 @@ impl fmt::Display for Plan {
             true => writeln!(f, "seed: {}", self.seed())?,
             false => writeln!(f, "seed: from the operating system")?,
         }
-        writeln!(f, "device: cpu ({})", simd::chosen().unwrap_or_default())?;
+        let gpu = self.context.offload.as_ref().map(|device| format!("{} and ", device.name()));
+        writeln!(f, "device: {}cpu ({})", gpu.unwrap_or_default(), simd::chosen().unwrap_or_default())?;
         writeln!(f, "rows are identified by: {}", if self.context.keyed { "key" } else { "number" })?;
         writeln!(f, "\nsource")?;
         columns(f, "reads", self.input.fields())?;
@@ -38,6 +39,7 @@ impl fmt::Display for Node {
             writeln!(f, "  {name} = {value}")?;
         }
         match &self.kernel {
+            _ if self.declared.offloaded => writeln!(f, "  runs: on the GPU")?,
             Kernel::Row(_) | Kernel::Expand(_) => writeln!(f, "  runs: on every worker")?,
             Kernel::Scan(scan) if scan.by().is_empty() => writeln!(f, "  runs: in row order, on one worker")?,
             Kernel::Serial(_) => writeln!(f, "  runs: on one worker, which gathers the rows in order")?,

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::columns::batch_of;
+use sortilege_operators::offload::Offload;
 use sortilege_operators::simd;
 use sortilege_operators::step::{
     Batch, Binder, Context, Operator, Problem, Regroup, SettingError, TYPE_NOTE, Unknown,
@@ -77,6 +78,7 @@ impl Plan {
             explicit_seed: job.seed.is_some(),
             keyed: !job.key.is_empty(),
             tables: job.tables.clone(),
+            offload: job.offload.clone(),
         };
         let mut binding = Binding {
             context: &context,
@@ -108,6 +110,14 @@ impl Plan {
             context,
             request,
         })
+    }
+
+    /// A device that was asked for must be there, even if no step would use it.
+    pub(crate) fn open_device(&self) -> Result<()> {
+        let open = |device: &Arc<dyn Offload>| {
+            device.open().map_err(|cause| Error::Device { device: device.name().into(), cause: cause.into() })
+        };
+        self.context.offload.iter().try_for_each(open)
     }
 
     pub(crate) fn job(&self) -> &Job {

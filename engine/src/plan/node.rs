@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
+use arrow::error::ArrowError;
 use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::{BadRow, Batch, Declared, Kernel, StepError};
 
@@ -111,6 +112,7 @@ impl Node {
     /// Says where in the input the step failed on `batch`.
     pub(crate) fn failure(&self, batch: &Batch, error: StepError) -> Error {
         match error {
+            StepError::Arrow(ArrowError::ExternalError(cause)) => Error::step(&self.label, cause),
             StepError::Arrow(cause) => Error::step(&self.label, cause),
             StepError::Fatal(BadRow { row, column, fault }) => Error::BadRow {
                 step: self.label.clone(),

@@ -24,6 +24,7 @@ impl Run {
         if source.is_live() && plan.replications > 1 {
             return Err(Error::invalid("replications", "the input is a stream, which cannot be replayed"));
         }
+        plan.open_device()?;
         let cluster =
             options.cluster.as_ref().filter(|cluster| cluster.addresses.len() != 1 || cluster.process > 0);
         let identity = identity(plan, source.as_ref(), options.checkpoint.is_some(), cluster.is_some())?;

@@ -8,6 +8,7 @@ pub mod keys;
 pub mod memory;
 pub mod nested;
 mod numbers;
+mod offloaded;
 mod stored;
 mod unfold;
 mod vectors;
@@ -19,4 +20,4 @@ pub use numbers::{Limits, MAX_ROW_VALUES, NumberSetting, Numbers, doubles, is_nu
 pub use stored::Stored;
 pub(crate) use unfold::along_last_axis;
 pub use vectors::{Floats, VectorInput, Vectors};
-pub(crate) use vectors::{for_each_run, row_major};
+pub(crate) use vectors::{RUN, for_each_run, row_major};

@@ -12,11 +12,12 @@ use half::slice::HalfFloatSliceExt;
 
 use super::{Encoding, is_number, nested};
 use crate::kernels::{Bounds, Real, Rows};
+use crate::offload::{Element, Values};
 use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError};
 
 /// Values that need widening are taken this many at a time, so that they stay in cache.
-const RUN: usize = 1 << 15;
+pub(crate) const RUN: usize = 1 << 15;
 
 /// A vector input that is bound to a schema.
 #[derive(Debug, Clone)]
@@ -258,12 +259,41 @@ impl Vectors {
     }
 
     /// Visits all rows in order, a run at a time. A null element reads as `fill`.
-    pub fn runs(&self, fill: f64, mut visit: impl FnMut(Floats)) {
+    pub fn runs(&self, fill: f64, visit: impl FnMut(Floats)) {
+        self.runs_of(fill, RUN, visit);
+    }
+
+    /// All values, if they need no widening and none is null.
+    pub(super) fn as_stored(&self) -> Option<Values<'_>> {
+        let (element, buffer) = match (self.encoding, self.values.data_type()) {
+            (Some(Encoding::Bfloat16), _) => {
+                (Element::Bfloat16, self.values.as_primitive::<UInt16Type>().values().inner())
+            }
+            (Some(Encoding::Float8(_)), _) => return None,
+            (None, DataType::Float16) => {
+                (Element::Float16, self.values.as_primitive::<Float16Type>().values().inner())
+            }
+            (None, DataType::Float32) => {
+                (Element::Float32, self.values.as_primitive::<Float32Type>().values().inner())
+            }
+            (None, _) => (Element::Float64, self.values.as_primitive::<Float64Type>().values().inner()),
+        };
+        (self.values.null_count() == 0).then(|| Values {
+            element,
+            bytes: buffer,
+            bounds: &self.bounds,
+            rows: 0..self.bounds.rows(),
+        })
+    }
+
+    /// As [`runs`](Self::runs), widening about `run` values at a time.
+    pub(crate) fn runs_of(&self, fill: f64, run: usize, mut visit: impl FnMut(Floats)) {
+        let staging = (fill, run);
         match (self.encoding, self.values.data_type()) {
             (Some(Encoding::Bfloat16), _) => {
                 let codes = self.values.as_primitive::<UInt16Type>().values();
                 self.staged(
-                    fill,
+                    staging,
                     |rows| visit(Floats::F32(rows)),
                     |span, out| {
                         vectorized!(_ => for (out, &code) in out.iter_mut().zip(&codes[span]) {
@@ -275,7 +305,7 @@ impl Vectors {
             (Some(Encoding::Float8(table)), _) => {
                 let codes = self.values.as_primitive::<UInt8Type>().values();
                 self.staged(
-                    fill,
+                    staging,
                     |rows| visit(Floats::F32(rows)),
                     |span, out| {
                         out.iter_mut()
@@ -287,40 +317,40 @@ impl Vectors {
             (None, DataType::Float16) => {
                 let halves = self.values.as_primitive::<Float16Type>().values();
                 self.staged(
-                    fill,
+                    staging,
                     |rows| visit(Floats::F32(rows)),
                     |span, out| halves[span].convert_to_f32_slice(out),
                 );
             }
             (None, DataType::Float32) => {
-                self.native(self.values.as_primitive::<Float32Type>().values(), fill, |rows| {
+                self.native(self.values.as_primitive::<Float32Type>().values(), staging, |rows| {
                     visit(Floats::F32(rows))
                 });
             }
             (None, _) => {
-                self.native(self.values.as_primitive::<Float64Type>().values(), fill, |rows| {
+                self.native(self.values.as_primitive::<Float64Type>().values(), staging, |rows| {
                     visit(Floats::F64(rows))
                 });
             }
         }
     }
 
-    fn native<T: Real>(&self, values: &[T], fill: f64, mut visit: impl FnMut(Rows<T>)) {
+    fn native<T: Real>(&self, values: &[T], staging: (f64, usize), mut visit: impl FnMut(Rows<T>)) {
         match self.values.null_count() {
             0 => visit(Rows::all(values, &self.bounds)),
-            _ => self.staged(fill, visit, |span, out| out.copy_from_slice(&values[span])),
+            _ => self.staged(staging, visit, |span, out| out.copy_from_slice(&values[span])),
         }
     }
 
     fn staged<T: Real>(
         &self,
-        fill: f64,
+        (fill, run): (f64, usize),
         mut visit: impl FnMut(Rows<T>),
         widen: impl Fn(Range<usize>, &mut [T]),
     ) {
         let missing = self.values.nulls().map(|nulls| !nulls.inner());
         let mut staged = Vec::new();
-        for run in self.bounds.runs(0..self.bounds.rows(), RUN) {
+        for run in self.bounds.runs(0..self.bounds.rows(), run) {
             let span = self.bounds.span(&run);
             // Spare values at the end let kernels load whole vectors from the last row.
             staged.resize(span.len() + 8, T::default());
@@ -339,7 +369,10 @@ impl Vectors {
 /// Runs generic code on each run of a [`Vectors`].
 macro_rules! for_each_run {
     ($vectors:expr, $fill:expr, $rows:ident => $body:expr) => {
-        $vectors.runs($fill, |floats| match floats {
+        $crate::columns::for_each_run!($vectors, $fill, $crate::columns::RUN, $rows => $body)
+    };
+    ($vectors:expr, $fill:expr, $run:expr, $rows:ident => $body:expr) => {
+        $vectors.runs_of($fill, $run, |floats| match floats {
             $crate::columns::Floats::F32($rows) => $body,
             $crate::columns::Floats::F64($rows) => $body,
         })

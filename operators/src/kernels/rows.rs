@@ -127,6 +127,14 @@ impl<'a, T> Rows<'a, T> {
         self.bounds
     }
 
+    /// Each of the `chosen` rows that is held, alone. They must be in order.
+    pub fn only(&self, chosen: &[usize]) -> impl Iterator<Item = Self> {
+        let own = chosen[chosen.partition_point(|&row| row < self.range.start)..]
+            .iter()
+            .take_while(|&&row| row < self.range.end);
+        own.map(|&row| Self::new(self.onward(row), self.bounds, row..row + 1))
+    }
+
     /// One row.
     #[inline(always)]
     pub fn row(&self, row: usize) -> &'a [T] {

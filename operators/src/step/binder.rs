@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
 use super::{Batch, Problem, SettingError, Table, Unknown};
+use crate::offload::Offload;
 use crate::random::Stream;
 
 /// The key of field metadata that marks a column read from text. It may say why the column has its type.
@@ -21,6 +22,8 @@ pub struct Context {
     pub keyed: bool,
     /// The shared tables.
     pub tables: Vec<Arc<Table>>,
+    /// The device for the steps that can use one.
+    pub offload: Option<Arc<dyn Offload>>,
 }
 
 /// A step's stream of random numbers.
@@ -57,6 +60,8 @@ pub struct Declared {
     pub stream: Option<StreamName>,
     /// Whether it uses a sequential generator.
     pub sequential: bool,
+    /// Whether it runs on the pipeline's device.
+    pub offloaded: bool,
 }
 
 impl Declared {
@@ -162,6 +167,14 @@ impl<'a> Binder<'a> {
         let name = stream.as_deref().unwrap_or(output).into();
         let stream = StreamName { seed: self.context.seed, name, explicit: stream.is_some() };
         self.declared.stream.insert(stream).clone()
+    }
+
+    /// The pipeline's device, if it has one and the step's settings are `fit` for it. A sequential
+    /// generator, which must have been declared by now, never is.
+    pub fn offload(&mut self, fit: bool) -> Option<Arc<dyn Offload>> {
+        let device = self.context.offload.clone().filter(|_| fit && !self.declared.sequential);
+        self.declared.offloaded = device.is_some();
+        device
     }
 
     /// The value of a setting that has no default.

@@ -1,5 +1,7 @@
 //! `multinomial`.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, Int32Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
@@ -7,7 +9,8 @@ use arrow::datatypes::{DataType, Field};
 use super::drawing::{DrawSettings, DrawSource, count_classes, index_type};
 use super::generator::{Random, RandomStep};
 use crate::columns::{VectorInput, for_each_run, nested};
-use crate::kernels::categorical;
+use crate::kernels::{PerRow, categorical};
+use crate::offload::{Offload, Results, Work};
 use crate::step::{Batch, Binder, Kernel, Names, Number, RowStatus, SettingError, StepError, settings};
 
 settings! {
@@ -52,7 +55,8 @@ impl Multinomial {
             binder.add("counts", cdf.parallel_field(counts, &DataType::Int64))?;
         }
         let columns = binder.declared.adds.iter().map(|field| field.data_type().clone()).collect();
-        generator.kernel(binder, Some(&cdf), Step { cdf: cdf.clone(), source, columns })
+        let device = binder.offload(true);
+        generator.kernel(binder, Some(&cdf), Step { cdf: cdf.clone(), source, columns, device })
     }
 }
 
@@ -61,6 +65,7 @@ struct Step {
     source: DrawSource,
     /// The types of the classes' column and, if there is one, of the counts'.
     columns: Vec<DataType>,
+    device: Option<Arc<dyn Offload>>,
 }
 
 impl RandomStep for Step {
@@ -74,7 +79,21 @@ impl RandomStep for Step {
         cdfs.repeat_over_nulls()?;
         let draws = self.source.read(batch, random, status)?;
         let (mut drawn, mut faults) = (vec![0; draws.bounds.total()], Vec::new());
-        for_each_run!(cdfs, 0.0, rows => categorical::multinomial(&rows, &draws.of(batch), &mut drawn, &mut faults));
+        let all = draws.of(batch);
+        if let Some(device) = &self.device {
+            let results = &mut Results { classes: &mut drawn, floats: &mut [] };
+            let bad = cdfs.offload(
+                device.as_ref(),
+                (Work::Multinomial, 0.0),
+                (PerRow::Same(1.0), Some(all)),
+                results,
+            )?;
+            if !bad.is_empty() {
+                for_each_run!(cdfs, 0.0, rows => rows.only(&bad).for_each(|row| categorical::multinomial(&row, &all, &mut drawn, &mut faults)));
+            }
+        } else {
+            for_each_run!(cdfs, 0.0, rows => categorical::multinomial(&rows, &all, &mut drawn, &mut faults));
+        }
         self.cdf.report(faults, status);
         let counts = self.columns.get(1).map(|column| {
             nested::wrap(

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::{DataType, Field};
+use arrow::error::ArrowError;
 
 use super::drawing::DrawCount;
 use super::generator::{Generator, Random, RandomStep};
 use crate::columns::{Limits, NumberSetting, nested};
-use crate::kernels::poisson::{self, MAX_RATE, RocrandMethod, RocrandTable};
+use crate::kernels::poisson::{self, MAX_RATE, RocrandMethod, RocrandTable, TABULATED_RATE};
+use crate::offload::Offload;
 use crate::random::SequentialKind;
 use crate::step::{Batch, Binder, Kernel, Number, Problem, RowStatus, SettingError, StepError, settings};
 
@@ -58,7 +60,8 @@ impl Poisson {
         };
         let column = count.column_type(DataType::Int64);
         binder.add("output", Field::new(output, column.clone(), true))?;
-        generator.kernel(binder, None, Step { rate, count, method, column })
+        let device = binder.offload(rate.constant().is_some_and(|rate| rate <= TABULATED_RATE));
+        generator.kernel(binder, None, Step { rate, count, method, column, device })
     }
 }
 
@@ -72,6 +75,7 @@ struct Step {
     count: DrawCount,
     method: Method,
     column: DataType,
+    device: Option<Arc<dyn Offload>>,
 }
 
 impl RandomStep for Step {
@@ -85,6 +89,9 @@ impl RandomStep for Step {
         let rates = self.rate.read_input(batch, status)?;
         let draws = random.draws(self.count.read(batch, status)?, false, batch);
         let counts = match &self.method {
+            Method::Inversion(sampler) if let Some(device) = &self.device => sampler
+                .draw_on(device.as_ref(), rates.get(0), draws.of(batch))
+                .map_err(ArrowError::ExternalError)?,
             Method::Inversion(sampler) => sampler.draw(rates.per_row(), &draws.of(batch)),
             Method::Rocrand(table) => draws
                 .of(batch)

@@ -8,6 +8,7 @@ use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 use crate::columns::{Limits, NumberSetting, VectorInput, along_last_axis, for_each_run, nested};
 use crate::kernels::Real;
 use crate::kernels::categorical::{self, Softmax as Wanted};
+use crate::offload::{Offload, Results, Work};
 use crate::step::{
     Batch, Binder, Kernel, Names, Number, RowStatus, RowStep, SettingError, StepError, settings,
 };
@@ -63,7 +64,8 @@ impl Softmax {
             NumberSetting::bind(binder, "temperature", &self.temperature, Limits::not_negative(1.0))?;
         let field =
             logits.parallel_field(&binder.output_name(&self.output), &dtype.unwrap_or(logits.float_type()));
-        let step = Step { logits: logits.clone(), temperature, wanted, output: field.data_type().clone() };
+        let (output, device) = (field.data_type().clone(), binder.offload(wanted != Wanted::Probabilities));
+        let step = Step { logits: logits.clone(), temperature, wanted, output, device };
         binder.add("output", field)?;
         Ok(along_last_axis(binder, &logits, step))
     }
@@ -87,19 +89,32 @@ struct Step {
     temperature: NumberSetting,
     wanted: Wanted,
     output: DataType,
+    device: Option<Arc<dyn Offload>>,
 }
 
 impl Step {
     fn compute_as<Out>(&self, batch: &Batch, status: &mut RowStatus) -> Result<ArrayRef, StepError>
     where
-        Out: ArrowPrimitiveType<Native: Real>,
+        Out: ArrowPrimitiveType<Native: Real + bytemuck::Pod>,
     {
         let logits = self.logits.read(batch, status)?;
         let temperature = self.temperature.read(batch, status)?;
         let (mut out, mut faults) = (Vec::with_capacity(logits.bounds.total()), Vec::new());
-        for_each_run!(logits, f64::NEG_INFINITY, rows => {
-            categorical::softmax(&rows, temperature.per_row(), self.wanted, &mut out, &mut faults);
-        });
+        let (temperature, fill) = (temperature.per_row(), f64::NEG_INFINITY);
+        if let Some(device) = &self.device {
+            out.resize(logits.bounds.total(), Out::Native::default());
+            let work =
+                Work::Cdf { normalize: self.wanted == Wanted::NormalizedCdf, single: !Out::Native::DOUBLE };
+            let results = &mut Results { classes: &mut [], floats: bytemuck::cast_slice_mut(&mut out) };
+            let bad = logits.offload(device.as_ref(), (work, fill), (temperature, None), results)?;
+            if !bad.is_empty() {
+                for_each_run!(logits, fill, rows => for row in rows.only(&bad) {
+                    categorical::softmax(&row, temperature, self.wanted, &mut Vec::<Out::Native>::new(), &mut faults);
+                });
+            }
+        } else {
+            for_each_run!(logits, fill, rows => categorical::softmax(&rows, temperature, self.wanted, &mut out, &mut faults));
+        }
         self.logits.report(faults, status);
         let values = Arc::new(PrimitiveArray::<Out>::new(out.into(), None));
         Ok(nested::wrap(&self.output, values, &logits.bounds, status.nulls())?)

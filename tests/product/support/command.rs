@@ -12,6 +12,8 @@ use sortilege::arrow::ipc::reader::{FileReader, StreamReader};
 use sortilege::arrow::ipc::writer::{FileWriter, StreamWriter};
 use tempfile::TempDir;
 
+use super::processes::command;
+
 pub struct Scratch(TempDir);
 
 pub fn whole(reader: impl RecordBatchReader) -> RecordBatch {
@@ -100,7 +102,7 @@ impl Scratch {
 
     /// `sortilege` with arguments that are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_sortilege"));
+        let mut command = command(env!("CARGO_BIN_EXE_sortilege"));
         command.current_dir(self.0.path()).args(arguments.split_whitespace());
         command
     }

@@ -1,12 +1,22 @@
 //! Commands that run while a test does something to them.
 
 use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Far longer than anything should take, on the slowest machine.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A command that inherits no sockets. Kafka's mock cluster leaves its own open to children, which
+/// would keep its connections alive through an outage.
+pub fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    // SAFETY: between fork and exec it makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(_ = libc::close_range(3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC as i32))) };
+    command
+}
 
 /// A process that ends with the test, if not before.
 pub struct Running(pub Child);

@@ -10,6 +10,7 @@ use super::weights::{Exactness, RUN, inverse, weigh, weigh_run};
 use super::{Scale, sample, tiles};
 use crate::kernels::log::ln_each;
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
+use crate::offload::Results;
 use crate::{Fault, RowFaults};
 
 /// A weight or total below this has lost precision, or may have, to underflow.
@@ -145,6 +146,24 @@ impl<'a> Choices<'a> {
     /// of each row, or without replacement of each slot. Those of a bad row are unspecified.
     pub fn finish(self) -> (Vec<i32>, Vec<f64>, Vec<f64>) {
         (self.classes, self.logprobs.finish(), self.entropies.finish())
+    }
+
+    /// Takes the picks of a device, which `draw` has write classes and any probabilities. Returns
+    /// the rows that are left: the bad ones, and those with a pick whose weight may have underflowed.
+    pub(crate) fn offload<E>(
+        &mut self,
+        draw: impl FnOnce(&mut Results) -> Result<Vec<usize>, E>,
+    ) -> Result<Vec<usize>, E> {
+        let probabilities = &mut self.logprobs.arguments;
+        let mut left = draw(&mut Results {
+            classes: &mut self.classes,
+            floats: bytemuck::cast_slice_mut(probabilities),
+        })?;
+        let tiny = probabilities.iter().enumerate().filter(|&(_, &probability)| probability < TINY);
+        left.extend(tiny.map(|(slot, _)| self.how.pick.slots().row_at(slot)));
+        left.sort_unstable();
+        left.dedup();
+        Ok(left)
     }
 
     /// Picks for some rows. If they list only some classes, `classes` says which, for all rows.

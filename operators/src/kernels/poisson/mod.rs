@@ -14,8 +14,10 @@ use std::sync::OnceLock;
 pub use exact::MAX_RATE;
 pub use rocrand::{RocrandMethod, RocrandTable};
 
+pub use self::table::TABULATED_RATE;
 use self::table::Table;
 use super::{Bounds, Draws, PerRow};
+use crate::offload::{DeviceError, Offload};
 use crate::simd::vectorized;
 
 /// Counts are made in runs that stay in cache.
@@ -37,6 +39,16 @@ pub struct Poisson {
 }
 
 impl Poisson {
+    /// As [`draw`](Self::draw) on a device, for the one rate, which is at most [`TABULATED_RATE`].
+    pub(crate) fn draw_on(
+        &self,
+        device: &dyn Offload,
+        rate: f64,
+        draws: Draws,
+    ) -> Result<Vec<i64>, DeviceError> {
+        self.table.get_or_init(|| Table::new(rate)).draw_on(device, draws)
+    }
+
     /// One count for each slot. Rates must be from 0 to [`MAX_RATE`], and uniforms below 1.
     pub fn draw(&self, rates: PerRow, draws: &Draws) -> Vec<i64> {
         let total = draws.bounds.total();

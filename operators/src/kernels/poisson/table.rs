@@ -1,9 +1,13 @@
 //! Poisson counts for one rate, from its tabulated distribution function.
 
 use super::{RUN, exact};
-use crate::kernels::Draws;
 use crate::kernels::categorical::{Guide, GuideScratch};
+use crate::kernels::{Bounds, Draws, PerRow};
+use crate::offload::{DeviceError, Element, Offload, Results, Task, Values, Work};
 use crate::simd::vectorized;
+
+/// At larger rates a table is long, and too few draws are settled by their leading digit.
+pub const TABULATED_RATE: f64 = 2e6;
 
 #[derive(Debug)]
 pub(super) struct Table {
@@ -14,9 +18,8 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// At larger rates too few draws are settled by their leading digit.
     pub(super) fn pays(rate: f64, draws: usize) -> bool {
-        rate <= 2e6 && draws >= 1024
+        rate <= TABULATED_RATE && draws >= 1024
     }
 
     pub(super) fn new(rate: f64) -> Self {
@@ -24,6 +27,16 @@ impl Table {
         // A smaller guide stays in a faster cache, but settles fewer draws.
         guide.build(&cdf, (cdf.len() * 64).max(1 << 13));
         Self { rate, first: *exact::support(rate).start(), cdf, guide }
+    }
+
+    /// As [`draw`](Self::draw), on a device.
+    pub(super) fn draw_on(&self, device: &dyn Offload, draws: Draws) -> Result<Vec<i64>, DeviceError> {
+        let (rows, mut entries) = (draws.bounds.rows(), vec![0; draws.bounds.total()]);
+        let (bytes, bounds) = (bytemuck::cast_slice(&self.cdf), &Bounds::Fixed { rows, width: 0 });
+        let values = Values { element: Element::Float64, bytes, bounds, rows: 0..rows };
+        let task = Task { work: Work::SharedCdf, values, temperature: PerRow::Same(1.0), draws: Some(draws) };
+        device.run(&task, &mut Results { classes: &mut entries, floats: &mut [] })?;
+        Ok(entries.into_iter().map(|entry| self.first + i64::from(entry)).collect())
     }
 
     /// One count for each slot.

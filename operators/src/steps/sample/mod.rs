@@ -128,7 +128,8 @@ impl Sample {
         if self.group.is_some() {
             return long::kernel(self, binder, choice);
         }
-        let (step, generator) = vector::Step::bind(self, binder, choice)?;
+        let (mut step, generator) = vector::Step::bind(self, binder, choice)?;
+        step.sampler.offload(binder);
         let input = step.input.clone();
         generator.kernel(binder, Some(&input), step)
     }

@@ -15,6 +15,7 @@ use crate::kernels::categorical::{
     Choices, Chooser, Gumbel, Normalizers, Pick, Scale, Survivors, Truncation,
 };
 use crate::kernels::{Bounds, Rows, Uniforms};
+use crate::offload::{Offload, Work};
 use crate::step::{Batch, Binder, Problem, RowStatus, SettingError};
 use crate::steps::drawing::{DrawSettings, DrawSource, count_classes, index_type};
 use crate::steps::generator::{Generator, Random};
@@ -63,6 +64,7 @@ pub(super) struct Sampler {
     pub(super) gumbel: bool,
     pub(super) source: Source,
     pub(super) outputs: Vec<(Output, DataType)>,
+    device: Option<Arc<dyn Offload>>,
 }
 
 /// The picks for a batch. Statistics that were not asked for are empty.
@@ -136,6 +138,7 @@ impl Sampler {
             gumbel,
             source,
             outputs: Vec::new(),
+            device: None,
         };
         let (each, index) =
             (sampler.column_type(input.float.clone()), index_type(&settings.dtype, DataType::Int32)?);
@@ -161,6 +164,15 @@ impl Sampler {
             }
         }
         Ok((sampler, generator))
+    }
+
+    /// Takes the pipeline's device, if it has kernels for these settings.
+    pub(super) fn offload(&mut self, binder: &mut Binder) {
+        let plain = self.scale == Scale::Logits && !self.truncates && self.replacement && !self.gumbel;
+        let others = [Output::RawLogprob, Output::Entropy, Output::Logsumexp]
+            .into_iter()
+            .any(|output| self.wants(output));
+        self.device = binder.offload(plain && !others && matches!(self.source, Source::Draws(_)));
     }
 
     /// The type of a column with one `leaf` for each pick.
@@ -251,15 +263,25 @@ impl Sampler {
         let raw = self.wants(Output::RawLogprob) || self.wants(Output::Logsumexp);
         let (mut survivors, mut normalizers, mut faults) =
             (Survivors::default(), Normalizers::default(), Vec::new());
-        for_each_run!(vectors, scale.unavailable(), rows => {
-            match self.truncates {
-                true => survivors.extend(&rows, scale, &truncation, &mut faults),
-                false => choices.extend(&rows, None, &mut faults),
+        if let (Some(device), Pick::Cdf(draws)) = (&self.device, pick) {
+            let work = (Work::Sample { probabilities: logprobs }, scale.unavailable());
+            let left = choices.offload(|results| {
+                vectors.offload(device.as_ref(), work, (temperature, Some(draws)), results)
+            })?;
+            if !left.is_empty() {
+                for_each_run!(vectors, work.1, rows => rows.only(&left).for_each(|row| choices.extend(&row, None, &mut faults)));
             }
-            if raw {
-                normalizers.extend(&rows, scale);
-            }
-        });
+        } else {
+            for_each_run!(vectors, scale.unavailable(), rows => {
+                match self.truncates {
+                    true => survivors.extend(&rows, scale, &truncation, &mut faults),
+                    false => choices.extend(&rows, None, &mut faults),
+                }
+                if raw {
+                    normalizers.extend(&rows, scale);
+                }
+            });
+        }
         if self.truncates {
             choices.extend(
                 &Rows::all(&survivors.values, &survivors.bounds()),
