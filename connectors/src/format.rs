@@ -30,6 +30,7 @@ const NAMES: &[(&str, Format)] = &[
     ("parquet", Format::Parquet),
     ("arrow", Format::Arrow),
     ("feather", Format::Arrow),
+    ("ipc", Format::Arrow),
     ("arrows", Format::ArrowStream),
     ("npy", Format::Npy),
     ("csv", Format::Csv),

@@ -24,7 +24,7 @@ pub use format::Format;
 pub use memory::{Collect, MemorySource, ReaderSource};
 pub use metrics::MetricsServer;
 pub use places::{ReadOptions, WriteOptions, is_waited_for, open_sink, open_source};
-pub use preview::Preview;
+pub use preview::{Preview, printable};
 /// The Kafka client, for its mock cluster and its names of settings.
 #[cfg(feature = "kafka")]
 pub use rdkafka;

@@ -66,7 +66,7 @@ fn cell(column: &dyn Array, row: usize) -> Result<String, ArrowError> {
 }
 
 /// Short, and with nothing that a terminal would take for a command.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let escaped = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
     let more = if text.chars().nth(CELL_CHARACTERS).is_some() { "..." } else { "" };
     text.chars().take(CELL_CHARACTERS).map(escaped).collect::<String>() + more

@@ -35,8 +35,9 @@ pub(crate) struct Cascade {
     control: Control,
     /// Unfinished work, each with the index of the node it is for.
     stack: Vec<(usize, Work)>,
-    /// The bytes that steps may still make. It pauses when the next would make more.
+    /// The bytes that steps may make of what was last fed, and those that they have made.
     allowance: Option<usize>,
+    made: usize,
 }
 
 impl Cascade {
@@ -47,7 +48,16 @@ impl Cascade {
         size: BatchSize,
         control: Control,
     ) -> Self {
-        Self { nodes: nodes.to_vec(), slots, ahead, size, control, stack: Vec::new(), allowance: None }
+        Self {
+            nodes: nodes.to_vec(),
+            slots,
+            ahead,
+            size,
+            control,
+            stack: Vec::new(),
+            allowance: None,
+            made: 0,
+        }
     }
 
     pub(crate) fn feed(&mut self, input: Input) {
@@ -56,6 +66,7 @@ impl Cascade {
 
     pub(crate) fn feed_one(&mut self, batch: Batch) {
         self.stack.push((0, Work::One(batch)));
+        self.made = 0;
     }
 
     /// Ends the input after what has been fed, so that steps give up the rows that they hold.
@@ -68,15 +79,21 @@ impl Cascade {
         self.stack.is_empty()
     }
 
-    /// Makes [`next`](Self::next) give `None`, though not drained, before steps make more than this.
+    /// Makes [`next`](Self::next) give `None`, though not drained, before steps make this much in all.
     pub(crate) fn allow(&mut self, bytes: Option<usize>) {
         self.allowance = bytes;
     }
 
     /// Counts rows that a step has made anew. Even with no columns they have identities.
     fn charge(&mut self, batch: &Batch) {
-        self.allowance =
-            self.allowance.map(|left| left.saturating_sub(batch_bytes(&batch.data).max(8 * batch.rows())));
+        if self.allowance.is_some() {
+            self.made = self.made.saturating_add(batch_bytes(&batch.data).max(8 * batch.rows()));
+        }
+    }
+
+    /// The size of the batches that steps make anew.
+    fn new_rows(&self) -> BatchSize {
+        BatchSize { bytes: self.size.bytes.min(self.allowance.unwrap_or(usize::MAX)), ..self.size }
     }
 
     /// The step that the results go to next, if they are cut for it.
@@ -116,7 +133,7 @@ impl Cascade {
                 Work::Ready => {
                     let node = &self.nodes[index - 1];
                     let State::Serial(serial) = &mut *self.slots[index - 1].lock() else { continue };
-                    let ready = node.timed(|| serial.pull(self.size));
+                    let ready = node.timed(|| serial.pull(self.new_rows()));
                     let Some(batch) = ready.map_err(|cause| Error::step(&node.label, cause))? else {
                         continue;
                     };
@@ -136,7 +153,7 @@ impl Cascade {
             if is_new {
                 self.charge(&batch);
             }
-            if self.allowance.is_some_and(|left| bytes >= left) {
+            if self.allowance.is_some_and(|allowed| self.made.saturating_add(bytes) >= allowed) {
                 self.stack.push((index, Work::One(batch)));
                 break;
             }
@@ -149,7 +166,7 @@ impl Cascade {
                 // Steps that hold rows back can work for long without a result.
                 return Err(error.clone());
             } else {
-                self.allowance = self.allowance.map(|left| left - bytes);
+                self.made = self.made.saturating_add(bytes);
                 let work = self.nodes[index].timed(|| self.apply(index, batch))?;
                 self.stack.push((index + 1, work));
             }
@@ -171,7 +188,7 @@ impl Cascade {
                 let expand =
                     step.clone().plan(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
                 let batch = node.record(batch, status.into_bad_rows(), &self.control)?;
-                let size = BatchSize { rows: self.size.rows.min(EXPANDED_ROWS), ..self.size };
+                let size = BatchSize { rows: self.size.rows.min(EXPANDED_ROWS), ..self.new_rows() };
                 let batches = expand(batch, Demand { size, columns: node.keeps.clone() });
                 let batches = batches.map_err(|cause| Error::step(&node.label, cause))?;
                 return Ok(Work::Many(Box::new(Expanded { node: node.clone(), batches })));

@@ -1,6 +1,6 @@
 //! Watching and stopping a run from outside.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ pub struct Control(Arc<Shared>);
 #[derive(Debug, Default)]
 struct Shared {
     failure: OnceLock<Error>,
+    stopping: AtomicBool,
     rows_read: AtomicU64,
     bad_rows: AtomicU64,
 }
@@ -26,6 +27,16 @@ impl Control {
     /// Ends the run with [`Error::Interrupted`].
     pub fn cancel(&self) {
         self.fail(Error::Interrupted);
+    }
+
+    /// Ends the run as [`cancel`](Self::cancel) does, but first lets a lone process keep what it has
+    /// read: in its checkpoint, or in the parts of a stream.
+    pub fn stop(&self) {
+        self.0.stopping.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.0.stopping.load(Relaxed)
     }
 
     /// Why the run is ending early, if it is.

@@ -91,7 +91,7 @@ impl<'a> Answer<'a> {
         Ok(Self { plan, cascade, results: Vec::new() })
     }
 
-    /// Works on until the steps would make more than about `bytes` of lists and new rows, and says
+    /// Works on until the steps would have made about `bytes` of lists and new rows in all, and says
     /// whether all is done.
     pub fn advance(&mut self, bytes: Option<usize>) -> Result<bool> {
         self.cascade.allow(bytes);

@@ -99,9 +99,9 @@ pub trait Writer: Send + Sync {
     }
 
     /// Makes the parts of all processes visible: when the run has `finished`, and now and then while
-    /// a stream runs. After a crash it is called again with the same parts.
-    fn publish(&self, _written: &Written, finished: bool) -> Result<()> {
-        if finished { self.commit() } else { Ok(()) }
+    /// a stream runs, when it may decline. After a crash it is called again with the same parts.
+    fn publish(&self, _written: &Written, finished: bool) -> Result<bool> {
+        if finished { self.commit().map(|()| true) } else { Ok(false) }
     }
 
     /// Removes what a failed run wrote. It must not wait for a write that is under way.

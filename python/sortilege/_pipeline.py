@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from os import PathLike
-from textwrap import dedent
 from typing import Any, Concatenate, NamedTuple, Self
 
 from . import _native
@@ -24,7 +23,7 @@ def step_method(op: str) -> Callable[Concatenate["Pipeline", ...], "Pipeline"]:
     def method(self: "Pipeline", /, **settings: Any) -> "Pipeline":
         return self.step(op, **settings)
 
-    method.__name__, method.__doc__ = op, dedent(_native.help(op))
+    method.__name__, method.__doc__ = op, _native.help(op)
     return method
 
 

@@ -49,6 +49,6 @@ mod _native {
     fn help(op: &str) -> String {
         let Ok(step) = sortilege::steps::find(op) else { return String::new() };
         let settings = step.settings.iter().map(|setting| format!("\n {}:{}", setting.name(), setting.help));
-        settings.fold(step.help.to_string(), |help, setting| help + &setting)
+        settings.fold(step.help_and_example().0 + "\n", |help, setting| help + &setting)
     }
 }

@@ -113,6 +113,9 @@ def test_bad_rows_and_bad_clients_affect_no_one_else():
         zeros = pa.record_batch({"request": [1], "scores": [np.zeros(1_000_000)]})
         with pytest.raises(pa.ArrowInvalid, match="once decoded"):
             ask_once(server, zeros, options=pa.ipc.IpcWriteOptions(compression="zstd"))
+        repeated = pa.DictionaryArray.from_arrays([0] * 1500, ["x" * 300_000])
+        with pytest.raises(pa.ArrowInvalid, match="once decoded"):
+            ask_once(server, pa.record_batch({"request": repeated, "scores": [[0.0]] * 1500}))
         with socket.create_connection(("127.0.0.1", int(server.urls[1].rsplit(":", 1)[1]))) as stranger:
             stranger.sendall(b"GET / HTTP/1.1\r\n\r\n" * 9)
             assert steady.ask(mixed).equals(answer)
@@ -151,6 +154,10 @@ def test_a_request_that_would_make_too_much_is_refused(tmp_path):
             with pytest.raises(pa.ArrowException, match="at most 4194304 bytes"):
                 ask_once(server, pa.record_batch({"n": [n], "rate": [rate]}))
         assert ask_once(server, pa.record_batch({"n": [1], "rate": [1e4]})).num_rows == 0
+    with serving(job(tmp_path, "step = [{op = 'explode', input = 'x'}]"), "--max-message", "1MiB") as server:
+        long = pa.record_batch({"text": ["x" * 300_000], "x": [[1] * 1500]})
+        with pytest.raises(pa.ArrowException, match="at most 4194304 bytes"):
+            ask_once(server, long)
 
 
 def test_streams_are_limited_and_a_place_comes_free():
@@ -207,5 +214,5 @@ def test_sigterm_lets_a_busy_stream_finish_and_ends_an_idle_one():
 )
 def test_an_unsafe_server_does_not_start(tmp_path, text, flags, cause):
     call = [COMMAND, "serve", job(tmp_path, f"{text}\n[[step]]\nop = 'uniform'"), *flags]
-    result = subprocess.run(call, capture_output=True, text=True, env={}, timeout=60)
+    result = subprocess.run(call, check=False, capture_output=True, text=True, env={}, timeout=60)
     assert result.returncode == 2 and cause in result.stderr

@@ -13,6 +13,8 @@ use sortilege::{Control, Error, Pipeline, Result, Run, Summary};
 use super::flags::RunFlags;
 use super::processes;
 
+/// How long an interrupted run gets to keep what it has read.
+const STOPPING: Duration = Duration::from_secs(2);
 const REFRESH: Duration = Duration::from_millis(200);
 
 pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
@@ -23,7 +25,12 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
         with_metrics(pipeline, flags.metrics.as_deref().filter(|_| !processes::is_copy()))?;
     let checked = pipeline.check()?;
     let mut options = flags.options();
-    cancel_on_signal(options.control.clone())?;
+    let control = options.control.clone();
+    on_signal(move || {
+        control.stop();
+        std::thread::sleep(STOPPING);
+        control.cancel();
+    })?;
     let _copies;
     (options.cluster, _copies) = flags.processes.cluster(&options.control)?;
     let run = checked.start(&options)?;
@@ -56,8 +63,8 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
 }
 
 /// Ctrl-C and SIGTERM.
-pub(super) fn cancel_on_signal(control: Control) -> Result<()> {
-    ctrlc::set_handler(move || control.cancel()).map_err(|cause| Error::Worker(cause.to_string()))
+pub(super) fn on_signal(handler: impl FnMut() + Send + 'static) -> Result<()> {
+    ctrlc::set_handler(handler).map_err(|cause| Error::Worker(cause.to_string()))
 }
 
 /// The pipeline with meters, which are served for as long as the second result lives.

@@ -3,6 +3,7 @@
 mod doctor;
 mod execute;
 mod flags;
+mod inspect;
 mod one_step;
 mod processes;
 #[cfg(feature = "flight")]
@@ -32,6 +33,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a pipeline file
+    #[command(after_help = "Example:\n  sortilege run job.toml -o draws.parquet --seed 1")]
     Run {
         /// The pipeline, in TOML
         pipeline: PathBuf,
@@ -45,11 +47,21 @@ enum Command {
         #[command(flatten)]
         flags: RunFlags,
     },
+    /// Show a file's columns, its stored seed and pipeline, and summaries and histograms
+    #[command(after_help = "Example:\n  sortilege inspect logits.parquet")]
+    Inspect(inspect::InspectFlags),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  sortilege completions bash > sortilege.bash")]
+    Completions { shell: clap_complete::Shell },
     /// Show the instruction set and the GPUs, and test each GPU against the CPU
     Doctor(doctor::DoctorFlags),
     /// Answer Arrow Flight DoExchange streams with a pipeline's steps
     #[cfg(feature = "flight")]
     Serve(serve::ServeFlags),
+}
+
+fn command() -> clap::Command {
+    Cli::command().subcommands(steps::REGISTRY.iter().map(one_step::command))
 }
 
 /// Warnings go to standard error, or the events of the level in `SORTILEGE_LOG`.
@@ -73,7 +85,7 @@ fn start_logging() -> Result<()> {
 
 pub(crate) fn main() -> Result<()> {
     start_logging()?;
-    let matches = Cli::command().subcommands(steps::REGISTRY.iter().map(one_step::command)).get_matches();
+    let matches = command().get_matches();
     if let Some((op, matches)) = matches.subcommand()
         && let Ok(step) = steps::find(op)
     {
@@ -83,6 +95,12 @@ pub(crate) fn main() -> Result<()> {
         Command::Run { pipeline, flags } => execute::run(Pipeline::from_toml(pipeline)?, &flags),
         #[cfg(feature = "flight")]
         Command::Serve(flags) => serve::run(flags),
+        Command::Inspect(flags) => inspect::run(&flags),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), "sortilege", &mut script);
+            execute::print(&String::from_utf8_lossy(&script))
+        }
         Command::Doctor(flags) => doctor::run(&flags),
         Command::Explain { pipeline, flags } => {
             let checked = flags.apply(Pipeline::from_toml(pipeline)?)?.check()?;

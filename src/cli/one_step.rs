@@ -64,16 +64,16 @@ enum BadRows {
 }
 
 pub(super) fn command(step: &StepInfo) -> Command {
-    let help =
-        step.help.lines().map(str::trim).take_while(|line| !line.starts_with("```")).collect::<Vec<_>>();
+    let (help, example) = step.help_and_example();
     let dashed = step.op.replace('_', "-");
     let mut command = Command::new(step.op).args(step.settings.iter().map(flag));
     if step.settings.iter().any(|setting| setting.name() == "table") {
         command = TableFlags::augment_args(command).next_help_heading(None);
     }
     OneStepFlags::augment_args(command)
-        .about(help[0])
-        .long_about(help.join("\n"))
+        .about(help.lines().next().unwrap_or_default().to_string())
+        .long_about(help)
+        .after_help(format!("Example:\n  {}", example.replace('\n', "\n  ")))
         .aliases((dashed != step.op).then_some(dashed))
 }
 

@@ -58,7 +58,8 @@ pub(super) fn run(flags: ServeFlags) -> Result<()> {
         workers: flags.workers.unwrap_or(defaults.workers),
         drain: flags.drain.unwrap_or(defaults.drain),
     })?;
-    execute::cancel_on_signal(control.clone())?;
+    let signalled = control.clone();
+    execute::on_signal(move || signalled.cancel())?;
     execute::note(&format!("listening at {scheme}://{}", server.address()));
     server.run(&control)
 }

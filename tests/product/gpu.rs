@@ -263,7 +263,7 @@ fn tasks_are_spread_over_devices_and_streams_in_bounded_memory() {
 fn a_failure_of_any_call_is_named_and_leaves_no_output() {
     let machine = Machine::new();
     machine.0.write("in.arrow", &[visits(400)]);
-    let starting = "hipInit hipGetDeviceCount hipDeviceGet hipDeviceGetName hipGetDevicePropertiesR0600 hipSetDevice \
+    let starting = "hipInit hipGetDeviceCount hipDeviceGet hipDeviceGetName hipGetDevicePropertiesR0600 hipGetDevice hipSetDevice \
         hipModuleLoadData hipModuleGetFunction hiprtcCreateProgram hiprtcGetCodeSize hiprtcGetCode \
         hipStreamCreateWithFlags hipEventCreateWithFlags hipMalloc hipHostMalloc";
     let working = "hipSetDevice hipMemcpyHtoDAsync hipModuleLaunchKernel hipMemcpyDtoHAsync hipEventRecord hipEventSynchronize";

@@ -132,6 +132,11 @@ fn parts_hold_each_message_once_and_scans_carry_on_after_a_kill() {
                 && scratch.read_parts("out").num_rows() as i64 >= end
         });
     }
+    scratch.ok("uniform --rows 1 -o other/");
+    assert_contains(
+        &scratch.fails(&job.replace("out/", "other/ --overwrite"), 2),
+        &["other/", "is missing here"],
+    );
     let rows = scratch.read_parts("out");
     let mut sums: Vec<_> = numbers(&rows["n"]).into_iter().zip(numbers(&rows["cumsum"])).collect();
     sums.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -161,7 +166,7 @@ fn arrow_messages_keep_their_types_and_large_batches_are_divided() {
 #[test]
 fn a_message_that_does_not_fit_is_named_or_gives_nulls() {
     let broker = Broker::start();
-    broker.send([r#"{"n": 1}"#, r#"{"n": 2.5, "note": "a"}"#, "not JSON"]);
+    broker.send([" \u{feff}{\"n\": 1}", r#"{"n": 2.5, "note": "a"}"#, "not JSON"]);
     let (scratch, job) = (&broker.scratch, format!("cummax {}?until=end --input n", broker.url("in")));
     assert_contains(
         &scratch.fails(&format!("{job} --types n=float64"), 1),

@@ -59,7 +59,7 @@ fn lines_of_text_come_out_as_they_come_in() {
     assert_contains(&rest, &[r#"{"name":"007","x":4,"cumsum":7}"#, "4 rows in"]);
 
     let json = [
-        ("{\"x\": [0, -999]}\n", r#"{"sample":0}"#),
+        ("{\"x\": [0.5, -999]}\n", r#"{"sample":0}"#),
         ("\n{\"x\": [-Infinity, 0.5]}\n{\"x\"", r#"{"sample":1}"#),
     ];
     assert_contains(
@@ -76,7 +76,10 @@ fn a_later_value_of_another_type_is_refused_unless_it_was_declared() {
         let job = format!("cumsum --input x --input-format {format}");
         let (status, message) = converse(&job, &[(first, r#"{"x":1,"cumsum":1}"#)], later);
         assert_eq!(status, Some(1));
-        assert_contains(&message, &["line 4", "`x` has 2.5", "`types`"]);
+        assert_contains(&message, &[r#"{"x":2,"cumsum":3}"#, "line 4", "`x` has 2.5", "`types`"]);
+        let narrow =
+            converse(&format!("{job} --types x=int64 --trickle=false"), &[], &[first, later].concat());
+        assert_contains(&narrow.1, &["`x` is declared as Int64"]);
         let declared =
             converse(&format!("{job} --types x=float64"), &[(first, r#"{"x":1.0,"cumsum":1.0}"#)], later);
         assert_contains(&declared.1, &[r#""cumsum":5.5"#]);
@@ -90,6 +93,14 @@ fn a_later_value_of_another_type_is_refused_unless_it_was_declared() {
         &converse("cumsum --input x --input-format jsonl", &first, "{\"x\":1,\"y\":2}").1,
         &["line 2", "`y` has 2"],
     );
+}
+
+#[test]
+fn text_that_is_taken_for_arrow_is_refused_at_once() {
+    let scratch = Scratch::new();
+    let (run, mut input, _output) = piped(&scratch, "cumsum - --input x --format csv");
+    input.write_all(b"x\n1\n").unwrap();
+    assert_contains(&run.end().1, &["not Arrow IPC", "--input-format"]);
 }
 
 #[test]
@@ -108,23 +119,39 @@ fn a_window_closes_when_a_later_row_comes() {
 
 #[test]
 fn parts_appear_while_a_stream_runs_and_stay_when_it_fails() {
-    let scratch = Scratch::new();
-    scratch.ok("uniform --rows 9 --batch-rows 3 --processes 3 -o out/");
     for fails in [true, false] {
-        let (run, mut input, _) = piped(
-            &scratch,
-            "cumsum - --input x --input-format csv -o out/ --overwrite --checkpoint-every 20ms",
-        );
-        let parts = || scratch.list("out").iter().filter(|name| !name.starts_with('.')).count();
-        for (count, line) in [(1, "x\n1\n"), (2, "2\n")] {
+        let scratch = Scratch::new();
+        let (run, mut input, _) =
+            piped(&scratch, "cumsum - --input x --input-format csv -o out/ --checkpoint-every 20ms");
+        for (part, line) in [(0, "x\n1\n"), (1, "2\n")] {
             input.write_all(line.as_bytes()).unwrap();
-            wait_until("the part is there", || parts() == count);
+            wait_until("the part is there", || {
+                scratch.path(&format!("out/part-0000000{part}.parquet")).exists()
+            });
         }
         input.write_all(if fails { b"oops\n" } else { b"3\n" }).unwrap();
         drop(input);
         assert_eq!(run.end().0, Some(fails.into()));
         assert_eq!(numbers(&scratch.read_parts("out")["cumsum"]), [1.0, 3.0, 6.0][..3 - usize::from(fails)]);
         assert_eq!(scratch.path("out/_manifest.json").exists(), !fails);
+    }
+}
+
+/// A second sink on standard output shows how far the run is.
+#[test]
+fn an_interrupted_stream_keeps_its_rows_but_not_over_an_earlier_output() {
+    let scratch = Scratch::new();
+    scratch.put(
+        "job.toml",
+        "source = { path = '-', format = 'csv' }\nsink = [{ path = 'out/' }, { path = '-', format = 'csv' }]",
+    );
+    for value in ["1", "2"] {
+        let (run, mut input, mut output) = piped(&scratch, "run job.toml --overwrite --checkpoint-every 1h");
+        writeln!(input, "x\n{value}").unwrap();
+        assert_eq!((&mut output).lines().nth(1).unwrap().unwrap(), value);
+        run.signal(libc::SIGTERM);
+        assert_eq!(run.end().1.contains("holds an earlier output"), value == "2");
+        assert_eq!(numbers(&scratch.read_parts("out")["x"]), [1.0]);
     }
 }
 

@@ -9,11 +9,14 @@ mod examples;
 mod expressions;
 mod failures;
 mod files;
+mod fuzz;
 mod gpu;
+mod inspect;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod layouts;
 mod live;
+mod manual;
 mod memory;
 mod poisson;
 mod random;

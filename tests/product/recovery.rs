@@ -1,6 +1,7 @@
 //! Checkpoints: a run that is killed and resumed gives the output of one that was not.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Instant;
@@ -140,7 +141,7 @@ fn a_seed_from_the_system_is_resumed_and_a_finished_job_stays_as_it_is() {
     }
     assert_eq!(stamps(), before);
     scratch.remove(&["out"]);
-    assert_contains(&scratch.fails(&format!("{job} {KEEP}"), 2), &["part 0", "is missing"]);
+    assert_contains(&scratch.fails(&format!("{job} {KEEP}"), 2), &["out/", "is missing"]);
 }
 
 #[test]
@@ -168,6 +169,49 @@ fn a_changed_job_or_a_damaged_checkpoint_is_refused_and_can_be_put_right() {
     scratch.put("saved/_checkpoint", intact);
     scratch.ok(&job);
     assert!(scratch.read_parts("out") == scratch.undisturbed(STATEFUL));
+}
+
+#[test]
+fn other_column_types_are_refused_and_a_checkpoint_may_lie_in_the_output() {
+    let (scratch, job) = (Scratch::new(), "cumsum in.csv --input x -o out/ --checkpoint out/saved");
+    scratch.put("in.csv", "x\n1\n");
+    scratch.ok(job);
+    assert_contains(
+        &scratch.fails(&format!("{job} --types x=float64"), 2),
+        &["the type of column `x` has changed"],
+    );
+}
+
+#[test]
+fn a_part_that_is_lost_before_the_commit_fails_the_run() {
+    let scratch = Scratch::new();
+    let mut command =
+        scratch.command("cumsum - --input x --input-format csv -o out/ --overwrite --checkpoint-every 5ms");
+    scratch.ok("uniform --rows 3 -o out/");
+    let mut run = Running::start(command.stdin(Stdio::piped()));
+    let mut input = run.0.stdin.take().unwrap();
+    let staged = |suffix: &str| {
+        let hidden = scratch
+            .list("out")
+            .into_iter()
+            .find(|name| name.starts_with('.'))
+            .map(|name| format!("out/{name}"))?;
+        scratch
+            .list(&hidden)
+            .into_iter()
+            .find(|name| name.ends_with(suffix))
+            .map(|name| scratch.path(&hidden).join(name))
+    };
+    for (line, part) in [("x\n1\n", "-0.parquet"), ("2\n", "-1.parquet")] {
+        input.write_all(line.as_bytes()).unwrap();
+        wait_until("the part is whole", || {
+            staged(part).is_some_and(|part| fs::read(part).unwrap().ends_with(b"PAR1"))
+        });
+    }
+    fs::remove_file(staged("-0.parquet").unwrap()).unwrap();
+    drop(input);
+    assert_contains(&run.end().1, &["part 0 is missing"]);
+    assert_eq!(scratch.read_parts("out").num_rows(), 3);
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn groups_of_any_key_type_match_the_oracle() {
     let keys: Vec<_> =
         (0..600).map(|_| [None, Some(0), Some(7), Some(-3), Some(1 << 40)][noise.below(5)]).collect();
     let expected = oracle(&values, |row| format!("{:?}", keys[row]));
-    let dictionary = DataType::Dictionary(DataType::Int8.into(), DataType::Int64.into());
+    let dictionary = DataType::Dictionary(DataType::Int8.into(), DataType::Utf8.into());
     for data_type in [DataType::Int64, DataType::Float64, DataType::Utf8, DataType::Utf8View, dictionary] {
         let input = table([("x", floats(values.clone())), ("k", typed(&integers(keys.clone()), data_type))]);
         assert!(scanned("by = 'k'", &input) == expected);

@@ -2,6 +2,7 @@
 
 mod input;
 mod manifest;
+mod partitions;
 mod parts;
 mod paths;
 mod sink;
@@ -16,5 +17,5 @@ pub use source::open_files;
 pub(crate) use source::open_with;
 #[cfg(any(feature = "flight", feature = "kafka"))]
 pub(crate) use unify::distinct_names;
-pub(crate) use unify::{convert, retype_dictionaries};
+pub(crate) use unify::{convert, retype, retype_dictionaries};
 pub(crate) use writer::{Encoding, Out};

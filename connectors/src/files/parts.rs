@@ -3,12 +3,13 @@
 //! All processes write and sync their parts in one hidden directory. To commit, the leader writes
 //! the manifest and then renames them. Each step of that can be taken again after a crash.
 
-use std::ffi::OsStr;
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
 use sortilege_engine::{Error, Part, Result, Staging, Written, fresh_seed};
@@ -17,11 +18,11 @@ use super::manifest::{self, MANIFEST, Manifest, parse_part, part_name, sizes};
 use super::paths::is_bookkeeping;
 use super::target::{EXISTS, STAGING_PREFIX, Target};
 use crate::Format;
-use crate::store::Store;
+use crate::store::{Entry, Store};
 
 const PART_BYTES: u64 = 256 << 20;
-/// By this file the other processes know that they see the leader's directory.
-const SHARED: &str = "_shared";
+/// By this file other processes, and a resume, know that they see the job's own directory.
+const MARK: &str = "_job";
 
 pub(super) struct Parts {
     store: Arc<dyn Store>,
@@ -36,6 +37,7 @@ pub(super) struct Parts {
     /// Tells this writer's parts from those of other processes, and of earlier attempts.
     prefix: u64,
     own: Mutex<Own>,
+    warned: Once,
 }
 
 #[derive(Default)]
@@ -75,67 +77,122 @@ impl Parts {
             committed: committed.into(),
             prefix,
             own,
+            warned: Once::new(),
         };
-        let shared = parts.staging.join(SHARED);
+        let marked =
+            || Ok(committed || parts.store.read(&parts.staging.join(MARK)).map_err(failed)?.is_some());
         if run.follows {
-            return match committed || parts.store.read(&shared).map_err(failed)?.is_some() {
-                true => Ok(parts),
-                false => refuse("process 0 has another directory; all must write to one that they share"),
+            return if marked()? {
+                Ok(parts)
+            } else {
+                refuse("process 0 has another directory; all must write to one that they share")
             };
         }
         let foreign = manifest.is_some() && !committed;
         if !overwrite && (foreign || run.resumed.is_none() && parts.is_occupied().map_err(failed)?) {
             return refuse(EXISTS);
         }
-        if let Some(problem) = run
-            .resumed
-            .as_ref()
-            .map_or(Ok(None), |written| parts.recover(written, foreign))
-            .map_err(failed)?
-        {
-            return refuse(&format!(
-                "{problem}; restore that to resume, or use another checkpoint to start again"
-            ));
-        }
-        if !committed {
+        if let Some(written) = &run.resumed {
+            let problem = match marked()? {
+                true => parts.recover(written).map_err(failed)?,
+                false => Some("what the checkpoint's job wrote is missing here".into()),
+            };
+            if let Some(problem) = problem {
+                return refuse(&format!(
+                    "{problem}; restore that to resume, or use another checkpoint to start again"
+                ));
+            }
+        } else if !committed {
             parts
                 .store
                 .make_directory(&parts.staging)
                 .and_then(|()| parts.store.sync(&parts.directory))
                 .map_err(failed)?;
-            if run.clustered {
-                parts.put(&shared, &[]).map_err(failed)?;
+            if run.clustered || run.checkpointed {
+                parts
+                    .put(&parts.staging.join(MARK), &[])
+                    .and_then(|()| parts.store.sync(&parts.staging))
+                    .map_err(failed)?;
             }
         }
         Ok(parts)
     }
 
-    /// Whether the directory holds anything but bookkeeping, or is finished.
+    /// Whether the directory is finished, or holds anything but bookkeeping such as a checkpoint.
     fn is_occupied(&self) -> io::Result<bool> {
-        Ok(self
-            .store
-            .list(&self.directory)?
-            .iter()
-            .any(|entry| entry.name == MANIFEST || !is_bookkeeping(entry.name.as_ref())))
+        let is_empty = |name: &OsStr| {
+            self.store
+                .list(&self.directory.join(name))
+                .is_ok_and(|inner| inner.iter().all(|entry| is_bookkeeping(entry.name.as_ref())))
+        };
+        let counts = |entry: &Entry| {
+            !is_bookkeeping(entry.name.as_ref()) && (entry.bytes.is_some() || !is_empty(&entry.name))
+        };
+        Ok(self.store.list(&self.directory)?.iter().any(|entry| entry.name == MANIFEST || counts(entry)))
+    }
+
+    /// The parts that are still hidden, by number; or what is wrong with one.
+    fn hidden<'a>(&self, written: &'a Written) -> io::Result<Result<Vec<(u64, &'a Part)>, String>> {
+        let (staged, visible) =
+            (sizes(self.store.as_ref(), &self.staging)?, sizes(self.store.as_ref(), &self.directory)?);
+        // Under another job's manifest, no visible part is ours.
+        let ours = self.committed.load(SeqCst) || !visible.contains_key(OsStr::new(MANIFEST));
+        let mut hidden = Vec::new();
+        for (number, part) in (written.published..).zip(&written.staged) {
+            if Format::of_path(part.name.as_ref()).ok() != Some(self.format) {
+                return Ok(Err(format!("the format has changed since part {number} was written")));
+            }
+            let published = visible.get(OsStr::new(&part_name(number, self.format))).filter(|_| ours);
+            match staged.get(OsStr::new(&part.name)) {
+                Some(&bytes) if bytes == part.bytes => hidden.push((number, part)),
+                None if published == Some(&part.bytes) => {}
+                _ => return Ok(Err(format!("part {number} is missing or has changed"))),
+            }
+        }
+        Ok(Ok(hidden))
     }
 
     /// Removes the parts that came after a checkpoint, unless something is wrong with those before it.
-    /// The visible parts are `foreign` if they belong to another job.
-    fn recover(&self, written: &Written, foreign: bool) -> io::Result<Option<String>> {
-        let (mut hidden, visible) =
-            (sizes(self.store.as_ref(), &self.staging)?, sizes(self.store.as_ref(), &self.directory)?);
-        for (number, part) in (written.published..).zip(&written.staged) {
-            if Format::of_path(part.name.as_ref()).ok() != Some(self.format) {
-                return Ok(Some("the format has changed since the checkpoint was written".into()));
+    fn recover(&self, written: &Written) -> io::Result<Option<String>> {
+        let kept: HashSet<_> = match self.hidden(written)? {
+            Ok(hidden) => {
+                hidden.into_iter().map(|(_, part)| part.name.as_str()).chain([MARK]).map(OsStr::new).collect()
             }
-            let published = visible.get(OsStr::new(&part_name(number, self.format))).filter(|_| !foreign);
-            if hidden.remove(OsStr::new(&part.name)).or(published.copied()) != Some(part.bytes) {
-                return Ok(Some(format!(
-                    "part {number}, which the checkpoint lists, is missing or has changed"
-                )));
-            }
+            Err(problem) => return Ok(Some(problem)),
+        };
+        let mut later = self
+            .store
+            .list(&self.staging)?
+            .into_iter()
+            .filter(|entry| !kept.contains(entry.name.as_os_str()));
+        later.try_for_each(|entry| self.store.remove(&self.staging.join(entry.name))).map(|()| None)
+    }
+
+    /// The names of visible parts that an earlier job left.
+    fn earlier_parts(&self, written: &Written, hidden: &[(u64, &Part)]) -> io::Result<Vec<OsString>> {
+        let is_ours = |number| {
+            number < written.published + written.staged.len() as u64
+                && hidden.binary_search_by_key(&number, |&(own, _)| own).is_err()
+        };
+        let names = self.store.list(&self.directory)?.into_iter().map(|entry| entry.name);
+        Ok(names
+            .filter(|name| {
+                name.to_str()
+                    .and_then(parse_part)
+                    .is_some_and(|(number, format)| format != self.format || !is_ours(number))
+            })
+            .collect())
+    }
+
+    fn reveal(&self, hidden: &[(u64, &Part)]) -> io::Result<()> {
+        for &(number, part) in hidden {
+            self.store.rename(
+                &self.staging.join(&part.name),
+                &self.directory.join(part_name(number, self.format)),
+                self.overwrite,
+            )?;
         }
-        hidden.keys().try_for_each(|name| self.store.remove(&self.staging.join(name))).map(|()| None)
+        self.store.sync(&self.directory)
     }
 
     fn put(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -192,33 +249,36 @@ impl Target for Parts {
         if fresh.is_empty() { Ok(fresh) } else { self.store.sync(&self.staging).map(|()| fresh) }
     }
 
-    fn publish(&self, written: &Written, finished: bool) -> io::Result<()> {
-        if written.staged.iter().any(|part| Format::of_path(part.name.as_ref()).ok() != Some(self.format)) {
-            return Err(io::Error::other("the processes were given different formats"));
+    /// An earlier output stays whole until this one is, as this one may fail.
+    fn publish(&self, written: &Written) -> io::Result<bool> {
+        if written.staged.is_empty() {
+            return Ok(true);
         }
-        match finished {
-            false if written.staged.is_empty() => return Ok(()),
-            false if self.overwrite => self.store.remove(&self.directory.join(MANIFEST))?,
-            true if !self.committed.load(SeqCst) => self.write_manifest(written)?,
-            _ => {}
+        let hidden = self.hidden(written)?.map_err(io::Error::other)?;
+        if written.published == 0 && !self.earlier_parts(written, &hidden)?.is_empty() {
+            self.warned.call_once(|| {
+                tracing::warn!(
+                    "{} holds an earlier output, so no part appears before the input ends",
+                    self.directory.display()
+                )
+            });
+            return Ok(false);
         }
-        let hidden = sizes(self.store.as_ref(), &self.staging)?;
-        let is_hidden = |part: &Part| hidden.contains_key(OsStr::new(&part.name));
-        if self.overwrite && written.published == 0 {
-            for entry in self.store.list(&self.directory)? {
-                if let Some((number, format)) = entry.name.to_str().and_then(parse_part)
-                    && (format != self.format || written.staged.get(number as usize).is_none_or(is_hidden))
-                {
-                    self.store.remove(&self.directory.join(entry.name))?;
-                }
-            }
+        self.reveal(&hidden).map(|()| true)
+    }
+
+    fn commit(&self, written: &Written) -> io::Result<()> {
+        let hidden = self.hidden(written)?.map_err(io::Error::other)?;
+        if !self.committed.load(SeqCst) {
+            self.write_manifest(written)?;
         }
-        for (number, part) in (written.published..).zip(&written.staged).filter(|(_, part)| is_hidden(part)) {
-            let visible = self.directory.join(part_name(number, self.format));
-            self.store.rename(&self.staging.join(&part.name), &visible, self.overwrite)?;
+        if self.overwrite {
+            self.earlier_parts(written, &hidden)?
+                .into_iter()
+                .try_for_each(|name| self.store.remove(&self.directory.join(name)))?;
         }
-        self.store.sync(&self.directory)?;
-        if finished { self.store.remove_directory(&self.staging) } else { Ok(()) }
+        self.reveal(&hidden)?;
+        self.store.remove_directory(&self.staging)
     }
 
     fn discard(&self) {

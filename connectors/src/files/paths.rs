@@ -1,5 +1,6 @@
 //! From the paths, patterns and directories that users give to a list of files.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use sortilege_engine::{Error, Result};
@@ -8,8 +9,9 @@ use super::manifest::{self, Located};
 use crate::Format;
 use crate::store::{self, Store};
 
-/// Every file that `paths` name, once, in natural name order.
-pub(super) fn expand(paths: &[PathBuf], format: Option<Format>) -> Result<Vec<PathBuf>> {
+/// Every file that `paths` name, once, in natural name order. With each comes the part of its path
+/// that was found, and not given.
+pub(super) fn expand(paths: &[PathBuf], format: Option<Format>) -> Result<Vec<(PathBuf, PathBuf)>> {
     let mut files = Vec::new();
     for path in paths {
         let (before, store) = (files.len(), store::of(path)?);
@@ -34,7 +36,14 @@ pub(super) fn expand(paths: &[PathBuf], format: Option<Format>) -> Result<Vec<Pa
         natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
     });
     files.dedup();
-    Ok(files.into_iter().map(|(_, file)| file).collect())
+    let given: HashSet<_> = paths.iter().flat_map(|path| path.ancestors()).collect();
+    let found = |file: &Path| {
+        file.ancestors()
+            .find(|known| given.contains(known))
+            .and_then(|known| file.strip_prefix(known).ok())
+            .map(PathBuf::from)
+    };
+    Ok(files.into_iter().map(|(place, file)| (file, found(&place).unwrap_or_default())).collect())
 }
 
 /// Whatever exists is taken literally, so that a name may contain `[` or `*`.

@@ -9,7 +9,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
-use super::{InputFile, guard, paths, unify};
+use super::{InputFile, guard, partitions, paths, unify};
 use crate::ipc::{IpcFile, IpcPipe};
 use crate::npy::Npy;
 use crate::parquet::ParquetFile;
@@ -23,14 +23,15 @@ pub fn open_files(paths: &[PathBuf], format: Option<Format>) -> Result<Arc<dyn S
 }
 
 pub(crate) fn open_with(paths: &[PathBuf], options: &ReadOptions) -> Result<Arc<dyn Source>> {
-    let (mut files, mut inputs) = (Vec::new(), Vec::new());
-    let mut schema: Option<Schema> = None;
-    for path in paths::expand(paths, options.format)? {
-        let object = store::of(&path)?.object(&path).map_err(|cause| Error::read(path.display(), cause))?;
+    let (mut files, mut fingerprinted, mut schema) = (Vec::new(), Vec::new(), None::<Schema>);
+    let found = paths::expand(paths, options.format)?;
+    for ((path, _), partitions) in found.iter().zip(partitions::of(&found)) {
+        let object = store::of(path)?.object(path).map_err(|cause| Error::read(path.display(), cause))?;
         let stored = (path != Path::new("-") && (object.is_some() || path.is_file()))
-            .then(|| InputFile::at(&path, object));
-        let (name, source) = open(&path, stored.clone(), options)?;
-        inputs.push(stored);
+            .then(|| InputFile::at(path, object));
+        let (name, source) = open(path, stored.clone(), options)?;
+        fingerprinted.push(stored.map(|stored| (stored, partitions.folders.clone())));
+        let source = partitions.add_to(source);
         let own = source.schema();
         schema = Some(guard(&name, || {
             schema.map_or_else(|| unify::first(&own), |so_far| unify::merge(&so_far, &own))
@@ -38,7 +39,7 @@ pub(crate) fn open_with(paths: &[PathBuf], options: &ReadOptions) -> Result<Arc<
         files.push(source);
     }
     let schema = schema.ok_or_else(|| Error::invalid("source", "it needs a `path` or `rows`"))?;
-    Ok(Arc::new(Files { schema: Arc::new(schema), files, inputs: inputs.into_iter().collect() }))
+    Ok(Arc::new(Files { schema: Arc::new(schema), files, inputs: fingerprinted.into_iter().collect() }))
 }
 
 /// What is not `stored` is a pipe.
@@ -51,6 +52,18 @@ fn open(
     let name: Arc<str> = if stdin { "standard input".into() } else { path.display().to_string().into() };
     if stdin && std::io::stdin().is_terminal() {
         return Err(Error::invalid(name, "it is a terminal; pipe data in, or name a file"));
+    }
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("gz" | "zst" | "bz2" | "xz" | "zip" | "npz") if options.format.is_none_or(Format::is_text) => {
+            return Err(Error::invalid(
+                name,
+                "it is compressed; unpack it, or pipe it in with --input-format",
+            ));
+        }
+        Some("xlsx" | "xls" | "ods") => {
+            return Err(Error::invalid(name, "it is a workbook; save the sheet as CSV"));
+        }
+        _ => {}
     }
     let format = match options.format.map_or_else(|| Format::of_path(path), Ok) {
         Err(_) if stored.is_none() => Format::ArrowStream,
@@ -86,9 +99,7 @@ fn open_file(file: InputFile, format: Format, options: &ReadOptions) -> Result<A
     Ok(match format {
         Format::Arrow | Format::ArrowStream => Arc::new(IpcFile::open(file)?),
         Format::Parquet => Arc::new(ParquetFile::open(file)?),
-        Format::Csv | Format::Tsv | Format::JsonLines => {
-            Arc::new(open_text(file, format, &options.types, false)?)
-        }
+        Format::Csv | Format::Tsv | Format::JsonLines => Arc::new(open_text(file, format, &options.types)?),
         Format::Npy => Arc::new(Npy::open(file)?),
     })
 }
@@ -96,8 +107,8 @@ fn open_file(file: InputFile, format: Format, options: &ReadOptions) -> Result<A
 struct Files {
     schema: SchemaRef,
     files: Vec<Arc<dyn Source>>,
-    /// `None` if one is a pipe.
-    inputs: Option<Vec<InputFile>>,
+    /// With the folders that give each its partition; `None` if one is a pipe.
+    inputs: Option<Vec<(InputFile, String)>>,
 }
 
 impl Source for Files {
@@ -114,7 +125,10 @@ impl Source for Files {
     }
 
     fn fingerprint(&self) -> Result<Option<Fingerprint>> {
-        self.inputs.as_ref().map(|inputs| inputs.iter().map(InputFile::fingerprint).collect()).transpose()
+        let each = |(file, folders): &(InputFile, String)| {
+            file.fingerprint().map(|(name, mark)| (format!("{folders}{name}"), mark))
+        };
+        self.inputs.as_ref().map(|inputs| inputs.iter().map(each).collect()).transpose()
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {

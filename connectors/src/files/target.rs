@@ -45,8 +45,13 @@ pub(super) trait Target: Send + Sync {
         false
     }
 
-    /// As [`Writer::publish`](sortilege_engine::Writer::publish).
-    fn publish(&self, _written: &Written, _finished: bool) -> io::Result<()> {
+    /// Makes a stream's parts so far visible, if it can.
+    fn publish(&self, _written: &Written) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    /// Makes the finished output visible.
+    fn commit(&self, _written: &Written) -> io::Result<()> {
         Ok(())
     }
 
@@ -95,10 +100,7 @@ impl Target for Staged {
         file.sync_all()
     }
 
-    fn publish(&self, _: &Written, finished: bool) -> io::Result<()> {
-        if !finished {
-            return Ok(());
-        }
+    fn commit(&self, _: &Written) -> io::Result<()> {
         let temporary = self.temporary.lock().take().ok_or(ErrorKind::NotFound)?;
         if self.overwrite { temporary.persist(&self.path) } else { temporary.persist_noclobber(&self.path) }?;
         Disk.sync(parent(&self.path))
@@ -122,13 +124,10 @@ impl Target for Upload {
         self.file.try_clone()
     }
 
-    fn publish(&self, _: &Written, finished: bool) -> io::Result<()> {
-        match finished {
-            false => Ok(()),
-            true if !self.overwrite && self.store.object(&self.path)?.is_some() => {
-                Err(ErrorKind::AlreadyExists.into())
-            }
-            true => self.store.seal(&self.path, &self.file),
+    fn commit(&self, _: &Written) -> io::Result<()> {
+        match !self.overwrite && self.store.object(&self.path)?.is_some() {
+            true => Err(ErrorKind::AlreadyExists.into()),
+            false => self.store.seal(&self.path, &self.file),
         }
     }
 }

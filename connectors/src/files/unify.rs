@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::columns::{batch_of, nested};
 
 use crate::Failure;
@@ -16,16 +16,23 @@ pub(crate) fn distinct_names(schema: &Schema) -> Result<(), Failure> {
     repeated.map_or(Ok(()), |repeated| Err(format!("it has two columns named `{}`", repeated.name()).into()))
 }
 
-/// The file's columns, all nullable and without metadata that may not hold for the output.
+/// The file's columns, all nullable, and in forms that steps take.
 pub(super) fn first(schema: &Schema) -> Result<Schema, Failure> {
     distinct_names(schema)?;
-    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
-    Ok(Schema::new(fields.collect::<Vec<_>>()))
+    let usual = |own: &DataType| match own {
+        DataType::Dictionary(_, values) if values.is_primitive() => values.as_ref().clone(),
+        DataType::ListView(item) | DataType::LargeListView(item) => DataType::LargeList(item.clone()),
+        other => other.clone(),
+    };
+    let fields =
+        schema.fields().iter().map(|field| retype(field, &usual).as_ref().clone().with_nullable(true));
+    Ok(Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone()))
 }
 
-/// The schema that holds the rows of the files so far and of one more.
+/// The schema that holds the rows of the files so far and of one more, with the metadata they share.
 pub(super) fn merge(so_far: &Schema, next: &Schema) -> Result<Schema, Failure> {
-    if let Some(extra) = first(next)?.fields().iter().find(|field| so_far.index_of(field.name()).is_err()) {
+    let next = first(next)?;
+    if let Some(extra) = next.fields().iter().find(|field| so_far.index_of(field.name()).is_err()) {
         return Err(format!("it has a column `{}`, which the files before it lack", extra.name()).into());
     }
     let fields = so_far.fields().iter().map(|field| {
@@ -47,7 +54,9 @@ pub(super) fn merge(so_far: &Schema, next: &Schema) -> Result<Schema, Failure> {
             common => Ok(field.as_ref().clone().with_data_type(common)),
         }
     });
-    Ok(Schema::new(fields.collect::<Result<Vec<_>, Failure>>()?))
+    let shared = so_far.metadata().iter().filter(|&(key, value)| next.metadata().get(key) == Some(value));
+    let shared: Metadata = shared.map(|(key, value)| (key.clone(), value.clone())).collect();
+    Ok(Schema::new_with_metadata(fields.collect::<Result<Vec<_>, Failure>>()?, shared))
 }
 
 fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
@@ -87,21 +96,24 @@ pub(crate) fn convert(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordB
     Ok(batch_of(wanted.clone(), columns.collect::<Result<_, _>>()?, batch.num_rows())?)
 }
 
-/// The schema with each dictionary type replaced by what `retype` makes of its values' type.
-pub(crate) fn retype_dictionaries(schema: &Schema, retype: fn(&DataType) -> DataType) -> SchemaRef {
-    fn visit(field: &FieldRef, retype: fn(&DataType) -> DataType) -> FieldRef {
-        let data_type = match field.data_type() {
-            DataType::Dictionary(_, values) => retype(values),
-            DataType::List(item) => DataType::List(visit(item, retype)),
-            DataType::LargeList(item) => DataType::LargeList(visit(item, retype)),
-            DataType::FixedSizeList(item, width) => DataType::FixedSizeList(visit(item, retype), *width),
-            DataType::Struct(fields) => {
-                DataType::Struct(fields.iter().map(|field| visit(field, retype)).collect())
-            }
-            _ => return field.clone(),
-        };
-        Arc::new(field.as_ref().clone().with_data_type(data_type))
-    }
-    let fields: Vec<_> = schema.fields().iter().map(|field| visit(field, retype)).collect();
+/// The field with each type inside its lists and structs replaced by what `change` makes of it.
+pub(crate) fn retype(field: &FieldRef, change: &impl Fn(&DataType) -> DataType) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(item) => DataType::List(retype(item, change)),
+        DataType::LargeList(item) => DataType::LargeList(retype(item, change)),
+        DataType::FixedSizeList(item, width) => DataType::FixedSizeList(retype(item, change), *width),
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| retype(field, change)).collect())
+        }
+        other => change(other),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+/// The schema with each dictionary type replaced by what `change` makes of its values' type.
+pub(crate) fn retype_dictionaries(schema: &Schema, change: fn(&DataType) -> DataType) -> SchemaRef {
+    let change =
+        |own: &DataType| if let DataType::Dictionary(_, values) = own { change(values) } else { own.clone() };
+    let fields: Vec<_> = schema.fields().iter().map(|field| retype(field, &change)).collect();
     Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
 }

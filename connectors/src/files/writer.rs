@@ -126,11 +126,17 @@ impl<E: Encoding> Writer for FileWriter<E> {
     }
 
     fn commit(&self) -> Result<()> {
-        self.publish(&Written { published: 0, staged: self.cut()? }, true)
+        self.publish(&Written { published: 0, staged: self.cut()? }, true).map(drop)
     }
 
-    fn publish(&self, written: &Written, finished: bool) -> Result<()> {
-        self.blame(|| Ok(self.target.publish(written, finished)?))
+    fn publish(&self, written: &Written, finished: bool) -> Result<bool> {
+        self.blame(|| {
+            Ok(if finished {
+                self.target.commit(written).map(|()| true)
+            } else {
+                self.target.publish(written)
+            }?)
+        })
     }
 
     fn discard(&self) {

@@ -23,8 +23,9 @@ pub(super) struct Exchange {
     context: IpcWriteContext,
 }
 
+/// Clients refuse long messages.
 fn refusal(error: Error) -> Status {
-    Status::invalid_argument(error.to_string())
+    Status::invalid_argument(format!("{:.600}", error.to_string()))
 }
 
 impl Exchange {

@@ -3,6 +3,7 @@
 mod exchange;
 mod service;
 
+use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,8 +11,10 @@ use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use arrow_flight::flight_service_server::FlightServiceServer;
+use futures::StreamExt;
 use sortilege_engine::{Control, Error, Prepared, Result};
 use subtle::ConstantTimeEq;
+use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
@@ -22,6 +25,9 @@ use self::service::Service;
 
 /// What a client may send ahead on one stream.
 const STREAM_WINDOW: u32 = 2 << 20;
+/// How long a client may take to begin, and how many may be doing so.
+const GREETING: Duration = Duration::from_secs(10);
+const SILENT_CONNECTIONS: usize = 256;
 /// How long the last answers and refusals get to go out.
 const FAREWELL: Duration = Duration::from_secs(1);
 
@@ -115,7 +121,7 @@ impl Server {
             let read =
                 |path: &PathBuf| std::fs::read(path).map_err(|cause| Error::invalid(path.display(), cause));
             let tls = ServerTlsConfig::new().identity(Identity::from_pem(read(certificate)?, read(key)?));
-            builder = builder.tls_config(tls.timeout(Duration::from_secs(10))).map_err(|cause| {
+            builder = builder.tls_config(tls.timeout(GREETING)).map_err(|cause| {
                 let cause = std::error::Error::source(&cause).unwrap_or(&cause);
                 Error::invalid(
                     certificate.display(),
@@ -164,6 +170,11 @@ impl Server {
         self.listener.set_nonblocking(true)?;
         let incoming =
             TcpIncoming::from(tokio::net::TcpListener::from_std(self.listener)?).with_nodelay(Some(true));
+        let incoming = incoming
+            .map(spoken)
+            .buffer_unordered(SILENT_CONNECTIONS)
+            .filter_map(std::future::ready)
+            .map(Ok::<_, io::Error>);
         let serving = self
             .builder
             .add_service(service)
@@ -181,6 +192,19 @@ impl Server {
         tokio::select! {
             served = serving => Ok(served?),
             () = stopping => Ok(()),
+        }
+    }
+}
+
+/// The connection, once its client has sent something.
+async fn spoken(accepted: io::Result<TcpStream>) -> Option<TcpStream> {
+    match accepted {
+        Ok(socket) => tokio::time::timeout(GREETING, socket.readable()).await.ok().map(|_| socket),
+        // Such as when no descriptor is left, which trying again at once would not mend.
+        Err(cause) => {
+            tracing::debug!(%cause, "cannot accept a connection");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            None
         }
     }
 }

@@ -81,6 +81,14 @@ impl Driver {
         }
     }
 
+    /// Does work that selects devices, and leaves the thread with the one that it had. The caller's
+    /// own GPU code relies on that.
+    pub(super) fn visiting<T>(&self, work: impl FnOnce() -> Result<T, GpuError>) -> Result<T, GpuError> {
+        let (before, result) = (self.vendor.current(self)?, work());
+        let restored = self.vendor.select(self, before);
+        result.and_then(|result| restored.map(|()| result))
+    }
+
     /// The handle of the device with this number.
     pub(super) fn device_at(&self, ordinal: c_int) -> Result<c_int, GpuError> {
         let mut device = 0;

@@ -112,10 +112,18 @@ __device__ inline void total_in_lanes(const Task& task, const Row& row, double* 
 }
 
 // Each group ends where the one before it does, plus its own sum. No order but this gives the bits.
-__device__ inline void chain(const double* __restrict__ sums, double* __restrict__ ends, u64 groups) {
-    double end = 0.0;
-#pragma unroll 8
-    for (u64 group = 0; group < groups; group++) ends[group] = end = end + sums[group];
+// Loads go in runs, so that they overlap. `__restrict__` would do that too, but lets CUDA read
+// through a cache that does not see what other threads have just written.
+__device__ inline void chain(const double* sums, double* ends, u64 groups) {
+    constexpr int RUN = 16;
+    double end = 0.0, run[RUN];
+    for (u64 first = 0; first < groups; first += RUN) {
+#pragma unroll
+        for (int at = 0; at < RUN; at++) run[at] = first + at < groups ? sums[first + at] : 0.0;
+#pragma unroll
+        for (int at = 0; at < RUN; at++)
+            if (first + at < groups) ends[first + at] = end = end + run[at];
+    }
 }
 
 __device__ inline void write_cdf(const Task& task, const Row& row) {

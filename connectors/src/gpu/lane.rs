@@ -27,7 +27,7 @@ const KERNELS: [&CStr; 3] = [c"weigh", c"check", c"draw"];
 
 /// A device that has the kernels.
 pub(super) struct Loaded {
-    driver: Arc<Driver>,
+    pub(super) driver: Arc<Driver>,
     context: Handle,
     module: Handle,
     kernels: [Handle; 3],

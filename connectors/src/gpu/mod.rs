@@ -66,7 +66,8 @@ impl Gpus {
 
     /// The bytes a second that the first device takes from pinned memory.
     pub fn copy_rate(&self) -> Result<f64, GpuError> {
-        Lane::new(self.devices()?[0].loaded.clone())?.copy_rate()
+        let first = &self.devices()?[0].loaded;
+        first.driver.visiting(|| Lane::new(first.clone())?.copy_rate())
     }
 
     fn devices(&self) -> Result<&[Device], GpuError> {
@@ -85,7 +86,8 @@ impl Gpus {
                     idle: Mutex::default(),
                 })
             };
-            (0..).zip(driver.devices()?).map(load).collect()
+            let found = driver.devices()?;
+            driver.visiting(|| (0..).zip(found).map(load).collect())
         };
         self.devices.get_or_init(open).as_deref().map_err(Clone::clone)
     }
@@ -104,7 +106,7 @@ impl Offload for Gpus {
         let devices = self.devices()?;
         let ordinal = self.turn.fetch_add(1, Relaxed) % devices.len();
         let (device, mut bad) = (&devices[ordinal], Vec::new());
-        let mut run = || {
+        let run = || {
             let idle = device.idle.lock().pop();
             let mut lane = idle.map_or_else(|| Lane::new(device.loaded.clone()), Ok)?;
             launch::pieces(task)
@@ -112,7 +114,11 @@ impl Offload for Gpus {
             device.idle.lock().push(lane);
             Ok(())
         };
-        run().map_err(|cause: GpuError| format!("{} device {ordinal} has failed: {cause}", self.name()))?;
+        device
+            .loaded
+            .driver
+            .visiting(run)
+            .map_err(|cause| format!("{} device {ordinal} has failed: {cause}", self.name()))?;
         Ok(bad)
     }
 }

@@ -23,6 +23,8 @@ pub(super) trait Vendor: Send + Sync {
     fn options(&self, compiler: &Library, architecture: &str) -> Result<Vec<String>, GpuError>;
     /// What [`select`](Self::select) needs for a device.
     fn context(&self, driver: &Driver, device: c_int) -> Result<Handle, GpuError>;
+    /// The one that this thread's calls go to.
+    fn current(&self, driver: &Driver) -> Result<Handle, GpuError>;
     /// Directs this thread's calls to a device.
     fn select(&self, driver: &Driver, context: Handle) -> Result<(), GpuError>;
 }
@@ -164,6 +166,14 @@ impl Vendor for Rocm {
         Ok(device as Handle)
     }
 
+    fn current(&self, driver: &Driver) -> Result<Handle, GpuError> {
+        let (name, mut device) = ("hipGetDevice", 0);
+        // SAFETY: this is the function's type.
+        driver
+            .check(name, unsafe { call!(&driver.library, name, *mut c_int: &mut device) }?)
+            .map(|()| device as Handle)
+    }
+
     fn select(&self, driver: &Driver, context: Handle) -> Result<(), GpuError> {
         // SAFETY: this is the function's type.
         driver.check("hipSetDevice", unsafe {
@@ -244,8 +254,16 @@ impl Vendor for Cuda {
             .map(|()| context)
     }
 
+    fn current(&self, driver: &Driver) -> Result<Handle, GpuError> {
+        let (name, mut context) = ("cuCtxGetCurrent", 0);
+        // SAFETY: this is the function's type.
+        driver
+            .check(name, unsafe { call!(&driver.library, name, *mut Handle: &mut context) }?)
+            .map(|()| context)
+    }
+
     fn select(&self, driver: &Driver, context: Handle) -> Result<(), GpuError> {
-        // SAFETY: this is the function's type, and the context is one that was retained.
+        // SAFETY: this is the function's type, and the context is none or one that the driver gave.
         driver.check("cuCtxSetCurrent", unsafe {
             call!(&driver.library, "cuCtxSetCurrent", *mut c_void: context as *mut c_void)
         }?)

@@ -51,6 +51,11 @@ pub(super) fn next_frame(reader: &mut impl Read) -> Result<Frame, Failure> {
         word if word == MAGIC[..4] => {
             return Err("it is an Arrow IPC file, not a stream; give its format as `arrow`".into());
         }
+        word if word == b"FEA1" => return Err("it is Feather version 1; save it as version 2".into()),
+        // No header is as long as text would say, and waiting for one would hang.
+        word if word.iter().all(|&byte| byte >= b'\t') => {
+            return Err("it is not Arrow IPC; name its format with its extension or --input-format".into());
+        }
         word => word,
     };
     let length = match u32::from_le_bytes(word.try_into().map_err(|_| TRUNCATED)?) {

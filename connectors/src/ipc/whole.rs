@@ -1,11 +1,13 @@
 //! An IPC stream whose messages arrive in memory, from a sender that may be at fault.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use sortilege_engine::Result;
+use sortilege_operators::columns::memory::expanded_bytes;
 use sortilege_operators::step::BatchSize;
 
 use super::decode::Decoder;
@@ -23,20 +25,24 @@ pub(crate) struct WholeMessages {
     name: Arc<str>,
     /// The most that a batch may take once decoded, and so may the dictionaries.
     limit: usize,
-    dictionary_bytes: usize,
+    /// By their ids.
+    dictionary_bytes: HashMap<i64, usize>,
     decoder: Option<Decoder>,
 }
 
 impl WholeMessages {
     pub(crate) fn new(name: Arc<str>, limit: usize) -> Self {
-        Self { name, limit, dictionary_bytes: 0, decoder: None }
+        Self { name, limit, dictionary_bytes: HashMap::new(), decoder: None }
     }
 
     pub(crate) fn decode(&mut self, header: Vec<u8>, body: Buffer) -> Result<Decoded> {
         let name = self.name.clone();
         let header = guard(&name, || self.check(Header::parse(header)?, &body))?;
         match (&mut self.decoder, header.rows) {
-            (Some(decoder), Some(_)) => decoder.decode(&header, &body.into()).map(Decoded::Batch),
+            (Some(decoder), Some(_)) => {
+                let batch = decoder.decode(&header, &body.into())?;
+                guard(&name, || self.admit(expanded_bytes(&batch)).map(|()| Decoded::Batch(batch)))
+            }
             (Some(decoder), None) => {
                 guard(&name, || decoder.splits(header, body.into()).map(|_| Decoded::Dictionary))
             }
@@ -58,16 +64,20 @@ impl WholeMessages {
         });
         let mut bytes = lengths.map(|length| length as usize).fold(header.decoded_bytes(body)?, usize::max);
         if let Some(dictionary) = message.header_as_dictionary_batch() {
-            self.dictionary_bytes =
-                bytes.saturating_add(if dictionary.isDelta() { self.dictionary_bytes } else { 0 });
-            bytes = self.dictionary_bytes;
+            let own = self.dictionary_bytes.entry(dictionary.id()).or_default();
+            *own = bytes.saturating_add(if dictionary.isDelta() { *own } else { 0 });
+            bytes = self.dictionary_bytes.values().copied().fold(0, usize::saturating_add);
         }
+        self.admit(bytes).map(|()| header)
+    }
+
+    fn admit(&self, bytes: usize) -> Result<(), crate::Failure> {
         match bytes > self.limit {
             true => {
                 Err(format!("a batch may take at most {} bytes once decoded; send smaller ones", self.limit)
                     .into())
             }
-            false => Ok(header),
+            false => Ok(()),
         }
     }
 

@@ -130,7 +130,8 @@ impl Columns {
 
     fn line(&self, json: &JsonColumns, message: &Message) -> Result<String> {
         let line = || -> Result<_, Failure> {
-            let text = str::from_utf8(&message.payload)?.trim_start_matches('\u{feff}');
+            let text = str::from_utf8(&message.payload)?
+                .trim_start_matches(|c: char| c == '\u{feff}' || c.is_ascii_whitespace());
             json.admit(text, self.declared).map_err(|problem| format!("it {problem}"))?;
             // In valid JSON a line break is only spacing.
             Ok(text.replace(['\n', '\r'], " "))

@@ -120,7 +120,16 @@ impl Reader {
                         payload: payload.into(),
                     }));
                 }
-                Err(KafkaError::PartitionEOF(partition)) => _ = self.exhausted.insert(partition),
+                Err(KafkaError::PartitionEOF(partition)) => {
+                    self.exhausted.insert(partition);
+                    // The markers of transactions have offsets too, and are not given as messages.
+                    let position = self.consumer.position()?;
+                    if let Some(Offset::Offset(next)) =
+                        position.find_partition(&self.topic.name, partition).map(|found| found.offset())
+                    {
+                        self.offsets.entry(partition).and_modify(|offset| *offset = next.max(*offset));
+                    }
+                }
                 Err(KafkaError::MessageConsumption(Code::AutoOffsetReset)) => {
                     return Err("the topic no longer holds the next messages to read".into());
                 }
@@ -202,20 +211,9 @@ impl Source for TopicSource {
         self.columns.identity.clone()
     }
 
-    /// Brokers may come and go, so only the name counts, with the columns that steps' states rely on.
+    /// Brokers may come and go, so only the name counts.
     fn fingerprint(&self) -> Result<Option<Fingerprint>> {
-        let mut columns: Vec<_> = self
-            .columns
-            .schema
-            .fields()
-            .iter()
-            .map(|field| format!("{} {}", field.name(), field.data_type()))
-            .collect();
-        columns.sort();
-        Ok(Some(vec![
-            (self.topic.name.clone(), String::new()),
-            ("the topic's columns".into(), columns.join("\n")),
-        ]))
+        Ok(Some(vec![(self.topic.name.clone(), String::new())]))
     }
 
     fn bookmark(&self, rows: u64) -> Vec<u8> {
@@ -255,10 +253,10 @@ impl Source for TopicSource {
                 let batch = columns.decode(&guard(&url, || reader.poll(size))?)?;
                 let (batch, first_row) =
                     (conform(&batch, &wanted).map_err(|cause| Error::read(&url, cause))?, rows);
-                if batch.num_rows() > 0 {
-                    rows += batch.num_rows() as u64;
-                    marks.lock().push_back((rows, reader.offsets.clone()));
-                }
+                rows += batch.num_rows() as u64;
+                let mut marks = marks.lock();
+                marks.pop_back_if(|&mut (earlier, _)| earlier == rows);
+                marks.push_back((rows, reader.offsets.clone()));
                 Ok(Split {
                     first_row,
                     ..Split::decoded_whole(url.clone(), rows - first_row, size, move || Ok(batch))

@@ -4,13 +4,13 @@ use std::io::BufReader;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::Type;
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
+use parquet::basic::{ConvertedType, Type};
 use parquet::column::page::PageReader;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
 use parquet::file::reader::{ChunkReader, Length};
@@ -19,7 +19,7 @@ use sortilege_engine::{Result, Source, Split, Splits, conform};
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
-use crate::files::{Cursor, InputFile, Opened};
+use crate::files::{Cursor, InputFile, Opened, retype};
 
 /// A row group is shared out in splits of this many batches, or of this many pages if those are
 /// larger, provided that the file says where its pages start.
@@ -31,13 +31,46 @@ pub(crate) struct ParquetFile {
     rows: u64,
 }
 
+fn has_arrow_schema(metadata: &ArrowReaderMetadata) -> bool {
+    metadata
+        .metadata()
+        .file_metadata()
+        .key_value_metadata()
+        .into_iter()
+        .flatten()
+        .any(|pair| pair.key == ARROW_SCHEMA_META_KEY)
+}
+
+/// Spark's timestamps are read in microseconds, as nanoseconds would wrap around after 2262.
+fn load(opened: &Opened, options: ArrowReaderOptions) -> Result<ArrowReaderMetadata, Failure> {
+    let metadata = ArrowReaderMetadata::load(opened, options.clone())?;
+    let (stored, mut fields) = (metadata.parquet_schema(), metadata.schema().fields().to_vec());
+    let sparks: Vec<_> = (0..stored.num_columns())
+        .filter(|&leaf| stored.column(leaf).physical_type() == Type::INT96)
+        .collect();
+    if sparks.is_empty() || has_arrow_schema(&metadata) {
+        return Ok(metadata);
+    }
+    let coarser = |own: &DataType| match own {
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        other => other.clone(),
+    };
+    for root in sparks.into_iter().map(|leaf| stored.get_column_root_idx(leaf)) {
+        fields[root] = retype(&fields[root], &coarser);
+    }
+    Ok(ArrowReaderMetadata::try_new(
+        metadata.metadata().clone(),
+        options.with_schema(Arc::new(Schema::new(fields))),
+    )?)
+}
+
 impl ParquetFile {
     pub(crate) fn open(file: InputFile) -> Result<Self, Failure> {
         let opened = file.open()?;
         if *opened.copy(0, 4)? == *b"PAR1" && *opened.copy(opened.length - 4, 4)? != *b"PAR1" {
             return Err("it is truncated or damaged: the footer is missing".into());
         }
-        let metadata = ArrowReaderMetadata::load(&opened, ArrowReaderOptions::new())?;
+        let metadata = load(&opened, ArrowReaderOptions::new())?;
         let rows = metadata.metadata().file_metadata().num_rows().try_into()?;
         Ok(Self { file, schema: metadata.schema().clone(), rows })
     }
@@ -56,9 +89,13 @@ impl Source for ParquetFile {
         let reading = Arc::new(self.file.guard(|| {
             let opened = self.file.open()?;
             let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Optional);
-            let metadata = ArrowReaderMetadata::load(&opened, options)?;
+            let metadata = load(&opened, options)?;
             let roots = wanted.fields().iter().filter_map(|field| self.schema.index_of(field.name()).ok());
             let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
+            let mut leaves = metadata.parquet_schema().columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
+            if let Some((_, leaf)) = leaves.find(|(_, leaf)| leaf.converted_type() == ConvertedType::INTERVAL && !has_arrow_schema(&metadata)) {
+                return Err(format!("column `{}` holds intervals, whose months would be lost; leave it out, or save it as a number", leaf.path().string()).into());
+            }
             Ok(Reading { file: self.file.clone(), opened, metadata, mask, wanted: wanted.clone(), size })
         })?);
         let groups = 0..reading.metadata.metadata().num_row_groups();

@@ -1,9 +1,10 @@
 //! Writes Parquet, encoding row groups side by side.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Type};
@@ -13,7 +14,7 @@ use parquet::file::writer::SerializedFileWriter;
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
-use crate::files::{Encoding, Out, convert, retype_dictionaries};
+use crate::files::{Encoding, Out, convert, retype, retype_dictionaries};
 
 pub(crate) struct ParquetEncoding {
     schema: SchemaRef,
@@ -27,6 +28,17 @@ impl ParquetEncoding {
         let schema = &retype_dictionaries(schema, |values| {
             DataType::Dictionary(DataType::Int32.into(), values.clone().into())
         });
+        // Parquet has no name for these, so other readers would take them for integers.
+        let named = |own: &DataType| match own {
+            DataType::Timestamp(TimeUnit::Second, zone) => {
+                DataType::Timestamp(TimeUnit::Millisecond, zone.clone())
+            }
+            DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+            DataType::Date64 => DataType::Date32,
+            other => other.clone(),
+        };
+        let fields: Vec<_> = schema.fields().iter().map(|field| retype(field, &named)).collect();
+        let schema = &Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
         // Repeated outside the Arrow schema, for readers that know only Parquet.
         let metadata = schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
         let mut properties = WriterProperties::builder()

@@ -23,15 +23,14 @@ use crate::Failure;
 const UPLOAD_BYTES: u64 = 8 << 20;
 /// S3 allows 10,000.
 const MAX_PIECES: u64 = 9_000;
-/// Without one of these, object_store would quietly ask the cloud's metadata service for the
+/// Without one of these sets, object_store would quietly ask the cloud's metadata service for the
 /// machine's own credentials, and use them at whatever endpoint is set.
-const CREDENTIALS: [Setting; 6] = [
-    Setting::AccessKeyId,
-    Setting::WebIdentityTokenFile,
-    Setting::ContainerCredentialsRelativeUri,
-    Setting::ContainerCredentialsFullUri,
-    Setting::MetadataEndpoint,
-    Setting::SkipSignature,
+const CREDENTIALS: [&[Setting]; 5] = [
+    &[Setting::AccessKeyId],
+    &[Setting::WebIdentityTokenFile, Setting::RoleArn],
+    &[Setting::ContainerCredentialsRelativeUri],
+    &[Setting::ContainerCredentialsFullUri, Setting::ContainerAuthorizationTokenFile],
+    &[Setting::MetadataEndpoint],
 ];
 
 /// By process, as a fork does not inherit a runtime's threads, and by name.
@@ -72,10 +71,12 @@ impl Bucket {
     fn connect(name: &str) -> Result<Self, Failure> {
         let retry = RetryConfig { retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry);
-        let set = |setting: &Setting| {
-            builder.get_config_value(setting).filter(|value| !["", "false"].contains(&value.as_str()))
-        };
-        if !CREDENTIALS.iter().any(|setting| set(setting).is_some()) {
+        let set = |setting: &Setting| builder.get_config_value(setting).filter(|value| !value.is_empty());
+        let public = set(&Setting::SkipSignature)
+            .is_some_and(|value| ["1", "true", "on", "yes", "y"].contains(&value.to_lowercase().as_str()));
+        if !public
+            && !CREDENTIALS.iter().any(|settings| settings.iter().all(|setting| set(setting).is_some()))
+        {
             return Err("there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, \
                 or AWS_SKIP_SIGNATURE=true for a public bucket"
                 .into());

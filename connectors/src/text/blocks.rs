@@ -18,7 +18,7 @@ pub(super) const MAX_RECORD_BYTES: u64 = 1 << 28;
 pub(super) type Decode = Arc<dyn Fn(&[u8], &SchemaRef) -> Result<RecordBatch, Failure> + Send + Sync>;
 
 /// Checks further text, from a given line on, against the columns. It gives the bytes and the rows
-/// of the whole records at its start.
+/// of the whole records at its start, and fails only if the first does not fit.
 pub(super) type Admit = Box<dyn Fn(&[u8], u64) -> Result<(usize, u64), Failure> + Send + Sync>;
 
 /// Each block's start and number of rows.

@@ -32,7 +32,7 @@ pub(super) fn open(file: InputFile, usual_separator: u8, types: &ColumnTypes) ->
     let dialect = sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual_separator)
         .ok_or("it has no header line")?;
     let (names, mut guesses, blocks) = survey(&opened, dialect)?;
-    for (name, example) in &types.0 {
+    for (name, example) in types.examples() {
         let at = names
             .iter()
             .position(|own| own == name)
@@ -51,6 +51,7 @@ pub(super) fn open(file: InputFile, usual_separator: u8, types: &ColumnTypes) ->
         columns.extend((!name.is_empty() || reading != Reading::Empty).then_some((at, reading, field)));
     }
     let schema = Arc::new(Schema::new(columns.iter().map(|(.., field)| field.clone()).collect::<Vec<_>>()));
+    types.check(&schema)?;
     let (own, header) = (schema.clone(), names.clone());
     let mut readings = vec![Reading::Empty; names.len()];
     columns.iter().for_each(|&(at, reading, _)| readings[at] = reading);
@@ -106,21 +107,29 @@ fn admit(
     let (mut reader, mut record, mut rows) = (builder(separator).from_reader(text), StringRecord::new(), 0);
     loop {
         let (start, line) = (reader.position().byte() as usize, first_line + reader.position().line() - 1);
-        if !reader.read_record(&mut record).map_err(|_| format!("line {line} is not UTF-8"))? {
-            return Ok((text.len(), rows));
-        }
-        if !is_blank(record.as_byte_record(), || {
-            !has_only_first_quoted(&text[start..reader.position().byte() as usize])
-        }) {
+        let mut check = || -> Result<Option<u64>, String> {
+            if !reader.read_record(&mut record).map_err(|_| format!("line {line} is not UTF-8"))? {
+                return Ok(None);
+            }
+            if is_blank(record.as_byte_record(), || {
+                !has_only_first_quoted(&text[start..reader.position().byte() as usize])
+            }) {
+                return Ok(Some(0));
+            }
             check_width(&record, names, line)?;
-            if let Some((name, (_, cell))) = names
+            let misfit = names
                 .iter()
                 .zip(readings.iter().zip(&record))
-                .find(|(_, (reading, cell))| !reading.admits(cell))
-            {
-                return Err(format!("line {line} does not fit: `{name}` has {cell:.40}, {DECLARE}").into());
-            }
-            rows += 1;
+                .find(|(_, (reading, cell))| !reading.admits(cell));
+            misfit.map_or(Ok(Some(1)), |(name, (_, cell))| {
+                Err(format!("line {line} does not fit: `{name}` has {cell:.40}, {DECLARE}"))
+            })
+        };
+        match check() {
+            Ok(Some(count)) => rows += count,
+            Ok(None) => return Ok((text.len(), rows)),
+            Err(_) if rows > 0 => return Ok((start, rows)),
+            Err(problem) => return Err(problem.into()),
         }
     }
 }

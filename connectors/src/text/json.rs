@@ -48,7 +48,7 @@ fn parse(record: &str) -> Result<Value, &'static str> {
     value.ok().filter(Value::is_object).ok_or("is not one JSON object")
 }
 
-pub(super) fn open(file: InputFile, types: &ColumnTypes, more: bool) -> Result<TextFile, Failure> {
+pub(super) fn open(file: InputFile, types: &ColumnTypes) -> Result<TextFile, Failure> {
     let mut reader = BufReader::new(file.open()?.reader(0));
     let (mut shape, mut blocks, mut text, mut end) = (Shape::Null, Blocks::default(), String::new(), 0);
     for line in 1.. {
@@ -68,15 +68,20 @@ pub(super) fn open(file: InputFile, types: &ColumnTypes, more: bool) -> Result<T
             blocks.note(end - record.len() as u64);
         }
     }
-    let columns = Arc::new(JsonColumns::settle(shape, types, more)?);
+    let columns = Arc::new(JsonColumns::settle(shape, types)?);
     let (schema, admitting) = (columns.schema.clone(), columns.clone());
     let admit = Box::new(move |text: &[u8], first_line: u64| {
-        let (whole, mut rows) = (text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1), 0);
-        for (line, record) in (first_line..).zip(text[..whole].split(|&byte| byte == b'\n')) {
-            let record = trimmed(str::from_utf8(record).map_err(|_| format!("line {line} is not UTF-8"))?);
-            if !record.is_empty() {
-                admitting.admit(record, false).map_err(|problem| format!("line {line} {problem}"))?;
-                rows += 1;
+        let (mut whole, mut rows) = (0, 0);
+        for (line, bytes) in (first_line..)
+            .zip(text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")))
+        {
+            let record = str::from_utf8(bytes).map(trimmed).map_err(|_| "is not UTF-8".into());
+            match record.and_then(|record| {
+                if record.is_empty() { Ok(0) } else { admitting.admit(record, false).map(|()| 1) }
+            }) {
+                Ok(count) => (whole, rows) = (whole + bytes.len(), rows + count),
+                Err(_) if rows > 0 => break,
+                Err(problem) => return Err(format!("line {line} {problem}").into()),
             }
         }
         Ok((whole, rows))
@@ -99,19 +104,12 @@ impl JsonColumns {
     pub(crate) fn of(first: Option<&str>, types: &ColumnTypes) -> Result<Self, Failure> {
         let mut shape = Shape::Null;
         first.iter().try_for_each(|record| shape.see(1, &parse(trimmed(record))?))?;
-        Self::settle(shape, types, true)
+        Self::settle(shape, types)
     }
 
-    /// With `more` to come, lists of whole numbers are likely to have fractions later.
-    fn settle(mut shape: Shape, types: &ColumnTypes, more: bool) -> Result<Self, Failure> {
-        if let (true, Shape::Object(members)) = (more, &mut shape) {
-            members
-                .iter_mut()
-                .filter(|(name, _)| !types.0.contains_key(*name))
-                .for_each(|(_, (_, shape))| shape.widen_lists());
-        }
+    fn settle(mut shape: Shape, types: &ColumnTypes) -> Result<Self, Failure> {
         shape
-            .see(0, &types.0.clone().into())
+            .see(0, &types.examples().map(|(name, example)| (name.clone(), example.clone())).collect())
             .map_err(|problem| format!("with its declared type, {problem}"))?;
         let (mut fields, mut times) = (Vec::new(), HashMap::new());
         for (name, shape) in shape.members() {
@@ -122,15 +120,16 @@ impl JsonColumns {
             let mut field = Field::new(name, shape.data_type(), true)
                 .with_metadata([(TYPE_NOTE, note.unwrap_or_default())]);
             if let Shape::Text(guess) = shape
-                && let (time @ (Reading::Date(_) | Reading::Timestamp(_) | Reading::Instant), timed) =
-                    guess.decide(name, &[], 0)
+                && let (time, timed) = guess.decide(name, &[], 0)
+                && timed.data_type().is_temporal()
             {
                 times.insert(name.clone(), time);
                 field = timed;
             }
             fields.push(field);
         }
-        Ok(Self { schema: Arc::new(Schema::new(fields)), shape, times })
+        let schema = Arc::new(Schema::new(fields));
+        types.check(&schema).map(|()| Self { schema, shape, times })
     }
 
     /// Checks a later record, which with `others` may have keys that are no columns.

@@ -23,15 +23,10 @@ pub(crate) use self::write::TextEncoding;
 use crate::files::InputFile;
 use crate::{Failure, Format};
 
-/// Opens a text file, or with `more` the start of a stream.
-pub(crate) fn open_text(
-    file: InputFile,
-    format: Format,
-    types: &ColumnTypes,
-    more: bool,
-) -> Result<TextFile, Failure> {
+/// Opens a text file, or the start of a stream.
+pub(crate) fn open_text(file: InputFile, format: Format, types: &ColumnTypes) -> Result<TextFile, Failure> {
     match format {
-        Format::JsonLines => json::open(file, types, more),
+        Format::JsonLines => json::open(file, types),
         _ => csv::open(file, if format == Format::Tsv { b'\t' } else { b',' }, types),
     }
 }

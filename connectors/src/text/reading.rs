@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, ListArray, NullArray, StringArray,
-    TimestampMicrosecondArray,
+    TimestampMicrosecondArray, TimestampNanosecondArray,
 };
 use arrow::datatypes::{Field, Float64Type, Int64Type};
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use sortilege_operators::step::TYPE_NOTE;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -21,6 +21,9 @@ pub(super) enum Reading {
     Date(DateOrder),
     Timestamp(DateOrder),
     Instant,
+    /// The last two, with digits finer than microseconds.
+    FineTimestamp,
+    FineInstant,
     Integers,
     Decimals,
     Text,
@@ -37,7 +40,7 @@ pub(super) enum DateOrder {
 use DateOrder::{DayFirst, MonthFirst, Plain};
 
 /// In order of preference.
-const TIMES: [Reading; 7] = [
+const TIMES: [Reading; 9] = [
     Reading::Date(Plain),
     Reading::Date(DayFirst),
     Reading::Date(MonthFirst),
@@ -45,6 +48,8 @@ const TIMES: [Reading; 7] = [
     Reading::Timestamp(DayFirst),
     Reading::Timestamp(MonthFirst),
     Reading::Instant,
+    Reading::FineTimestamp,
+    Reading::FineInstant,
 ];
 const OTHERS: [Reading; 6] = [
     Reading::Boolean,
@@ -123,7 +128,7 @@ fn days(text: &str, order: DateOrder) -> Option<i32> {
         .map(|(date, _)| (date - NaiveDate::default()).num_days() as i32)
 }
 
-fn timestamp(text: &str, order: DateOrder) -> Option<i64> {
+fn timestamp(text: &str, order: DateOrder) -> Option<DateTime<Utc>> {
     let (date, rest) = date(text, order)?;
     let time = match rest.trim_start_matches([' ', 'T', ',']) {
         "" => NaiveTime::MIN,
@@ -131,13 +136,21 @@ fn timestamp(text: &str, order: DateOrder) -> Option<i64> {
             .iter()
             .find_map(|format| NaiveTime::parse_from_str(time, format).ok())?,
     };
-    Some(NaiveDateTime::new(date, time).and_utc().timestamp_micros())
+    Some(NaiveDateTime::new(date, time).and_utc())
 }
 
-fn instant(text: &str) -> Option<i64> {
+fn instant(text: &str) -> Option<DateTime<Utc>> {
     let parsed = DateTime::parse_from_rfc3339(text)
         .or_else(|_| DateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f%#z"));
-    parsed.ok().map(|time| time.timestamp_micros())
+    parsed.ok().map(|time| time.to_utc())
+}
+
+fn micros(time: Option<DateTime<Utc>>) -> Option<i64> {
+    time.filter(|time| time.timestamp_subsec_nanos() % 1000 == 0).map(|time| time.timestamp_micros())
+}
+
+fn nanos(time: Option<DateTime<Utc>>) -> Option<i64> {
+    time?.timestamp_nanos_opt()
 }
 
 fn list<T>(text: &str, element: fn(&str) -> Option<T>) -> Option<Vec<Option<T>>> {
@@ -168,8 +181,10 @@ impl Reading {
             Self::Integer => integer(text).is_some(),
             Self::Decimal(mark) => decimal(text, mark).is_some(),
             Self::Date(order) => days(text, order).is_some(),
-            Self::Timestamp(order) => timestamp(text, order).is_some(),
-            Self::Instant => instant(text).is_some(),
+            Self::Timestamp(order) => micros(timestamp(text, order)).is_some(),
+            Self::Instant => micros(instant(text)).is_some(),
+            Self::FineTimestamp => nanos(timestamp(text, Plain)).is_some(),
+            Self::FineInstant => nanos(instant(text)).is_some(),
             Self::Integers => list(text, integer).is_some(),
             Self::Decimals => list(text, |item| item.parse::<f64>().ok()).is_some(),
             Self::Text => true,
@@ -191,12 +206,18 @@ impl Reading {
             Self::Integer => Arc::new(cells.map(integer).collect::<Int64Array>()),
             Self::Decimal(mark) => Arc::new(cells.map(|text| decimal(text, mark)).collect::<Float64Array>()),
             Self::Date(order) => Arc::new(cells.map(|text| days(text, order)).collect::<Date32Array>()),
-            Self::Timestamp(order) => {
-                Arc::new(cells.map(|text| timestamp(text, order)).collect::<TimestampMicrosecondArray>())
-            }
-            Self::Instant => {
-                Arc::new(cells.map(instant).collect::<TimestampMicrosecondArray>().with_timezone("UTC"))
-            }
+            Self::Timestamp(order) => Arc::new(
+                cells.map(|text| micros(timestamp(text, order))).collect::<TimestampMicrosecondArray>(),
+            ),
+            Self::Instant => Arc::new(
+                cells.map(instant).map(micros).collect::<TimestampMicrosecondArray>().with_timezone("UTC"),
+            ),
+            Self::FineTimestamp => Arc::new(
+                cells.map(|text| nanos(timestamp(text, Plain))).collect::<TimestampNanosecondArray>(),
+            ),
+            Self::FineInstant => Arc::new(
+                cells.map(instant).map(nanos).collect::<TimestampNanosecondArray>().with_timezone("UTC"),
+            ),
             Self::Integers => Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(
                 cells.map(|text| list(text, integer)),
             )),
@@ -227,7 +248,13 @@ impl Guess {
     /// For text that is known to be a string.
     pub(super) fn iso_times() -> Self {
         Self {
-            possible: vec![Reading::Date(Plain), Reading::Timestamp(Plain), Reading::Instant],
+            possible: vec![
+                Reading::Date(Plain),
+                Reading::Timestamp(Plain),
+                Reading::Instant,
+                Reading::FineTimestamp,
+                Reading::FineInstant,
+            ],
             ..Self::anything()
         }
     }

@@ -89,15 +89,6 @@ impl Shape {
         }
     }
 
-    /// Takes lists of whole numbers for lists of floats.
-    pub(super) fn widen_lists(&mut self) {
-        match self {
-            Self::List(item) if matches!(**item, Self::Integer { .. }) => **item = Self::Float,
-            Self::List(item) => item.widen_lists(),
-            _ => {}
-        }
-    }
-
     pub(super) fn data_type(&self) -> DataType {
         match self {
             Self::Null => DataType::Null,

@@ -1,41 +1,77 @@
 //! The types that a user declares for columns of text.
 
+use arrow::datatypes::{DataType, Schema, TimeUnit};
 use serde_json::{Value, json};
 use sortilege_operators::step::Unknown;
+
+use crate::Failure;
 
 /// What to add to the message for a later value that does not fit a stream's columns.
 pub(super) const DECLARE: &str = "unlike the stream's first records; declare the column in `types`";
 
-/// Declared types. Each is kept as a value of that type, which counts as one of its column's.
+/// Declared types. Each has a value of that type, which counts as one of its column's.
 #[derive(Debug, Clone, Default)]
-pub struct ColumnTypes(pub(super) serde_json::Map<String, Value>);
+pub struct ColumnTypes(Vec<(String, DataType, Value)>);
 
 impl ColumnTypes {
     /// Declares a column as `int64`, `float64`, `boolean`, `string`, `date`, `timestamp`,
     /// `timestamptz`, or a list such as `list<float64>`.
     pub fn declare(&mut self, column: &str, type_name: &str) -> Result<(), Unknown> {
-        let examples = [
-            ("int64", json!(0)),
-            ("float64", json!(0.5)),
-            ("boolean", json!(true)),
-            ("string", json!("text")),
-            ("date", json!("2000-01-01")),
-            ("timestamp", json!("2000-01-01T01:01:01")),
-            ("timestamptz", json!("2000-01-01T01:01:01Z")),
-            ("list<int64>", json!([0])),
-            ("list<float64>", json!([0.5])),
-            ("list<boolean>", json!([true])),
-            ("list<string>", json!(["text"])),
+        let scalars = [
+            ("int64", DataType::Int64, json!(0)),
+            ("float64", DataType::Float64, json!(0.5)),
+            ("boolean", DataType::Boolean, json!(true)),
+            ("string", DataType::Utf8, json!("text")),
+            ("date", DataType::Date32, json!("2000-01-01")),
+            ("timestamp", DataType::Timestamp(TimeUnit::Microsecond, None), json!("2000-01-01T01:01:01")),
+            (
+                "timestamptz",
+                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+                json!("2000-01-01T01:01:01Z"),
+            ),
         ];
-        let example = examples.iter().find(|(name, _)| name.eq_ignore_ascii_case(type_name.trim()));
-        let (_, example) =
-            example.ok_or_else(|| Unknown::new("type", type_name, examples.iter().map(|(name, _)| name)))?;
-        self.0.insert(column.into(), example.clone());
+        let lists = scalars.clone().into_iter().take(4).map(|(name, item, example)| {
+            (format!("list<{name}>"), DataType::new_list(item, true), json!([example]))
+        });
+        let known: Vec<_> = scalars
+            .into_iter()
+            .map(|(name, scalar, example)| (name.to_string(), scalar, example))
+            .chain(lists)
+            .collect();
+        let found = known.iter().find(|(name, ..)| name.eq_ignore_ascii_case(type_name.trim())).cloned();
+        let (_, data_type, example) =
+            found.ok_or_else(|| Unknown::new("type", type_name, known.iter().map(|(name, ..)| name)))?;
+        self.0.push((column.into(), data_type, example));
         Ok(())
     }
 
     /// Whether none is declared.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(super) fn examples(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.0.iter().map(|(column, _, example)| (column, example))
+    }
+
+    /// Refuses a column whose values have given it another type.
+    pub(super) fn check(&self, schema: &Schema) -> Result<(), Failure> {
+        for (column, declared, _) in &self.0 {
+            let alike = schema.fields().iter().find(|field| field.name().eq_ignore_ascii_case(column));
+            match (
+                schema.fields().find(column).map(|(_, field)| field).or(alike).map(|field| field.data_type()),
+                declared,
+            ) {
+                (Some(DataType::Timestamp(_, zone)), DataType::Timestamp(_, wanted)) if zone == wanted => {}
+                (Some(found), _) if found != declared => {
+                    return Err(format!(
+                        "column `{column}` is declared as {declared}, but not all its values are of that type"
+                    )
+                    .into());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 }

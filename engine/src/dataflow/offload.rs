@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
@@ -13,7 +14,6 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
 use super::chunk::{Chunk, Chunks, Content};
-use crate::control::spawn;
 use crate::plan::Node;
 use crate::{Control, Error, Result, catch_panic};
 
@@ -23,6 +23,28 @@ const THREADS: usize = 3;
 /// A chunk's content, once the step is done with it.
 type Outcome = Arc<Mutex<Option<Content>>>;
 
+/// They end with the operator, as a runtime may crash if a process exits while it is being called.
+struct Threads {
+    tasks: Option<Sender<(Batch, Outcome)>>,
+    running: Vec<JoinHandle<()>>,
+}
+
+impl Threads {
+    fn give(&self, batch: Batch, outcome: Outcome) {
+        if let Some(tasks) = &self.tasks {
+            // It fails only if the run has.
+            let _ = tasks.send((batch, outcome));
+        }
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.tasks = None;
+        self.running.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
 pub(super) fn offload<'scope>(
     chunks: Chunks<'scope>,
     node: Arc<Node>,
@@ -31,11 +53,12 @@ pub(super) fn offload<'scope>(
 ) -> Chunks<'scope> {
     let scope = chunks.scope();
     chunks.unary(Pipeline, "Offload", |_, info| {
-        let (tasks, queue): (Sender<(Batch, Outcome)>, _) = crossbeam_channel::unbounded();
+        let (tasks, queue) = crossbeam_channel::unbounded::<(Batch, Outcome)>();
+        let mut threads = Threads { tasks: Some(tasks), running: Vec::new() };
         for _ in 0..THREADS {
             let (queue, node, step, failing) = (queue.clone(), node.clone(), step.clone(), control.clone());
             let worker = scope.worker().sync_activator_for(info.address.to_vec());
-            let started = spawn(move || {
+            let started = std::thread::Builder::new().spawn(move || {
                 for (batch, outcome) in queue.iter().take_while(|_| failing.failure().is_none()) {
                     let result = catch_panic(|| compute(batch, &node, step.as_ref(), &failing));
                     let result = result.unwrap_or_else(|panic| Err(Error::Worker(panic)));
@@ -44,7 +67,7 @@ pub(super) fn offload<'scope>(
                     let _ = worker.activate();
                 }
             });
-            started.unwrap_or_else(|error| control.fail(error));
+            threads.running.extend(started.map_err(|cause| control.fail(Error::Worker(cause.to_string()))));
         }
         let mut waiting = VecDeque::new();
         move |input, output| {
@@ -52,7 +75,7 @@ pub(super) fn offload<'scope>(
                 for mut chunk in chunks.drain(..) {
                     let outcome = Outcome::default();
                     match std::mem::replace(&mut chunk.content, Content::Nothing) {
-                        Content::Rows(batch) => drop(tasks.send((batch, outcome.clone()))),
+                        Content::Rows(batch) => threads.give(batch, outcome.clone()),
                         other => *outcome.lock() = Some(other),
                     }
                     waiting.push_back((time.retain_stamp(0), chunk, outcome));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sortilege_operators::random::RowNumbers;
@@ -112,9 +112,16 @@ impl SplitQueue {
         self.readers.activators.lock().push(activator);
     }
 
-    /// A round must end on time even if a live source is quiet.
+    /// A round must end on time even if a live source is quiet, and early if the run is stopping.
     pub(super) fn wake_if_due(&self) {
-        if self.state.try_lock().is_some_and(|state| state.walk.as_ref().is_some_and(Walk::is_due)) {
+        let Some(mut state) = self.state.try_lock() else { return };
+        let stopping = self.control.is_stopping();
+        match &mut state.walk {
+            Some(Walk { round: Round { time: None, .. }, .. }) if stopping => self.control.cancel(),
+            Some(Walk { round: Round { time: Some(time), .. }, .. }) if stopping => *time = Duration::ZERO,
+            _ => {}
+        }
+        if state.walk.as_ref().is_some_and(Walk::is_due) {
             self.readers.wake();
         }
     }

@@ -48,7 +48,8 @@ impl Operator for EngineColumn {
             Self::Error => Field::new(ERROR_COLUMN, DataType::Utf8, true),
             Self::Replication => Field::new("replication", DataType::Int64, true),
         };
-        let taken = format!("it adds a column `{}`, which the input already has", field.name());
+        let taken =
+            format!("it adds a column `{}`, which the input already has; rename that one", field.name());
         binder.add(self.op(), field).map_err(|_| Problem::Invalid(taken).at(self.op()))?;
         Ok(Kernel::Row(Arc::new(*self)))
     }

@@ -3,11 +3,11 @@
 use std::hash::Hasher;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::Metadata;
+use arrow::datatypes::{DataType, Metadata};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use serde::{Deserialize, Serialize};
-use sortilege_operators::columns::keys;
+use sortilege_operators::columns::{keys, nested};
 use sortilege_operators::random::LAYOUT_VERSION;
 use sortilege_operators::step::Table;
 use twox_hash::XxHash3_64;
@@ -62,6 +62,11 @@ impl Identity {
         }
         facts.push(("the number of inputs".into(), input.len().to_string()));
         facts.extend(input.into_iter().map(|(name, mark)| (format!("input `{name}`"), mark)));
+        let types =
+            plan.input.fields().iter().map(|field| {
+                (format!("the type of column `{}`", field.name()), type_mark(field.data_type()))
+            });
+        facts.extend(types);
         Ok(Self(facts))
     }
 
@@ -69,6 +74,32 @@ impl Identity {
     pub(crate) fn difference(&self, other: &Self) -> Option<&str> {
         let differing = self.0.iter().enumerate().find(|&(at, fact)| other.0.get(at) != Some(fact));
         differing.map(|(_, (name, _))| name.as_str())
+    }
+}
+
+/// Tells apart the types that one input may be read as, in words that no version of Arrow changes.
+fn type_mark(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Dictionary(_, values) => type_mark(values),
+        DataType::Timestamp(unit, zone) => {
+            format!("time {} {}", keys::ticks_per_second(*unit), zone.is_some())
+        }
+        _ if let Some(item) = nested::item(data_type) => format!("list of {}", type_mark(item.data_type())),
+        other => {
+            let kinds = [
+                other.is_signed_integer(),
+                other.is_unsigned_integer(),
+                other.is_floating(),
+                other.is_temporal(),
+                other.is_string(),
+                other.is_null(),
+            ];
+            format!(
+                "{} {}",
+                kinds.iter().position(|&is| is).unwrap_or(kinds.len()),
+                other.primitive_width().unwrap_or(0)
+            )
+        }
     }
 }
 

@@ -16,7 +16,7 @@ pub use self::options::RunOptions;
 use crate::checkpoint::{Checkpoint, Progress};
 use crate::cluster::{Membership, Peers};
 use crate::dataflow::{Dataflow, Report, Round};
-use crate::{Plan, Result, Sink, Source, Writer};
+use crate::{Error, Plan, Result, Sink, Source, Writer};
 
 /// What a finished job did, in all its processes and attempts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -132,7 +132,7 @@ impl Run {
 
     fn lead(&mut self) -> Result<Summary> {
         let (peers, first_row, mut bytes_exchanged) = (self.peers(), self.progress.rows_read, 0);
-        self.publish_stream()?;
+        self.publish()?;
         if let Some(dataflow) = self.dataflow()? {
             let (mut pause, mut rows_per_second) = (Duration::ZERO, 0.0);
             while !self.progress.finished {
@@ -152,12 +152,14 @@ impl Run {
                 self.progress.bookmark = self.source.bookmark(rows_read - first_row);
                 self.record(reports);
                 self.store()?;
-                self.publish_stream()?;
+                self.publish()?;
+                if self.options.control.is_stopping() && !finished {
+                    return Err(Error::Interrupted);
+                }
                 pause = began.elapsed() - worked;
                 tracing::debug!(rows, ?worked, ?pause, "finished a round");
             }
         }
-        self.publish()?;
         self.writers.discard = false;
         let Progress { seed, rows_read, bad_rows, ref outputs, .. } = self.progress;
         let rows_written = outputs.iter().map(|&(rows, _)| rows).collect();
@@ -209,16 +211,13 @@ impl Run {
         Ok(())
     }
 
-    fn publish(&self) -> Result<()> {
-        let mut outputs = self.writers.all.iter().zip(&self.progress.outputs);
-        outputs.try_for_each(|(writer, (_, written))| writer.publish(written, self.progress.finished))
-    }
-
-    /// A stream may never end, so its parts appear as it goes.
-    fn publish_stream(&mut self) -> Result<()> {
-        if self.source.is_live() && !self.progress.finished {
-            self.publish()?;
-            for (_, written) in &mut self.progress.outputs {
+    /// At the end; or for a stream, which may never end, as it goes.
+    fn publish(&mut self) -> Result<()> {
+        let Progress { finished, outputs, .. } = &mut self.progress;
+        for (writer, (_, written)) in
+            self.writers.all.iter().zip(outputs).filter(|_| *finished || self.source.is_live())
+        {
+            if writer.publish(written, *finished)? {
                 written.published += std::mem::take(&mut written.staged).len() as u64;
             }
         }

@@ -28,6 +28,30 @@ fn bytes(array: &dyn Array) -> usize {
     }
 }
 
+/// The bytes that a batch takes once each row has its own copy of what dictionaries hold.
+pub fn expanded_bytes(batch: &RecordBatch) -> usize {
+    fn expanded(array: &dyn Array) -> usize {
+        if let Some(dictionary) =
+            array.as_any_dictionary_opt().filter(|dictionary| !dictionary.values().is_empty())
+        {
+            let (values, mut uses) = (dictionary.values(), vec![0usize; dictionary.values().len()]);
+            dictionary.normalized_keys().into_iter().for_each(|key| uses[key] += 1);
+            let used = uses.into_iter().enumerate().filter(|&(_, uses)| uses > 0);
+            return used
+                .map(|(key, uses)| uses.saturating_mul(expanded(&values.slice(key, 1))))
+                .fold(0, usize::saturating_add);
+        }
+        match (nested::unwrap(array), array.as_struct_opt()) {
+            (Some((values, _)), _) => expanded(&values),
+            (_, Some(members)) => {
+                members.columns().iter().map(|member| expanded(member)).fold(0, usize::saturating_add)
+            }
+            _ => bytes(array),
+        }
+    }
+    batch.columns().iter().map(|column| expanded(column)).fold(0, usize::saturating_add)
+}
+
 /// Copies a column that is a small part of its buffers. A few ids that wait for their turn would
 /// otherwise keep alive the logits that they were read with.
 pub fn detach(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {

@@ -54,7 +54,7 @@ impl SettingInfo {
 pub struct StepInfo {
     /// Its name.
     pub op: &'static str,
-    /// What it does: a first line that sums it up, then details and a Rust example.
+    /// What it does: a first line that sums it up, then details and a command as an example.
     pub help: &'static str,
     /// Its settings.
     pub settings: &'static [SettingInfo],
@@ -66,6 +66,21 @@ impl StepInfo {
     pub(crate) fn is_random(&self, settings: &toml::Table) -> bool {
         let offers = |name| self.settings.iter().any(|setting| setting.name() == name);
         offers("stream") && !offers("choice") && !settings.contains_key("uniforms")
+    }
+
+    /// Its help up to the example, and the example.
+    pub fn help_and_example(&self) -> (String, String) {
+        let mut lines = self.help.lines().map(str::trim);
+        let mut section = || {
+            lines
+                .by_ref()
+                .take_while(|line| !line.starts_with("```"))
+                .collect::<Vec<_>>()
+                .join("\n")
+                .trim()
+                .into()
+        };
+        (section(), section())
     }
 
     /// Makes the step from settings by name.

@@ -14,6 +14,10 @@ use crate::step::{
 
 settings! {
     /// Compute new columns from SQL expressions
+    ///
+    /// ```sh
+    /// sortilege derive events.csv --columns 'expected=rate * exp(mu + sigma * sigma / 2)'
+    /// ```
     Derive as "derive" {
         /// name = expression; each may use those before it
         columns: Expressions,
@@ -24,6 +28,10 @@ settings! {
     /// Keep the rows for which a SQL expression is true
     ///
     /// Rows keep their identities, so later draws are those of the unfiltered job.
+    ///
+    /// ```sh
+    /// sortilege filter people.csv --where 'car is null and bus > 0'
+    /// ```
     Filter as "filter" {
         /// The condition
         r#where: String,

@@ -26,6 +26,10 @@ settings! {
     /// Run a Poisson process for each row, and give one row for each event
     ///
     /// The new column holds the events' times, ascending in [start, end).
+    ///
+    /// ```sh
+    /// sortilege events --rows 10 --rate 2 --end 60
+    /// ```
     Events as "events" {
         /// Events per unit of time, or per second between timestamps
         rate: Number,

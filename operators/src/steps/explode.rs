@@ -22,6 +22,10 @@ settings! {
     ///
     /// The elements take the place of their lists. An empty list gives no row, and a null one a
     /// row of nulls.
+    ///
+    /// ```sh
+    /// sortilege explode logits.parquet --input logits --index token
+    /// ```
     Explode as "explode" {
         /// One list column, or several of equal length
         input: Names,

@@ -11,6 +11,10 @@ use crate::step::{Batch, Binder, Kernel, Names, RowStatus, RowStep, SettingError
 
 settings! {
     /// Copy columns from each row's entry in a shared table
+    ///
+    /// ```sh
+    /// sortilege lookup zones.csv --table people.csv --table-label person --match person --carry bus
+    /// ```
     Lookup as "lookup" {
         /// The table
         table: String,

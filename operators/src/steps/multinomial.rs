@@ -17,6 +17,11 @@ settings! {
     /// Draw classes from stored CDFs
     ///
     /// A draw is the first class whose entry is strictly above u x the last entry.
+    ///
+    /// ```sh
+    /// sortilege softmax_cdf logits.parquet --logits logits -o - |
+    /// sortilege multinomial - --cdf softmax_cdf --draws 3
+    /// ```
     Multinomial as "multinomial" {
         /// A list or tensor column, or several scalar columns, that never decrease along a row
         cdf: Names,

@@ -19,6 +19,10 @@ pub(super) const RATE: Limits =
 
 settings! {
     /// Draw Poisson counts
+    ///
+    /// ```sh
+    /// sortilege poisson --rows 1000 --rate 3.5 -o counts.csv
+    /// ```
     Poisson as "poisson" {
         /// The mean, from 0 to 1e15
         rate: Number,

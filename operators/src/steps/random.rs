@@ -20,6 +20,10 @@ use crate::step::{
 
 settings! {
     /// Draw from a named distribution
+    ///
+    /// ```sh
+    /// sortilege random events.csv --distribution lognormal --mu mu --sigma sigma
+    /// ```
     Random as "random" {
         /// normal, lognormal, exponential, gamma, beta, pareto, bernoulli or binomial
         distribution: String,

@@ -15,6 +15,10 @@ use crate::step::{
 
 settings! {
     /// Turn logits into probabilities
+    ///
+    /// ```sh
+    /// sortilege softmax people.csv --logits walk,bike,bus,car
+    /// ```
     Softmax as "softmax" {
         /// A list or tensor column, or several scalar columns
         logits: Names,
@@ -30,6 +34,10 @@ settings! {
 
 settings! {
     /// Turn logits into a running sum of probabilities
+    ///
+    /// ```sh
+    /// sortilege softmax_cdf logits.parquet --logits logits -o cdf.arrow
+    /// ```
     SoftmaxCdf as "softmax_cdf" {
         /// A list or tensor column, or several scalar columns
         logits: Names,

@@ -23,6 +23,10 @@ use crate::step::{
 
 settings! {
     /// Draw uniform values in [low, high)
+    ///
+    /// ```sh
+    /// sortilege uniform --rows 10 --low -1 --high 1 --shape 2,3 --dtype float32
+    /// ```
     Uniform as "uniform" {
         /// The lower bound (default 0)
         low: Number,

@@ -186,6 +186,8 @@ exports! {
     }
     hipSetDevice(device: c_int) { architecture(device).map(|_| CURRENT.set(device)) }
     cuDevicePrimaryCtxRetain(context: *mut usize, device: c_int) { architecture(device).map(|_| *context = 1000 + device as usize) }
+    hipGetDevice(device: *mut c_int) { *device = CURRENT.get(); Ok(()) }
+    cuCtxGetCurrent(context: *mut usize) { *context = 1000 + CURRENT.get() as usize; Ok(()) }
     cuCtxSetCurrent(context: usize) { architecture(context as c_int - 1000).map(|_| CURRENT.set(context as c_int - 1000)) }
     cuGetErrorName(status: c_int, name: *mut *const c_char) { *name = hipGetErrorName(status); Ok(()) }
 

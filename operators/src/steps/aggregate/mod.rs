@@ -33,6 +33,10 @@ settings! {
     /// Sum up groups of rows, over the whole input or in windows of time
     ///
     /// The result has one row for each window and group, sorted by them.
+    ///
+    /// ```sh
+    /// sortilege aggregate zones.csv --by zone --columns 'n=count()' --columns 'high=quantile(utility, 0.9)'
+    /// ```
     Aggregate as "aggregate" {
         /// The columns whose values make a group
         by: Names,

@@ -27,8 +27,6 @@ macro_rules! extreme {
     ($(#[doc = $help:literal])* $name:ident as $op:literal, $max:literal) => {
         settings! {
             $(#[doc = $help])*
-            ///
-            /// Ties go to the later position, NaN sticks, and a null leaves the extreme alone.
             $name as $op {
                 /// A column of numbers or times, or of tensors of them
                 input: String,
@@ -62,11 +60,23 @@ macro_rules! extreme {
 
 extreme! {
     /// Keep a running maximum
+    ///
+    /// Ties go to the later position, NaN sticks, and a null leaves the maximum alone.
+    ///
+    /// ```sh
+    /// sortilege cummax zones.csv --input utility --by person --index best
+    /// ```
     Cummax as "cummax", true
 }
 
 extreme! {
     /// Keep a running minimum
+    ///
+    /// Ties go to the later position, NaN sticks, and a null leaves the minimum alone.
+    ///
+    /// ```sh
+    /// sortilege cummin zones.csv --input utility --by person --index worst
+    /// ```
     Cummin as "cummin", false
 }
 
@@ -74,6 +84,10 @@ settings! {
     /// Keep a running sum
     ///
     /// It is added up in order, in int64 for integers and booleans and else in float64.
+    ///
+    /// ```sh
+    /// sortilege cumsum events.csv --input rate
+    /// ```
     Cumsum as "cumsum" {
         /// A column of numbers, or of tensors of them
         input: String,

@@ -86,6 +86,10 @@ sampling! {
     /// Draw classes from logits, weights or a shared table
     ///
     /// `allow`, `temperature`, `top_k`, `top_p`, `min_p` and `epsilon` apply in that order.
+    ///
+    /// ```sh
+    /// sortilege sample logits.parquet --logits logits --top-p 0.9 --logprob logprob -o tokens.parquet
+    /// ```
     Sample as "sample" {}
 }
 
@@ -93,6 +97,10 @@ sampling! {
     /// Give the log-probability with which `sample` would make a given choice
     ///
     /// It takes the settings of `sample`; those that only steer random draws have no effect.
+    ///
+    /// ```sh
+    /// sortilege score logits.parquet --logits logits --choice at --temperature 0.8
+    /// ```
     Score as "score" {
         /// A column of indices or labels, or of lists of them
         choice: String,
