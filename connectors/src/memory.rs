@@ -40,6 +40,10 @@ impl Source for MemorySource {
         Some(self.batches.iter().map(|batch| batch.num_rows() as u64).sum())
     }
 
+    fn is_resident(&self) -> bool {
+        true
+    }
+
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
         let wanted = wanted.clone();
         Ok(Split::chain(self.batches.clone().into_iter().map(move |batch| slices(&batch, &wanted, size))))

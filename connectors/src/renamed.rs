@@ -38,6 +38,10 @@ impl Source for Renamed {
         self.source.is_live()
     }
 
+    fn is_resident(&self) -> bool {
+        self.source.is_resident()
+    }
+
     fn fingerprint(&self) -> Result<Option<Fingerprint>> {
         self.source.fingerprint()
     }

@@ -36,6 +36,11 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// Whether all rows stay in memory through the run, so that a slice of them holds nothing alive.
+    fn is_resident(&self) -> bool {
+        false
+    }
+
     /// Cuts the input. Batches must have the columns of `wanted`, a subset of the schema.
     /// Listing a split should be cheap; decoding belongs in its `batches`.
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits>;

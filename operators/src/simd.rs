@@ -56,15 +56,20 @@ pub(crate) fn level() -> Level {
 /// of each page.
 #[inline(always)]
 pub(crate) fn prefetch_ahead<T>(values: &T) {
-    #[cfg(target_arch = "x86_64")]
     for line in (0..size_of::<T>()).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 has the instruction, and it cannot fault at any address.
-        unsafe {
-            _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(values).cast::<i8>().wrapping_add(line + 4096))
-        };
+        prefetch(std::ptr::from_ref(values).cast::<u8>().wrapping_add(line + 4096));
     }
-    let _ = values;
+}
+
+/// Asks for the cache line at an address.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it cannot fault at any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
 }
 
 /// Compiles an expression once per instruction set and runs the chosen one.

@@ -1,8 +1,9 @@
 //! `aggregate` against recomputation from scratch.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use sortilege::arrow::array::RecordBatch;
+use sortilege::arrow::array::{RecordBatch, StringArray};
 use sortilege::arrow::datatypes::{DataType, TimeUnit};
 
 use crate::support::*;
@@ -69,6 +70,38 @@ fn windows_and_groups_match_recomputation() {
             }
         }
     }
+}
+
+#[test]
+fn each_quantile_is_right_whichever_others_are_asked_for() {
+    let mut noise = Noise(13);
+    let values: Vec<_> = (0..301).map(|_| [-2.0, -0.0, 0.0, 0.0, noise.uniform()][noise.below(5)]).collect();
+    let (input, mut sorted) = (table([("x", floats(values.clone()))]), values);
+    sorted.sort_by(f64::total_cmp);
+    for ranks in [[0, 0], [75, 75], [150, 150], [150, 225], [75, 300], [300, 300]] {
+        let [low, high] = ranks.map(|rank| rank as f64 / 300.0);
+        let quantiles =
+            format!("op = 'aggregate', columns = {{ a = 'quantile(x, {low})', b = 'quantile(x, {high})' }}");
+        let result = run(&[&quantiles], &input);
+        assert_eq!([numbers(&result["a"])[0], numbers(&result["b"])[0]], ranks.map(|rank| sorted[rank]));
+        let tail: Vec<_> = sorted.iter().copied().filter(|&value| value >= sorted[ranks[0]]).collect();
+        let result = run(&[&format!("op = 'aggregate', columns = {{ t = 'tail_mean(x, {low})' }}")], &input);
+        assert!((numbers(&result["t"])[0] - mean(&tail)).abs() < 1e-12, "{low}");
+    }
+}
+
+#[test]
+fn texts_that_differ_in_one_byte_or_in_length_are_different_groups() {
+    let marked = |length: usize| {
+        (0..=length).map(move |at| (0..length).map(move |own| if own == at { 'x' } else { '\0' }))
+    };
+    let texts: Vec<String> = (0..20).flat_map(marked).map(String::from_iter).collect();
+    let twice = StringArray::from_iter_values(texts.iter().chain(&texts));
+    let result = run(
+        &["op = 'aggregate', by = 'k', columns = { n = 'count()' }"],
+        &table([("k", Arc::new(twice) as _)]),
+    );
+    assert_eq!(numbers(&result["n"]), vec![2.0; texts.len()]);
 }
 
 fn sums(settings: &str, input: &RecordBatch) -> Vec<String> {

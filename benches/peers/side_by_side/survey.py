@@ -23,6 +23,11 @@ def logits(classes: int, dtype: Any = np.float32) -> Any:
     return (2 * RNG.gumbel(size=(VALUES // classes, classes))).astype(dtype)
 
 
+def widened_torch_sample(tensor: Any) -> object:
+    """Torch's sums in float16 are too coarse."""
+    return torch_sample(tensor.float())
+
+
 def run(pipeline: sl.Pipeline, table: pa.Table) -> Any:
     """A call that runs a pipeline in memory."""
     return lambda: pa.table(pipeline.run(table))
@@ -37,7 +42,7 @@ def survey_vectors() -> Iterator[Result]:
         x = logits(classes, dtype)
         tensor, name = torch.from_numpy(x), f"{classes:,} {x.dtype}, per logit"
         peers: dict[str, Call] = {
-            "torch": lambda t=tensor: torch_sample(t.float()),
+            "torch": partial(widened_torch_sample, tensor),
             "NumPy": partial(numpy_sample, x),
         }
         yield compare(f"sample, {name}", x.size, 0, partial(sl.sample, x, seed=1), peers)

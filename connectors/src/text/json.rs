@@ -14,14 +14,16 @@ use sortilege_operators::step::TYPE_NOTE;
 
 use super::blocks::{Blocks, MAX_RECORD_BYTES, TextFile};
 use super::reading::Reading;
-use super::shape::Shape;
+use super::shape::{NO_OBJECT, Shape};
 use super::types::{ColumnTypes, DECLARE};
 use crate::Failure;
 use crate::files::InputFile;
 
 /// Python writes `NaN` and `Infinity`, which JSON lacks. This replaces them outside strings.
 fn replace_non_finite(text: &str, replacement: fn(&str) -> String) -> Cow<'_, str> {
-    if !text.contains("NaN") && !text.contains("Infinity") {
+    if memchr::memchr2(b'N', b'I', text.as_bytes()).is_none()
+        || !(text.contains("NaN") || text.contains("Infinity"))
+    {
         return text.into();
     }
     let (mut result, mut rest, mut quoted) = (String::new(), text, false);
@@ -42,10 +44,9 @@ fn trimmed(line: &str) -> &str {
     line.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n'])
 }
 
-/// The record, good enough to tell its types.
-fn parse(record: &str) -> Result<Value, &'static str> {
-    let value = serde_json::from_str::<Value>(&replace_non_finite(record, |_| "0.5".into()));
-    value.ok().filter(Value::is_object).ok_or("is not one JSON object")
+/// The record as valid JSON with the same types.
+fn typical(record: &str) -> Cow<'_, str> {
+    replace_non_finite(trimmed(record), |_| "0.5".into())
 }
 
 pub(super) fn open(file: InputFile, types: &ColumnTypes) -> Result<TextFile, Failure> {
@@ -63,8 +64,10 @@ pub(super) fn open(file: InputFile, types: &ColumnTypes) -> Result<TextFile, Fai
         end += length as u64;
         let record = trimmed(&text);
         if !record.is_empty() {
-            let value = parse(record).map_err(|problem| format!("line {line} {problem}"))?;
-            shape.see(line, &value).map_err(|problem| format!("line {line}: {problem}"))?;
+            shape.see(line, &typical(record)).map_err(|problem| match problem.starts_with('`') {
+                true => format!("line {line}: {problem}"),
+                false => format!("line {line} {problem}"),
+            })?;
             blocks.note(end - record.len() as u64);
         }
     }
@@ -103,13 +106,15 @@ impl JsonColumns {
     #[cfg(feature = "kafka")]
     pub(crate) fn of(first: Option<&str>, types: &ColumnTypes) -> Result<Self, Failure> {
         let mut shape = Shape::Null;
-        first.iter().try_for_each(|record| shape.see(1, &parse(trimmed(record))?))?;
+        first.iter().try_for_each(|record| shape.see(1, &typical(record)))?;
         Self::settle(shape, types)
     }
 
     fn settle(mut shape: Shape, types: &ColumnTypes) -> Result<Self, Failure> {
+        let examples: Value =
+            types.examples().map(|(name, example)| (name.clone(), example.clone())).collect();
         shape
-            .see(0, &types.examples().map(|(name, example)| (name.clone(), example.clone())).collect())
+            .see(0, &examples.to_string())
             .map_err(|problem| format!("with its declared type, {problem}"))?;
         let (mut fields, mut times) = (Vec::new(), HashMap::new());
         for (name, shape) in shape.members() {
@@ -134,7 +139,8 @@ impl JsonColumns {
 
     /// Checks a later record, which with `others` may have keys that are no columns.
     pub(crate) fn admit(&self, record: &str, others: bool) -> Result<(), String> {
-        let mut value = parse(trimmed(record))?;
+        let mut value =
+            serde_json::from_str(&typical(record)).ok().filter(Value::is_object).ok_or(NO_OBJECT)?;
         if let (true, Some(members)) = (others, value.as_object_mut()) {
             members.retain(|name, _| self.schema.fields().find(name).is_some());
         }

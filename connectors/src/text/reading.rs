@@ -69,27 +69,39 @@ fn is_missing(text: &str) -> bool {
                 .any(|word| word.eq_ignore_ascii_case(text)))
 }
 
+/// Nearly all cells have nothing to trim, which two bytes show.
+#[inline(always)]
+fn trimmed(cell: &str) -> &str {
+    let visible = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+    if visible(cell.as_bytes().first()) && visible(cell.as_bytes().last()) { cell } else { cell.trim() }
+}
+
 fn boolean(text: &str) -> Option<bool> {
     [false, true].into_iter().find(|truth| text.eq_ignore_ascii_case(if *truth { "true" } else { "false" }))
 }
 
 /// A code such as 007 is not a number.
 fn is_padded(text: &str) -> bool {
-    matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
+    matches!(text.as_bytes(), [first, second, ..] if (*first == b'0') & second.is_ascii_digit())
 }
 
 /// The usual form of a decimal, which is quicker to recognize than to parse.
 fn is_plain_fraction(text: &str) -> bool {
-    let digits = |part: &[u8]| !part.is_empty() && part.iter().all(u8::is_ascii_digit);
-    let bytes = text.strip_prefix('-').unwrap_or(text).as_bytes();
-    let point = bytes.iter().position(|&byte| byte == b'.');
-    !is_padded(text) && point.is_some_and(|point| digits(&bytes[..point]) && digits(&bytes[point + 1..]))
+    // One pass with no branch on the sign or the point, which would be mispredicted.
+    let bytes = text.as_bytes();
+    let count = |(digits, points), byte: &u8| {
+        (digits + usize::from(byte.is_ascii_digit()), points + usize::from(*byte == b'.'))
+    };
+    let (digits, points) = bytes.iter().fold((0, 0), count);
+    let sign = usize::from(bytes.first() == Some(&b'-'));
+    points == 1 && digits > 0 && sign + digits + 1 == bytes.len() && !is_padded(text)
 }
 
 fn integer(text: &str) -> Option<i64> {
     text.parse().ok().filter(|_| !is_padded(text))
 }
 
+#[inline]
 fn decimal(text: &str, mark: char) -> Option<f64> {
     // Digits alone that no int64 holds are an identifier, which a float would change.
     if is_padded(text)
@@ -100,6 +112,11 @@ fn decimal(text: &str, mark: char) -> Option<f64> {
     if let Some(plain) = text.parse().ok().filter(|_| mark == '.' || !text.contains('.')) {
         return Some(plain);
     }
+    spelled_decimal(text, mark)
+}
+
+/// One with a decimal comma, grouped digits or a typographic minus.
+fn spelled_decimal(text: &str, mark: char) -> Option<f64> {
     let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
     let mut groups = whole.split([if mark == '.' { ',' } else { '.' }, ' ', '\u{a0}', '\u{202f}', '\'']);
     let (first, rest): (_, Vec<_>) = (groups.next()?, groups.collect());
@@ -171,7 +188,7 @@ pub(super) fn unguarded(text: &str) -> &str {
 impl Reading {
     /// Whether a cell would be read right.
     pub(super) fn admits(self, cell: &str) -> bool {
-        is_missing(cell.trim()) || self.accepts(cell.trim())
+        is_missing(trimmed(cell)) || self.accepts(trimmed(cell))
     }
 
     fn accepts(self, text: &str) -> bool {
@@ -199,7 +216,7 @@ impl Reading {
                 cells.map(|text| (!text.is_empty()).then(|| unguarded(text))).collect::<StringArray>(),
             );
         }
-        let cells = cells.map(str::trim);
+        let cells = cells.map(trimmed);
         match self {
             Self::Empty | Self::Text => Arc::new(NullArray::new(count)),
             Self::Boolean => Arc::new(cells.map(boolean).collect::<BooleanArray>()),
@@ -261,7 +278,7 @@ impl Guess {
 
     #[inline]
     pub(super) fn see(&mut self, line: u64, text: &str) {
-        let (text, before) = (text.trim(), self.possible.len());
+        let (text, before) = (trimmed(text), self.possible.len());
         match self.possible[..] {
             [] => return,
             [Reading::Integer, ..] if self.witness.is_some() && integer(text).is_some() => return,

@@ -1,13 +1,19 @@
 //! The type that JSON values have in common.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::fmt;
 
 use arrow::datatypes::{DataType, Field};
+use indexmap::IndexMap;
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::reading::Guess;
 
 const MAX_KEYS: usize = 1 << 14;
+const NESTING: &str = "mixes lists, objects and plain values";
+pub(super) const NO_OBJECT: &str = "is not one JSON object";
 
 /// What all of a column's values so far are.
 #[derive(Default)]
@@ -24,53 +30,137 @@ pub(super) enum Shape {
     /// Scalars of several kinds, the first odd one on this line.
     Mixed(u64),
     List(Box<Shape>),
-    Object(HashMap<String, (usize, Shape)>),
+    /// Members are in the order in which they first came.
+    Object(IndexMap<String, Shape>),
+}
+
+/// Shows a shape one value, straight from the parser.
+struct Seen<'a> {
+    shape: &'a mut Shape,
+    line: u64,
+    /// Why the value does not go with the others, if it does not.
+    problem: &'a mut Option<String>,
+}
+
+impl Seen<'_> {
+    fn refuse<E: de::Error>(self, problem: String) -> Result<(), E> {
+        *self.problem = Some(problem);
+        Err(E::custom(""))
+    }
+
+    fn scalar<E: de::Error>(self, own: Shape) -> Result<(), E> {
+        match (&mut *self.shape, own) {
+            (Shape::Null, own) | (Shape::Integer { .. }, own @ Shape::Float) => *self.shape = own,
+            (
+                Shape::Integer { negative, beyond_int64 },
+                Shape::Integer { negative: below, beyond_int64: above },
+            ) => {
+                (*negative, *beyond_int64) = (*negative || below, *beyond_int64 || above);
+            }
+            (Shape::Boolean, Shape::Boolean) | (Shape::Float, Shape::Float | Shape::Integer { .. }) => {}
+            (Shape::Mixed(_), _) => {}
+            (Shape::List(_) | Shape::Object(_), _) => return self.refuse(NESTING.into()),
+            _ => *self.shape = Shape::Mixed(self.line),
+        }
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Seen<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
+        value.deserialize_any(self)
+    }
+}
+
+/// A member's name, which is copied only if it has escapes.
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Visitor<'de> for Seen<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_bool<E: de::Error>(self, _: bool) -> Result<(), E> {
+        self.scalar(Shape::Boolean)
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<(), E> {
+        self.scalar(Shape::Integer { negative: value < 0, beyond_int64: false })
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<(), E> {
+        self.scalar(Shape::Integer { negative: false, beyond_int64: i64::try_from(value).is_err() })
+    }
+
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<(), E> {
+        self.scalar(Shape::Float)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
+        if let Shape::Null = self.shape {
+            *self.shape = Shape::Text(Guess::iso_times());
+        }
+        let Shape::Text(guess) = self.shape else {
+            let mixed = Shape::Mixed(self.line);
+            return self.scalar(mixed);
+        };
+        guess.see(self.line, text);
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        if let Shape::Null = self.shape {
+            *self.shape = Shape::List(Box::default());
+        }
+        let Shape::List(shape) = self.shape else { return self.refuse(NESTING.into()) };
+        while items.next_element_seed(Seen { shape, line: self.line, problem: self.problem })?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        if let Shape::Null = self.shape {
+            *self.shape = Shape::Object(IndexMap::new());
+        }
+        let Shape::Object(fields) = self.shape else { return self.refuse(NESTING.into()) };
+        let mut at = 0;
+        while let Some(Name(name)) = members.next_key()? {
+            // Records mostly have their members in one order.
+            if fields.get_index(at).is_none_or(|(expected, _)| *expected != name) {
+                at = fields
+                    .get_index_of(&*name)
+                    .unwrap_or_else(|| fields.insert_full(name.to_string(), Shape::Null).0);
+            }
+            if fields.len() > MAX_KEYS {
+                return self.refuse(format!("has more than {MAX_KEYS} different keys"));
+            }
+            let seen = members.next_value_seed(Seen {
+                shape: &mut fields[at],
+                line: self.line,
+                problem: self.problem,
+            });
+            self.problem.iter_mut().for_each(|problem| problem.insert_str(0, &format!("`{name}` ")));
+            seen?;
+            at += 1;
+        }
+        Ok(())
+    }
 }
 
 impl Shape {
-    pub(super) fn see(&mut self, line: u64, value: &Value) -> Result<(), String> {
-        match (&mut *self, value) {
-            (_, Value::Null) | (Self::Boolean, Value::Bool(_)) | (Self::Float, Value::Number(_)) => {}
-            (Self::Null, _) => {
-                *self = match value {
-                    Value::Number(_) => Self::Integer { negative: false, beyond_int64: false },
-                    Value::String(_) => Self::Text(Guess::iso_times()),
-                    Value::Array(_) => Self::List(Box::default()),
-                    Value::Object(_) => Self::Object(HashMap::new()),
-                    _ => Self::Boolean,
-                };
-                return self.see(line, value);
-            }
-            (Self::Integer { .. }, Value::Number(number)) if number.is_f64() => *self = Self::Float,
-            (Self::Integer { negative, beyond_int64 }, Value::Number(number)) => {
-                (*negative, *beyond_int64) =
-                    (*negative || !number.is_u64(), *beyond_int64 || !number.is_i64());
-            }
-            (Self::Text(guess), Value::String(text)) => guess.see(line, text),
-            (Self::List(item), Value::Array(items)) => {
-                items.iter().try_for_each(|value| item.see(line, value))?
-            }
-            (Self::Object(fields), Value::Object(members)) => {
-                for (name, value) in members {
-                    if !fields.contains_key(name) {
-                        fields.insert(name.clone(), (fields.len(), Self::Null));
-                    }
-                    fields
-                        .get_mut(name)
-                        .map_or(Ok(()), |(_, shape)| shape.see(line, value))
-                        .map_err(|problem| format!("`{name}` {problem}"))?;
-                }
-                if fields.len() > MAX_KEYS {
-                    return Err(format!("has more than {MAX_KEYS} different keys"));
-                }
-            }
-            (Self::List(_) | Self::Object(_), _) | (_, Value::Array(_) | Value::Object(_)) => {
-                return Err("mixes lists, objects and plain values".into());
-            }
-            (Self::Mixed(_), _) => {}
-            _ => *self = Self::Mixed(line),
-        }
-        Ok(())
+    /// Takes in one record, or says what is wrong with it.
+    pub(super) fn see(&mut self, line: u64, record: &str) -> Result<(), String> {
+        let (mut parser, mut problem) = (serde_json::Deserializer::from_str(record), None);
+        let seen = parser.deserialize_map(Seen { shape: self, line, problem: &mut problem });
+        seen.and_then(|()| parser.end()).map_err(|_| problem.unwrap_or(NO_OBJECT.into()))
     }
 
     /// Whether a value fits without changing the type. If not, says what is wrong with it.
@@ -81,7 +171,7 @@ impl Shape {
             (Self::Integer { beyond_int64: true, negative: false }, _) if value.is_u64() => Ok(()),
             (Self::List(item), Value::Array(items)) => items.iter().try_for_each(|value| item.admits(value)),
             (Self::Object(fields), Value::Object(members)) => members.iter().try_for_each(|(name, value)| {
-                let shape = fields.get(name).map_or(&Self::Null, |(_, shape)| shape);
+                let shape = fields.get(name).unwrap_or(&Self::Null);
                 shape.admits(value).map_err(|problem| format!("`{name}` {problem}"))
             }),
             _ if self.data_type() == DataType::Utf8 && !value.is_array() && !value.is_object() => Ok(()),
@@ -112,11 +202,8 @@ impl Shape {
         }
     }
 
-    /// An object's members, in the order in which they first came.
+    /// An object's members.
     pub(super) fn members(&self) -> impl Iterator<Item = (&String, &Self)> {
-        let mut members: Vec<_> =
-            if let Self::Object(fields) = self { fields.iter().collect() } else { Vec::new() };
-        members.sort_by_key(|(_, (position, _))| *position);
-        members.into_iter().map(|(name, (_, shape))| (name, shape))
+        if let Self::Object(fields) = self { Some(fields) } else { None }.into_iter().flatten()
     }
 }

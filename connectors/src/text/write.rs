@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 
 use arrow::array::{Array, AsArray, RecordBatch, StructArray};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type, Int64Type, SchemaRef};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use sortilege_operators::columns::nested;
 use sortilege_operators::kernels::Bounds;
@@ -27,10 +27,24 @@ impl TextEncoding {
 
 type Cell<'a> = Box<dyn Fn(usize, &mut String) -> Result<(), Failure> + 'a>;
 
-/// Writes a row's value as Arrow displays it.
+/// Writes a row's value as Arrow displays it, but with quicker libraries for the usual numbers.
 fn plain(array: &dyn Array) -> Result<Cell<'_>, Failure> {
-    let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?;
-    Ok(Box::new(move |row, out| Ok(formatter.value(row).write(out)?)))
+    fn float(values: &[impl zmij::Float]) -> Cell<'_> {
+        Box::new(|row, out| Ok(out.write_str(zmij::Buffer::new().format(values[row]))?))
+    }
+    fn integer(values: &[impl itoa::Integer]) -> Cell<'_> {
+        Box::new(|row, out| Ok(out.write_str(itoa::Buffer::new().format(values[row]))?))
+    }
+    Ok(match array.data_type() {
+        DataType::Float32 => float(array.as_primitive::<Float32Type>().values()),
+        DataType::Float64 => float(array.as_primitive::<Float64Type>().values()),
+        DataType::Int32 => integer(array.as_primitive::<Int32Type>().values()),
+        DataType::Int64 => integer(array.as_primitive::<Int64Type>().values()),
+        _ => {
+            let formatter = ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?;
+            Box::new(move |row, out| Ok(formatter.value(row).write(out)?))
+        }
+    })
 }
 
 /// Writes a row's value as JSON. Numbers that are not finite are spelled as in Python.
@@ -42,7 +56,10 @@ fn json(array: &dyn Array) -> Result<Cell<'_>, Failure> {
         DataType::Struct(fields) => {
             let names = fields
                 .iter()
-                .map(|field| serde_json::to_string(field.name()))
+                .zip(std::iter::once("").chain(std::iter::repeat(",")))
+                .map(|(field, comma)| {
+                    serde_json::to_string(field.name()).map(|name| format!("{comma}{name}:"))
+                })
                 .collect::<Result<Vec<_>, _>>()?;
             let members = array
                 .as_struct()
@@ -52,8 +69,8 @@ fn json(array: &dyn Array) -> Result<Cell<'_>, Failure> {
                 .collect::<Result<Vec<_>, _>>()?;
             Box::new(move |row, out| {
                 out.push('{');
-                for (at, (name, member)) in names.iter().zip(&members).enumerate() {
-                    write!(out, "{}{name}:", if at > 0 { "," } else { "" })?;
+                for (name, member) in names.iter().zip(&members) {
+                    out.push_str(name);
                     member(row, out)?;
                 }
                 out.push('}');
@@ -131,11 +148,12 @@ impl Encoding for TextEncoding {
             let cells = cells.collect::<Result<Vec<_>, _>>()?;
             let textual: Vec<_> =
                 rows.fields().iter().map(|field| !field.data_type().is_primitive()).collect();
+            let nulls: Vec<_> = rows.columns().iter().map(|column| column.nulls()).collect();
             for row in 0..rows.len() {
                 let line = out.len();
-                for ((cell, column), &textual) in cells.iter().zip(rows.columns()).zip(&textual) {
+                for ((cell, nulls), &textual) in cells.iter().zip(&nulls).zip(&textual) {
                     let start = out.len();
-                    if column.is_valid(row) {
+                    if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
                         cell(row, &mut out)?;
                     }
                     if textual {

@@ -29,6 +29,7 @@ const RUN_AHEAD: usize = 8;
 #[derive(Clone)]
 pub(super) struct Graph {
     pub(super) nodes: Vec<Arc<Node>>,
+    pub(super) resident: bool,
     pub(super) splits: Arc<SplitQueue>,
     pub(super) deliveries: Vec<Arc<Delivery>>,
     pub(super) options: RunOptions,
@@ -58,6 +59,7 @@ impl Graph {
         let allowance = Allowance {
             bytes,
             chunks: if waits { usize::MAX } else { RUN_AHEAD },
+            resident: self.resident,
             meters: self.meters.clone(),
         };
         let stage = |upstream, nodes: Range<usize>| {

@@ -70,6 +70,7 @@ impl Dataflow {
         let share = Share::of(peers.as_deref());
         let graph = Graph {
             nodes: plan.nodes.clone(),
+            resident: source.is_resident(),
             splits: SplitQueue::new(plan, source, options, share, progress.rows_read)?,
             deliveries: Vec::new(),
             options: options.clone(),

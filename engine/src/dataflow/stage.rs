@@ -23,6 +23,8 @@ pub(super) struct Allowance {
     pub(super) bytes: usize,
     /// With this many chunks it starts no other task.
     pub(super) chunks: usize,
+    /// Whether the input stays in memory anyway, so that chunks may hold on to it.
+    pub(super) resident: bool,
     pub(super) meters: Option<Arc<Meters>>,
 }
 
@@ -56,7 +58,13 @@ pub(super) fn stage<'scope>(
     };
     let again = scope.worker().activator_for(builder.operator_info().address);
     let credit = Credit::new(allowance.bytes, activator(&builder), allowance.meters);
-    let mut producer = Producer { cascade, credit, run_ahead: allowance.chunks, current: None };
+    let mut producer = Producer {
+        cascade,
+        credit,
+        run_ahead: allowance.chunks,
+        resident: allowance.resident,
+        current: None,
+    };
     let (splits, mut input) = match upstream {
         Upstream::Source(splits) => {
             splits.subscribe(activator(&builder));
@@ -98,6 +106,7 @@ struct Producer {
     cascade: Cascade,
     credit: Arc<Credit>,
     run_ahead: usize,
+    resident: bool,
     current: Option<Progress>,
 }
 
@@ -118,9 +127,8 @@ impl Producer {
         }
         let mut progress = self.current.take().or_else(|| Some(self.start(next_task()?)))?;
         let next = self.cascade.next();
-        let (content, last) = match next
-            .and_then(|batch| batch.map(|batch| detached(batch, self.cascade.ahead())).transpose())
-        {
+        let detach = |batch| if self.resident { Ok(batch) } else { detached(batch, self.cascade.ahead()) };
+        let (content, last) = match next.and_then(|batch| batch.map(detach).transpose()) {
             Ok(Some(batch)) => {
                 let last = self.cascade.is_drained() && matches!(progress.closing, Content::Nothing);
                 (if batch.rows() == 0 { Content::Nothing } else { Content::Rows(batch) }, last)

@@ -33,7 +33,9 @@ pub struct Groups {
     null: Option<u32>,
     direct: Vec<u32>,
     integers: HashMap<i64, u32>,
-    /// Each key's group, and its place in `bytes`.
+    /// Texts of up to 16 bytes, by their lengths and ends.
+    short_texts: HashMap<(u8, u64, u64), u32>,
+    /// Each longer one's group, and its place in `bytes`.
     texts: HashTable<(u32, usize, usize)>,
     bytes: Vec<u8>,
     hasher: DefaultHashBuilder,
@@ -132,7 +134,10 @@ impl Groups {
         let group = |key: Option<_>| {
             let Some(key) = key else { return self.of_null() };
             let key: &[u8] = AsRef::as_ref(&key);
-            let Self { count, texts, bytes, hasher, .. } = self;
+            let Self { count, short_texts, texts, bytes, hasher, .. } = self;
+            if let Some([start, end]) = ends(key) {
+                return *short_texts.entry((key.len() as u8, start, end)).or_insert_with(|| next(count));
+            }
             let hash = hasher.hash_one(key);
             if let Some(&(group, ..)) = texts.find(hash, |&(_, start, end)| bytes[start..end] == *key) {
                 return group;
@@ -144,6 +149,17 @@ impl Groups {
         };
         keys.map(group).collect()
     }
+}
+
+/// The start and the end of a text, if they cover it. Comparing them needs no other memory.
+#[inline(always)]
+fn ends(text: &[u8]) -> Option<[u64; 2]> {
+    Some(match text.len() {
+        0..4 => [text.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), 0],
+        4..8 => [text.first_chunk()?, text.last_chunk()?].map(|&end| u32::from_ne_bytes(end).into()),
+        8..=16 => [text.first_chunk()?, text.last_chunk()?].map(|&end| u64::from_ne_bytes(end)),
+        _ => return None,
+    })
 }
 
 /// A number for two others, which is small if both are (Szudzik's pairing).

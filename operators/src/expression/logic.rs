@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, Datum, new_null_array};
+use arrow::array::{Array, AsArray, BooleanArray, Datum, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::{boolean, cmp, nullif::nullif, zip::zip};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 
 use super::{Compiled, Evaluated, Expression, Scope, call as compile, unified};
 use crate::columns::groups::comparable;
 use crate::columns::nested::rows_that_are;
+use crate::simd::vectorized;
 
 pub(super) const NAMES: &str = "coalesce ifnull nullif if least greatest and or not in between case";
 
@@ -19,13 +20,13 @@ type Comparison = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>
 pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
     let pair = |name, a: &Expression, b: &Expression| compile(name, vec![a.clone(), b.clone()]);
     Some(Ok(match (name, arguments) {
-        ("=", [_, _]) => comparison(arguments, cmp::eq)?,
-        ("<>", [_, _]) => comparison(arguments, cmp::neq)?,
-        ("<", [_, _]) => comparison(arguments, cmp::lt)?,
-        ("<=", [_, _]) => comparison(arguments, cmp::lt_eq)?,
-        (">", [_, _]) => comparison(arguments, cmp::gt)?,
-        (">=", [_, _]) => comparison(arguments, cmp::gt_eq)?,
-        ("is distinct from", [_, _]) => comparison(arguments, cmp::distinct)?,
+        ("=", [_, _]) => comparison(arguments, cmp::eq, |a, b| a == b)?,
+        ("<>", [_, _]) => comparison(arguments, cmp::neq, |a, b| a != b)?,
+        ("<", [_, _]) => comparison(arguments, cmp::lt, |a, b| a < b)?,
+        ("<=", [_, _]) => comparison(arguments, cmp::lt_eq, |a, b| a <= b)?,
+        (">", [_, _]) => comparison(arguments, cmp::gt, |a, b| a > b)?,
+        (">=", [_, _]) => comparison(arguments, cmp::gt_eq, |a, b| a >= b)?,
+        ("is distinct from", [_, _]) => comparison(arguments, cmp::distinct, |a, b| a != b)?,
         ("is null", [_]) => Expression::of(DataType::Boolean, arguments.into(), |values, _| {
             Ok(Arc::new(boolean::is_null(&values[0])?))
         }),
@@ -91,11 +92,38 @@ fn orderable(arguments: &[Expression]) -> Option<(DataType, Vec<Expression>)> {
     unified(arguments).filter(|(common, _)| !common.is_nested())
 }
 
-/// As in DuckDB, NaN equals itself and is above every number.
-fn comparison(arguments: &[Expression], compare: Comparison) -> Option<Expression> {
+/// As in DuckDB, NaN equals itself and is above every number. Floats with no NaN or null among
+/// them take `plain`, which is quicker.
+fn comparison(
+    arguments: &[Expression],
+    compare: Comparison,
+    plain: impl Fn(f64, f64) -> bool + Send + Sync + 'static,
+) -> Option<Expression> {
     Some(Expression::of(DataType::Boolean, orderable(arguments)?.1, move |values, _| {
+        let floats =
+            |at: usize| values[at].as_primitive_opt::<Float64Type>().filter(|all| all.null_count() == 0);
+        if let Some(truths) =
+            floats(0).zip(floats(1)).and_then(|(a, b)| compare_all(a.values(), b.values(), &plain))
+        {
+            return Ok(Arc::new(BooleanArray::from(truths)));
+        }
         Ok(Arc::new(compare(&comparable(&values[0])?, &comparable(&values[1])?)?))
     }))
+}
+
+/// `None` if a value is NaN.
+fn compare_all(a: &[f64], b: &[f64], compare: impl Fn(f64, f64) -> bool) -> Option<BooleanBuffer> {
+    let (mut words, mut ordered) = (Vec::with_capacity(a.len().div_ceil(64)), true);
+    vectorized!(_ => for (a, b) in a.chunks(64).zip(b.chunks(64)) {
+        let (mut word, mut nan) = (0u64, false);
+        for (bit, (&a, &b)) in a.iter().zip(b).enumerate() {
+            word |= u64::from(compare(a, b)) << bit;
+            nan |= a.is_nan() | b.is_nan();
+        }
+        ordered &= !nan;
+        words.push(word.to_le());
+    });
+    ordered.then(|| BooleanBuffer::new(words.into(), 0, a.len()))
 }
 
 /// The expression as a boolean, if its type has a truth value.

@@ -14,6 +14,7 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
+use parking_lot::Mutex;
 
 pub(crate) use self::logic::truth;
 use self::syntax::Syntax;
@@ -34,6 +35,8 @@ struct Scope<'a> {
 #[derive(Clone)]
 pub(crate) struct Expression {
     pub(crate) data_type: DataType,
+    /// Its one value, if it is a literal.
+    literal: Option<ArrayRef>,
     evaluate: Arc<dyn Fn(&mut Scope) -> Evaluated + Send + Sync>,
 }
 
@@ -61,12 +64,7 @@ impl Expression {
                 let name = field.name().clone();
                 Ok(Self::new(field.data_type().clone(), move |scope| scope.batch.column(&name).cloned()))
             }
-            Syntax::Literal(value) => {
-                let value = value.clone();
-                Ok(Self::new(value.data_type().clone(), move |scope| {
-                    take(&value, &UInt32Array::from_value(0, scope.batch.rows()), None)
-                }))
-            }
+            Syntax::Literal(value) => Ok(Self::constant(value.clone())),
             Syntax::Cast(inner, data_type, strict) => Self::bind_syntax(binder, setting, inner)?
                 .converted(data_type, *strict)
                 .map_err(|problem| problem.at(setting)),
@@ -102,7 +100,20 @@ impl Expression {
     }
 
     fn new(data_type: DataType, evaluate: impl Fn(&mut Scope) -> Evaluated + Send + Sync + 'static) -> Self {
-        Self { data_type, evaluate: Arc::new(evaluate) }
+        Self { data_type, literal: None, evaluate: Arc::new(evaluate) }
+    }
+
+    /// The value is repeated for the longest batch so far, and the others take slices of that.
+    fn constant(value: ArrayRef) -> Self {
+        let repeated = Mutex::new(value.clone());
+        let expression = Self::new(value.data_type().clone(), move |scope| {
+            let (mut repeated, rows) = (repeated.lock(), scope.batch.rows());
+            if repeated.len() < rows {
+                *repeated = take(&*repeated, &UInt32Array::from_value(0, rows), None)?;
+            }
+            Ok(repeated.slice(0, rows))
+        });
+        Self { literal: Some(value), ..expression }
     }
 
     /// A function of its arguments' values.
@@ -129,6 +140,11 @@ impl Expression {
         }
         if !arrow::compute::can_cast_types(&self.data_type, data_type) {
             return Err(Problem::Invalid(format!("{} cannot be cast to {data_type}", self.data_type)));
+        }
+        if let (Some(whole), DataType::Int64, DataType::Float64) = (&self.literal, &self.data_type, data_type)
+            && let Ok(value) = cast(whole, data_type)
+        {
+            return Ok(Self::constant(value));
         }
         let fractional = self.data_type.is_numeric() && !self.data_type.is_integer();
         let source = if fractional && data_type.is_integer() {

@@ -1,6 +1,6 @@
-//! The natural logarithm, with the same bits on every device.
+//! The natural logarithm: one with the same bits on every device, and a quick estimate.
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f32x8, f64x8, prelude::*};
 
 use super::exp::LN_2;
 use super::real::map_lanes;
@@ -36,6 +36,17 @@ pub(crate) fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     exponent * LN_2[0] + (s * 2.0 + (s * square * q + exponent * LN_2[1]))
 }
 
+/// Estimates the logarithm of positive normal numbers, to 80 x 2^-24 of itself. Its bits vary between
+/// instruction sets, so it may only feed decisions that have a margin.
+#[inline(always)]
+pub(crate) fn estimate<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+    let above = x.to_bits().cast_signed() - std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32;
+    let mantissa = f32x8::from_bits(x.to_bits() - (above & (-1 << 23)).cast_unsigned());
+    let s = (mantissa - 1.0) / (mantissa + 1.0);
+    let series = (s * s).mul_add(0.4, 2.0 / 3.0).mul_add(s * s, 2.0);
+    (above >> 23).to_float::<f32x8<S>>().mul_add(std::f32::consts::LN_2, s * series)
+}
+
 /// Replaces any numbers by their logarithms.
 pub(crate) fn ln_each(values: &mut [f64]) {
     vectorized!(simd => map_lanes(simd, values, #[inline(always)] |x| {
@@ -47,6 +58,15 @@ pub(crate) fn ln_each(values: &mut [f64]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_estimate_stays_within_its_bound() {
+        for step in (1..1 << 24).step_by(37).chain((1 << 24) - 1000..=1 << 24) {
+            let x = f64::from(step) / 16_777_216.0;
+            let got = vectorized!(simd => estimate(f32x8::splat(simd, x as f32))[0]);
+            assert!((f64::from(got) - x.ln()).abs() <= 80.0 / 16_777_216.0 * x.ln().abs(), "{x}");
+        }
+    }
 
     #[test]
     fn it_agrees_with_the_standard_library() {

@@ -78,7 +78,11 @@ impl Fold for Sum<f64> {
     #[inline(always)]
     fn fold(running: f64, next: f64) -> (f64, bool) {
         let sum = running + next;
-        (sum, sum.is_infinite() && running.is_finite() && next.is_finite())
+        if sum.is_finite() {
+            return (sum, false);
+        }
+        std::hint::cold_path();
+        (sum, running.is_finite() && next.is_finite())
     }
 }
 
@@ -193,16 +197,18 @@ impl<F: Fold> Scanned<F> {
         first: i64,
         values: &[F::Value],
     ) -> Result<(), Overflow> {
-        let (mut state, exclusive) = (*running, self.exclusive);
-        vectorized!(_ => { for (first, block) in (first..).step_by(BLOCK).zip(values.chunks(BLOCK)) {
-            if !F::SUMS && !block.iter().fold(false, |any, &next| any | F::fold(state.value, next).1) {
-                self.repeat(state, block.len());
-            } else {
-                self.append(block.len(), |at| Self::step(&mut state, block[at], first + at as i64, exclusive))?;
+        *running = vectorized!(_ => {
+            // These stay in registers only if they are declared in here.
+            let (mut state, exclusive) = (*running, self.exclusive);
+            for (first, block) in (first..).step_by(BLOCK).zip(values.chunks(BLOCK)) {
+                if !F::SUMS && !block.iter().fold(false, |any, &next| any | F::fold(state.value, next).1) {
+                    self.repeat(state, block.len());
+                } else {
+                    self.append(block.len(), |at| Self::step(&mut state, block[at], first + at as i64, exclusive))?;
+                }
             }
-        }
-        Ok(()) })?;
-        *running = state;
+            Ok(state)
+        })?;
         Ok(())
     }
 

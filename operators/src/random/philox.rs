@@ -59,8 +59,10 @@ fn fill<S: Simd>(
 }
 
 /// The keys of the ten rounds, in every lane.
+pub(crate) type RoundKeys<S> = [[u64x8<S>; 2]; 10];
+
 #[inline(always)]
-pub(crate) fn round_keys<S: Simd>(simd: S, key: u64) -> [[u64x8<S>; 2]; 10] {
+pub(crate) fn round_keys<S: Simd>(simd: S, key: u64) -> RoundKeys<S> {
     let mut key = [key as u32, (key >> 32) as u32];
     let mut round_keys = [[u64x8::splat(simd, 0); 2]; 10];
     for round_key in &mut round_keys {
@@ -74,21 +76,27 @@ pub(crate) fn round_keys<S: Simd>(simd: S, key: u64) -> [[u64x8<S>; 2]; 10] {
 /// upper half is ignored, so a round needs no shuffle.
 #[inline(always)]
 pub(crate) fn rounds<S: Simd>(
-    round_keys: &[[u64x8<S>; 2]; 10],
+    round_keys: &RoundKeys<S>,
     (low, high): (u64x8<S>, u64x8<S>),
 ) -> (u64x8<S>, u64x8<S>) {
     let mut words = [low, low >> 32, high, high >> 32];
-    for key in round_keys {
-        let first = (words[0] & WORD) * MULTIPLIERS[0];
-        let second = (words[2] & WORD) * MULTIPLIERS[1];
-        words = [(second >> 32) ^ (words[1] ^ key[0]), second, (first >> 32) ^ (words[3] ^ key[1]), first];
-    }
+    // Written out, as the compiler keeps a loop, which is a fifth slower.
+    let [k0, k1, k2, k3, k4, k5, k6, k7, k8, k9] = round_keys;
+    words = round(round(round(round(round(words, k0), k1), k2), k3), k4);
+    words = round(round(round(round(round(words, k5), k6), k7), k8), k9);
     ((words[0] & WORD) | (words[1] << 32), (words[2] & WORD) | (words[3] << 32))
 }
 
 #[inline(always)]
+fn round<S: Simd>(words: [u64x8<S>; 4], key: &[u64x8<S>; 2]) -> [u64x8<S>; 4] {
+    let first = (words[0] & WORD) * MULTIPLIERS[0];
+    let second = (words[2] & WORD) * MULTIPLIERS[1];
+    [(second >> 32) ^ (words[1] ^ key[0]), second, (first >> 32) ^ (words[3] ^ key[1]), first]
+}
+
+#[inline(always)]
 fn encrypt_lanes<S: Simd>(
-    round_keys: &[[u64x8<S>; 2]; 10],
+    round_keys: &RoundKeys<S>,
     counters: (u64x8<S>, u64x8<S>),
     out: &mut [Block; LANES],
 ) {

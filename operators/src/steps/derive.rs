@@ -92,10 +92,13 @@ impl ExpandStep for Condition {
         let kept = nested::rows_that_are(true, &truths);
         Ok(one_batch(move |batch, demand| {
             let batch = batch.retain(|name| demand.columns.contains(name))?;
-            match kept.count_set_bits() == batch.rows() {
-                true => Ok(batch),
-                false => batch.take(&kept.set_indices_u32().collect::<Vec<_>>()),
+            let count = kept.count_set_bits();
+            if count == batch.rows() {
+                return Ok(batch);
             }
+            let mut rows = vec![0; count];
+            rows.iter_mut().zip(kept.set_indices_u32()).for_each(|(row, index)| *row = index);
+            batch.take(&rows)
         }))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array, UInt64Array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{Buffer, NullBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
@@ -74,6 +74,9 @@ impl Step {
         let Brood { mut batch, parents, ordinals } = brood;
         let nulls = good.and_then(|good| nested::take_nulls(good, &parents));
         let elements = lists.iter().map(|(values, bounds)| {
+            if let (None, Some((&row, &ordinal))) = (good, parents.first().zip(ordinals.first())) {
+                return Ok(values.slice(bounds.start(row as usize) + ordinal as usize, parents.len()));
+            }
             let positions = parents
                 .iter()
                 .zip(&ordinals)
@@ -81,10 +84,7 @@ impl Step {
             take(values, &UInt64Array::new(positions.collect(), nulls.clone()), None)
         });
         let mut columns = elements.collect::<Result<Vec<_>, _>>()?;
-        columns.push(Arc::new(Int64Array::new(
-            ordinals.iter().map(|&ordinal| ordinal as i64).collect(),
-            nulls.clone(),
-        )));
+        columns.push(Arc::new(Int64Array::new(Buffer::from_vec(ordinals).into(), nulls.clone())));
         batch.identified = NullBuffer::union(batch.identified.as_ref(), nulls.as_ref());
         batch.append(&self.adds, columns)
     }

@@ -165,16 +165,12 @@ impl RowStep for Step {
             Family::Normal | Family::Lognormal => fill.normal(),
             Family::Exponential => fill.with(|rng, rate, _| exponential(rng, rate)),
             Family::Pareto => fill.with(|rng, minimum, alpha| minimum * libm::exp(exponential(rng, alpha))),
-            Family::Gamma => fill.with(|rng, shape, scale| {
-                Gamma::new(shape, 1.0).map_or(f64::NAN, |gamma| scale * gamma.sample(rng))
-            }),
-            Family::Beta => fill.with(|rng, a, b| Beta::new(a, b).map_or(f64::NAN, |beta| beta.sample(rng))),
+            Family::Gamma => fill.of(|shape, _| Gamma::new(shape, 1.0).ok(), |value, scale| scale * value),
+            Family::Beta => fill.of(|a, b| Beta::new(a, b).ok(), |value, _| value),
             Family::Bernoulli => {
                 fill.with(|rng, p, _| f64::from(Distribution::<f64>::sample(&StandardUniform, rng) < p))
             }
-            Family::Binomial => fill.with(|rng, n, p| {
-                Binomial::new(n as u64, p).map_or(f64::NAN, |trials| trials.sample(rng) as f64)
-            }),
+            Family::Binomial => fill.of(|n, p| Binomial::new(n as u64, p).ok(), |count, _| count as f64),
         };
         if self.family == Family::Lognormal {
             exp_each(&mut values);
@@ -212,10 +208,27 @@ impl Fill<'_> {
         values
     }
 
+    /// From a distribution that is set up anew only when its parameters change. `finish` gets the
+    /// second of them.
+    #[inline(always)]
+    fn of<T, D: Distribution<T>>(
+        &self,
+        new: impl Fn(f64, f64) -> Option<D>,
+        finish: impl Fn(T, f64) -> f64,
+    ) -> Vec<f64> {
+        let (mut parameters, mut distribution) = ((f64::NAN, f64::NAN), None);
+        self.with(|rng, a, b| {
+            if parameters != (a, b) {
+                (parameters, distribution) = ((a, b), new(a, b));
+            }
+            distribution.as_ref().map_or(f64::NAN, |distribution| finish(distribution.sample(rng), b))
+        })
+    }
+
     /// One value for each slot. The draws' first blocks, which are nearly always enough, are made
     /// together.
     #[inline(always)]
-    fn with(&self, sample: impl Fn(&mut DrawRng, f64, f64) -> f64) -> Vec<f64> {
+    fn with(&self, mut sample: impl FnMut(&mut DrawRng, f64, f64) -> f64) -> Vec<f64> {
         const RUN: usize = 512;
         let total = self.draws.bounds.total();
         let (mut values, mut places, mut blocks) = (Vec::with_capacity(total), [(0, 0); RUN], [[0; 2]; RUN]);

@@ -41,7 +41,13 @@ pub(crate) fn target(uniform: f64, last: f64) -> f64 {
 /// The first class whose entry is strictly above `target`.
 #[inline(always)]
 pub(crate) fn first_above<T: Real>(cdf: &[T], target: f64) -> usize {
-    cdf.partition_point(|&entry| entry.into() <= target)
+    let passed = |&entry: &T| entry.into() <= target;
+    // Counting has no branch to mispredict.
+    if cdf.len() <= 32 {
+        cdf.iter().filter(|entry| passed(entry)).count()
+    } else {
+        cdf.partition_point(passed)
+    }
 }
 
 /// Sums in sixteen lanes, in an order that no instruction set changes.

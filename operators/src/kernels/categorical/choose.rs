@@ -7,7 +7,7 @@ use super::guide::Search;
 use super::gumbel::{Gumbel, Noise, winner};
 use super::remaining::SumTree;
 use super::weights::{Exactness, RUN, inverse, weigh, weigh_run};
-use super::{Scale, sample, tiles};
+use super::{Scale, race, sample};
 use crate::kernels::log::ln_each;
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
 use crate::offload::Results;
@@ -179,13 +179,11 @@ impl<'a> Choices<'a> {
             }
             return;
         }
-        let left = match (how.pick, how.scale, how.temperature, classes) {
-            (Pick::Gumbel(gumbel), Scale::Logits, PerRow::Same(temperature), None)
-                if only_classes
-                    && temperature > 0.0
-                    && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
+        let left = match (how.pick, how.scale, classes) {
+            (Pick::Gumbel(gumbel), Scale::Logits, None)
+                if only_classes && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
             {
-                tiles::winners(rows, temperature, &gumbel, &mut self.classes)
+                race::estimate(rows, how.temperature, &gumbel, &mut self.classes)
             }
             _ => vec![rows.range()],
         };

@@ -77,6 +77,7 @@ impl Guide {
     }
 
     /// Writes the class of each of `slots`. `cdf` is the one that the table was built for.
+    /// `meanwhile` is told how far the lookups are, so that it can wait for memory alongside them.
     pub fn draw<T: Real>(
         &self,
         cdf: &[T],
@@ -84,6 +85,7 @@ impl Guide {
         slots: Range<usize>,
         out: &mut [i32],
         scratch: &mut GuideScratch,
+        meanwhile: impl Fn(usize),
     ) {
         let last = cdf[cdf.len() - 1].into();
         let GuideScratch { digits, open } = scratch;
@@ -93,7 +95,7 @@ impl Guide {
             draws.digits(0, first, digits);
             open.clear();
             vectorized!(simd => {
-                look_up(&self.classes, self.shift, digits, out);
+                look_up(&self.classes, self.shift, digits, out, |index| meanwhile(first + index));
                 negatives(simd, out, |index| open.push(first + index));
             });
             // The rest of the leading digit settles most draws in a bucket that holds several classes.
@@ -114,13 +116,15 @@ impl Guide {
 
 /// Writes the entry of each digit's bucket.
 #[inline(always)]
-fn look_up(classes: &[u32], shift: u32, digits: &[u16], out: &mut [i32]) {
+fn look_up(classes: &[u32], shift: u32, digits: &[u16], out: &mut [i32], meanwhile: impl Fn(usize)) {
     let classes = &classes[..MOST_BUCKETS];
-    let mut buckets = [0; 256];
-    for (out, digits) in out.chunks_mut(buckets.len()).zip(digits.chunks(buckets.len())) {
-        buckets.iter_mut().zip(digits).for_each(|(bucket, digit)| *bucket = digit >> shift);
-        out.iter_mut().zip(&buckets).for_each(|(out, &bucket)| *out = classes[usize::from(bucket)] as i32);
+    let entry = |digit: u16| classes[usize::from(digit >> shift)] as i32;
+    let ((eights, rest), (out_eights, out_rest)) = (digits.as_chunks::<8>(), out.as_chunks_mut::<8>());
+    for (at, (out, digits)) in out_eights.iter_mut().zip(eights).enumerate() {
+        meanwhile(8 * at);
+        out.iter_mut().zip(digits).for_each(|(out, &digit)| *out = entry(digit));
     }
+    out_rest.iter_mut().zip(rest).for_each(|(out, &digit)| *out = entry(digit));
 }
 
 /// Visits the index of each negative value, in order.
@@ -151,12 +155,12 @@ pub(super) struct Search {
 
 impl Search {
     /// Fills the slots of `row` in `out`, which holds every row's.
-    #[inline]
+    #[inline(always)]
     pub(super) fn draw<T: Real>(&mut self, cdf: &[T], draws: &Draws, row: usize, out: &mut [i32]) {
         let slots = draws.bounds.range(row);
         if slots.len() >= 128.max(cdf.len() / 4) {
             self.guide.build(cdf, slots.len());
-            return self.guide.draw(cdf, draws, slots.clone(), &mut out[slots], &mut self.scratch);
+            return self.guide.draw(cdf, draws, slots.clone(), &mut out[slots], &mut self.scratch, |_| {});
         }
         let last = cdf[cdf.len() - 1].into();
         for (&uniform, out) in self.uniforms(draws, slots.clone()).iter().zip(&mut out[slots]) {

@@ -25,6 +25,17 @@ pub struct Gumbel<'a> {
     pub labels: Option<(&'a [u64], &'a [usize])>,
 }
 
+impl Gumbel<'_> {
+    /// What identifies a row's class. For one past the row's end it is unspecified.
+    #[inline(always)]
+    pub(super) fn word(&self, row: usize, class: usize) -> u64 {
+        match self.labels {
+            Some((words, starts)) => words.get(starts[row] + class).copied().unwrap_or(0),
+            None => class as u64,
+        }
+    }
+}
+
 /// Factors for weights, made ahead as one short row would not fill the generator's vectors.
 #[derive(Default)]
 pub(super) struct Noise {
@@ -43,11 +54,9 @@ impl Noise {
         classes: impl Iterator<Item = usize>,
     ) {
         let first = child(gumbel.ids.get(row), 0);
-        let word =
-            |class: usize| gumbel.labels.map_or(class as u64, |(words, starts)| words[starts[row] + class]);
-        self.counters.extend(
-            classes.map(|class| Stream::private_counter(first.wrapping_add(word(class)), draw as u64, 0)),
-        );
+        self.counters.extend(classes.map(|class| {
+            Stream::private_counter(first.wrapping_add(gumbel.word(row, class)), draw as u64, 0)
+        }));
     }
 
     /// Makes the factors asked for since the last call, in order.
@@ -65,7 +74,7 @@ impl Noise {
 
 /// The reciprocals of exponential variables, from the first number of their blocks.
 #[inline(always)]
-pub(super) fn factors<S: Simd>(bits: u64x8<S>) -> f64x8<S> {
+fn factors<S: Simd>(bits: u64x8<S>) -> f64x8<S> {
     // 52 random bits and a half, which is strictly between 0 and 1.
     let uniform = f64x8::from_bits((bits >> 12) | 1f64.to_bits()) - (1.0 - f64::EPSILON / 2.0);
     f64x8::splat(bits.simd, -1.0) / log::ln(uniform)

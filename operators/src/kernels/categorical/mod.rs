@@ -1,7 +1,7 @@
 //! Draws from categorical distributions.
 //!
-//! `weights` and `cdf` define a draw, in float64. `narrow` and `wide` estimate it in float32 and
-//! keep the answer only when their error bound proves it equal, so tuning them can never change
+//! `weights` and `cdf` define a draw, in float64. `narrow`, `wide` and `race` estimate it in float32
+//! and keep the answer only when their error bound proves it equal, so tuning them can never change
 //! a result.
 
 mod cdf;
@@ -11,6 +11,7 @@ mod guide;
 mod gumbel;
 mod multinomial;
 mod narrow;
+mod race;
 mod remaining;
 mod sample;
 mod shortlist;

@@ -8,9 +8,9 @@ use super::{ROUNDING, Scale, exponent_factor};
 use crate::kernels::exp::Exp2Estimate;
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
 
-const LANES: usize = 8;
+pub(super) const LANES: usize = 8;
 /// Beyond these, searching one row at a time is cheaper.
-const MAX_CLASSES: usize = 512;
+pub(super) const MAX_CLASSES: usize = 512;
 const MAX_DRAWS: usize = 64;
 
 /// Fills the slots of the rows whose draws it can prove, and returns the other rows.
@@ -55,7 +55,7 @@ pub(super) fn estimate<S: Simd, T: Real>(
 }
 
 #[inline(always)]
-fn factors<S: Simd>(simd: S, temperature: PerRow, first: usize) -> f32x8<S> {
+pub(super) fn factors<S: Simd>(simd: S, temperature: PerRow, first: usize) -> f32x8<S> {
     match temperature {
         PerRow::Same(temperature) => f32x8::splat(simd, exponent_factor(temperature)),
         PerRow::Each(all) => f32x8::from_fn(simd, |lane| exponent_factor(all[first + lane])),
@@ -64,7 +64,7 @@ fn factors<S: Simd>(simd: S, temperature: PerRow, first: usize) -> f32x8<S> {
 
 /// Puts class j of eight rows in `columns[j]`, and returns the length of the longest row.
 #[inline(always)]
-fn transpose<S: Simd, T: Real>(
+pub(super) fn transpose<S: Simd, T: Real>(
     simd: S,
     rows: &Rows<T>,
     first: usize,

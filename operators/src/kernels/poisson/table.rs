@@ -4,7 +4,7 @@ use super::{RUN, exact};
 use crate::kernels::categorical::{Guide, GuideScratch};
 use crate::kernels::{Bounds, Draws, PerRow};
 use crate::offload::{DeviceError, Element, Offload, Results, Task, Values, Work};
-use crate::simd::vectorized;
+use crate::simd::{prefetch, vectorized};
 
 /// At larger rates a table is long, and too few draws are settled by their leading digit.
 pub const TABULATED_RATE: f64 = 2e6;
@@ -43,10 +43,13 @@ impl Table {
     pub(super) fn draw(&self, draws: &Draws) -> Vec<i64> {
         let (total, offset) = (draws.bounds.total(), self.first);
         let (mut out, mut entries, mut scratch) =
-            (Vec::with_capacity(total), [0; RUN], GuideScratch::default());
+            (Vec::<i64>::with_capacity(total), [0; RUN], GuideScratch::default());
         for first in (0..total).step_by(RUN) {
             let entries = &mut entries[..RUN.min(total - first)];
-            self.guide.draw(&self.cdf, draws, first..first + entries.len(), entries, &mut scratch);
+            let (slots, start) = (first..first + entries.len(), out.as_ptr());
+            self.guide.draw(&self.cdf, draws, slots, entries, &mut scratch, |slot| {
+                prefetch(start.wrapping_add(slot))
+            });
             vectorized!(_ => out.extend(entries.iter().map(|&entry| offset + i64::from(entry))));
         }
         out

@@ -1,5 +1,7 @@
 //! The settings of a window, in the unit of its time column.
 
+use std::ops::Range;
+
 use arrow::datatypes::{DataType, Field};
 
 use super::{Span, Window};
@@ -74,5 +76,15 @@ impl Clock {
     pub(super) fn windows(&self, time: i64) -> Option<(i64, i64)> {
         time.checked_add(self.size)?.checked_add(self.slide)?;
         Some((time.checked_sub(self.size)?.div_euclid(self.slide) + 1, time.div_euclid(self.slide)))
+    }
+
+    /// The times that have the same windows as one that has any.
+    pub(super) fn alike(&self, time: i64) -> Range<i64> {
+        let [since_start, since_end] = [time, time - self.size].map(|time| time.rem_euclid(self.slide));
+        let (start, end) = (
+            time.saturating_sub(since_start.min(since_end)),
+            time + (self.slide - since_start.max(since_end)),
+        );
+        start.max(i64::MIN + self.size)..end.min(i64::MAX - self.size - (self.slide - 1))
     }
 }

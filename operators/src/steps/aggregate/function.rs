@@ -169,6 +169,16 @@ impl Functions {
         self.arguments.iter().map(|(_, expression)| new_empty_array(&expression.data_type)).collect()
     }
 
+    /// From the lowest to the highest quantile that is read of an accumulator's values.
+    pub(super) fn levels(&self, accumulator: usize) -> (f64, f64) {
+        let readers = self.functions.iter().filter(|function| function.accumulators[0] == accumulator);
+        readers.fold((1.0, 0.0), |(low, high): (f64, f64), function| match function.formula {
+            Formula::Quantile(level) => (low.min(level), high.max(level)),
+            Formula::TailMean(level) => (low.min(level), 1.0),
+            _ => (low, high),
+        })
+    }
+
     pub(super) fn len(&self) -> usize {
         self.functions.len()
     }

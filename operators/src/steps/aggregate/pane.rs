@@ -144,6 +144,30 @@ fn each_tag(groups: &[u32], values: &dyn Array, mut visit: impl FnMut(u32, i64))
     }
 }
 
+/// Sorts the values between two quantiles. Those on either side become copies of one of them.
+fn sort_between(values: &mut [(u32, i64)], (low, high): (f64, f64)) {
+    /// Tags that are further apart stand for different floats.
+    const DISTINCT: i64 = 2048;
+    let last = (values.len() - 1) as f64;
+    let (low, high) = ((last * low).floor() as usize, (last * high).ceil() as usize);
+    // A tail takes in all that equal its quantile, so those are sorted too.
+    let cut = values.select_nth_unstable_by_key(low, |&(_, tag)| tag).1.1.saturating_sub(DISTINCT);
+    let mut start = low;
+    for at in (0..low).rev() {
+        if values[at].1 >= cut {
+            start -= 1;
+            values.swap(at, start);
+        }
+    }
+    let (below, rest) = values.split_at_mut(start);
+    if let Some(&first) = below.first() {
+        below.fill(first);
+    }
+    let (between, &mut highest, above) = rest.select_nth_unstable_by_key(high - start, |&(_, tag)| tag);
+    between.sort_unstable_by_key(|&(_, tag)| tag);
+    above.fill(highest);
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Pane {
     groups: KeptGroups,
@@ -173,7 +197,12 @@ impl Pane {
                 (Accumulator::Count(counts), values) => {
                     counts.resize(count, 0);
                     let nulls = values.map_or_else(|| rows.counted.clone(), Array::logical_nulls);
-                    each_valid(&groups, &groups, nulls.as_ref(), |group, _| counts[group as usize] += 1);
+                    match &mut counts[..] {
+                        [only] => *only += (rows.len - nulls.map_or(0, |nulls| nulls.null_count())) as u64,
+                        counts => each_valid(&groups, &groups, nulls.as_ref(), |group, _| {
+                            counts[group as usize] += 1
+                        }),
+                    }
                 }
                 (Accumulator::Sum(sums), Some(values)) => {
                     sums.amounts.resize(count, 0);
@@ -187,7 +216,8 @@ impl Pane {
                     });
                 }
                 (Accumulator::Values(all), Some(values)) => {
-                    each_tag(&groups, values, |group, tag| all.push((group, tag)))
+                    all.reserve(rows.len);
+                    each_tag(&groups, values, |group, tag| all.push((group, tag)));
                 }
                 (_, None) => {}
             }
@@ -195,15 +225,18 @@ impl Pane {
         Ok(())
     }
 
-    /// Makes the pane ready for [`terms`](Self::terms), and returns its groups' keys.
-    pub(super) fn seal(&mut self, key_types: &[DataType]) -> Result<Vec<ArrayRef>, ArrowError> {
-        for accumulator in &mut self.accumulators {
-            if let (Accumulator::Values(all), 1) = (&mut *accumulator, self.groups.count()) {
-                all.sort_unstable_by_key(|&(_, tag)| tag);
-            } else if let Accumulator::Values(all) = accumulator {
-                all.sort_unstable_by_key(|&(group, tag)| {
-                    i128::from(group) << 64 | i128::from(tag as u64 ^ 1 << 63)
-                });
+    /// Makes the pane ready for [`terms`](Self::terms), and returns its groups' keys. An
+    /// accumulator's terms will give only the quantiles between its `levels`.
+    pub(super) fn seal(
+        &mut self,
+        key_types: &[DataType],
+        levels: impl Fn(usize) -> (f64, f64),
+    ) -> Result<Vec<ArrayRef>, ArrowError> {
+        for (at, accumulator) in self.accumulators.iter_mut().enumerate() {
+            if let Accumulator::Values(all) = accumulator {
+                all.sort_unstable_by_key(|&(group, _)| group);
+                let levels = levels(at);
+                all.chunk_by_mut(|a, b| a.0 == b.0).for_each(|group| sort_between(group, levels));
             }
         }
         match self.groups() {

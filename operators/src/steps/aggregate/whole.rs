@@ -54,7 +54,7 @@ impl Serial for Whole {
                 &Rows { keys: Vec::new(), arguments: step.functions.no_arguments(), counted: None, len: 0 },
             )?;
         }
-        let keys = pane.seal(&step.key_types)?;
+        let keys = pane.seal(&step.key_types, |accumulator| step.functions.levels(accumulator))?;
         let columns: Vec<_> =
             keys.iter().map(|key| SortColumn { values: key.clone(), options: Some(ORDER) }).collect();
         let order = if pane.groups() > 1 {

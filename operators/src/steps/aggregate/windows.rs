@@ -104,7 +104,7 @@ impl Windows {
         let (mut updates, mut terms) = (Vec::<Update>::new(), vec![Vec::new(); functions.accumulators.len()]);
         while let Some(entry) = self.panes.first_entry().filter(|entry| entry.key().0 < end) {
             let ((first, last), mut pane) = entry.remove_entry();
-            let keys = pane.seal(&self.step.key_types)?;
+            let keys = pane.seal(&self.step.key_types, |_| (0.0, 1.0))?;
             let keys = (!keys.is_empty()).then(|| converter.convert_columns(&keys)).transpose()?;
             for group in 0..pane.groups() {
                 pane.terms(group as u32, &mut terms);
@@ -183,26 +183,35 @@ impl Serial for Windows {
         let (rows, given) = (self.step.rows(batch, status)?, batch.column(&self.clock.column)?);
         status.skip(given.nulls());
         let (opened, times) = (self.open_from, cast(given, &DataType::Int64)?);
-        let mut placed: Vec<((i64, i64), u32)> = Vec::with_capacity(batch.rows());
+        // Runs of rows, each with its first and last windows.
+        let (mut runs, mut alike) = (Vec::<((i64, i64), u32, u32)>::new(), 0..0);
         for (row, time) in times.as_primitive::<Int64Type>().iter().enumerate() {
-            match time.and_then(|time| self.clock.windows(time)) {
+            match (time, runs.last_mut()) {
                 _ if !status.is_good(row) => {}
-                None => status.report(row, &self.clock.column, Fault::WindowRange),
-                Some((first, last)) if first <= last && first < self.open_from => {
-                    status.report(row, &self.clock.column, Fault::Late)
-                }
-                Some((first, last)) => {
-                    self.open_from = self.open_from.max(first);
-                    placed.extend((first <= last).then_some(((first, last), row as u32)));
-                }
+                (None, _) => status.report(row, &self.clock.column, Fault::WindowRange),
+                (Some(time), Some((.., end))) if *end == row as u32 && alike.contains(&time) => *end += 1,
+                (Some(time), _) => match self.clock.windows(time) {
+                    None => status.report(row, &self.clock.column, Fault::WindowRange),
+                    Some((first, last)) if first > last => self.open_from = self.open_from.max(first),
+                    Some((first, _)) if first < self.open_from => {
+                        status.report(row, &self.clock.column, Fault::Late)
+                    }
+                    Some((first, last)) => {
+                        (self.open_from, alike) = (first, self.clock.alike(time));
+                        runs.push(((first, last), row as u32, row as u32 + 1));
+                    }
+                },
             }
         }
-        placed.sort_unstable();
-        let (rows, mut start) = (rows.take(placed.iter().map(|&(_, row)| row).collect())?, 0);
-        for same in placed.chunk_by(|a, b| a.0 == b.0) {
+        runs.sort_unstable();
+        let mut order = Vec::with_capacity(batch.rows());
+        runs.iter().for_each(|&(_, start, end)| order.extend(start..end));
+        let (rows, mut done) = (rows.take(order)?, 0);
+        for same in runs.chunk_by(|a, b| a.0 == b.0) {
+            let count: usize = same.iter().map(|&(_, start, end)| (end - start) as usize).sum();
             let pane = self.panes.entry(same[0].0).or_insert_with(|| Pane::new(&self.step.functions));
-            pane.add(&self.step.functions, &rows.slice(start..start + same.len()))?;
-            start += same.len();
+            pane.add(&self.step.functions, &rows.slice(done..done + count))?;
+            done += count;
         }
         if self.open_from > opened { self.advance(self.open_from) } else { Ok(()) }
     }

@@ -296,19 +296,19 @@ impl Sampler {
         if at_most && !replacement {
             outcome.drop_unused_slots();
         }
-        let Normalizers { maxima, log_totals } = normalizers;
+        let Normalizers { mut maxima, log_totals } = normalizers;
+        if scale == Scale::Weights {
+            maxima.iter_mut().for_each(|max| *max = scale.logit(*max));
+        }
         for row in (0..batch.rows()).filter(|_| self.wants(Output::RawLogprob)) {
             let logit = |class: &i32| {
                 let at = vectors.bounds.range(row).nth(*class as usize);
                 scale.logit(at.map_or(f64::NAN, |at| vectors.value(at, scale.unavailable())))
             };
             let logits = outcome.classes[outcome.slots.range(row)].iter().map(logit);
-            outcome
-                .raw_logprobs
-                .extend(logits.map(|logit| (logit - scale.logit(maxima[row])) - log_totals[row]));
+            outcome.raw_logprobs.extend(logits.map(|logit| (logit - maxima[row]) - log_totals[row]));
         }
-        outcome.logsumexps =
-            maxima.iter().zip(&log_totals).map(|(&max, log_total)| scale.logit(max) + log_total).collect();
+        outcome.logsumexps = maxima.iter().zip(&log_totals).map(|(max, log_total)| max + log_total).collect();
         Ok((outcome, faults))
     }
 

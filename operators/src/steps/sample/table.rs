@@ -113,7 +113,7 @@ impl Tabulated {
         let (entries, slots) = (&self.all.slots, draws.bounds);
         let (mut classes, mut faults) = (vec![0; slots.total()], Vec::new());
         if let Some(guide) = &self.guide {
-            guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes, &mut Default::default());
+            guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes, &mut Default::default(), |_| {});
         } else {
             let uniforms = draws.uniforms(0..slots.total());
             for (row, &group) in groups.iter().enumerate() {
