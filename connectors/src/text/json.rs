@@ -126,9 +126,9 @@ impl JsonColumns {
                 .with_metadata([(TYPE_NOTE, note.unwrap_or_default())]);
             if let Shape::Text(guess) = shape
                 && let (time, timed) = guess.decide(name, &[], 0)
-                && timed.data_type().is_temporal()
+                && time != Reading::Empty
             {
-                times.insert(name.clone(), time);
+                times.extend((time != Reading::Text).then(|| (name.clone(), time)));
                 field = timed;
             }
             fields.push(field);
