@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use sortilege::Pipeline;
-use sortilege::arrow::array::{ArrayRef, FixedSizeListArray, Float32Array, RecordBatch};
+use sortilege::arrow::array::{
+    ArrayRef, FixedSizeListArray, Float32Array, Float64Array, Int64Array, RecordBatch, StringArray,
+};
 use sortilege::arrow::compute::cast;
 use sortilege::arrow::datatypes::{DataType, Field};
 use sortilege::random::{RowNumbers, Stream};
@@ -30,9 +32,13 @@ fn logits(classes: usize, element: &DataType) -> RecordBatch {
     RecordBatch::try_from_iter([("x", column)]).unwrap()
 }
 
-/// Times a step, and reports the rate of `units`.
 fn measure(criterion: &mut Criterion, name: &str, step: impl Operator, batch: &RecordBatch, units: usize) {
-    let mut prepared = Pipeline::new().seed(1).step(step).prepare(&batch.schema()).unwrap();
+    time(criterion, name, Pipeline::new().step(step), batch, units);
+}
+
+/// Times a pipeline, and reports the rate of `units`.
+fn time(criterion: &mut Criterion, name: &str, pipeline: Pipeline, batch: &RecordBatch, units: usize) {
+    let mut prepared = pipeline.seed(1).prepare(&batch.schema()).unwrap();
     let (group, case) = name.split_once('/').unwrap();
     let mut group = criterion.benchmark_group(group);
     group.throughput(Throughput::Elements(units as u64));
@@ -54,6 +60,42 @@ fn categorical(criterion: &mut Criterion) {
     measure(criterion, "sample/many draws", Sample::new().logits("x").draws(100_000), &batch, 4_000_000);
 }
 
+/// The cases of `steps.toml`, on a batch and on one row.
+fn steps(criterion: &mut Criterion) {
+    const ROWS: usize = 1 << 14;
+    let uniforms = Stream::new(0, "v", 0).uniforms((0..ROWS).map(|row| (row as u64, 0)));
+    let x = logits(32, &DataType::Float32).slice(0, ROWS);
+    let mut cdf = Pipeline::new().step(SoftmaxCdf::new().logits("x")).prepare(&x.schema()).unwrap();
+    let events = uniforms.iter().map(|&uniform| if uniform < 0.5 { "hail" } else { "flood" });
+    let columns: [(&str, ArrayRef); 6] = [
+        ("x", x["x"].clone()),
+        ("cdf", cdf.process(&x).unwrap()["softmax_cdf"].clone()),
+        ("v", Arc::new(Float64Array::from_iter_values(uniforms.iter().map(|uniform| 10.0 * uniform)))),
+        ("at", Arc::new(Int64Array::from_iter_values(0..ROWS as i64))),
+        ("choice", Arc::new(Int64Array::from_value(0, ROWS))),
+        ("event", Arc::new(StringArray::from_iter_values(events))),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    for (op, case) in include_str!("steps.toml").parse::<toml::Table>().unwrap() {
+        let [settings, kept]: [String; 2] = case.try_into().unwrap();
+        let pipeline = format!(
+            "key = 'at'
+            table.events = {{ path = 'examples/catastrophe/events.csv', label = 'event' }}
+            step = [{{ op = '{op}', {settings} }}]
+            sink.columns = ['{kept}']"
+        );
+        for rows in [ROWS, 1] {
+            time(
+                criterion,
+                &format!("steps/{op} {rows}"),
+                pipeline.parse().unwrap(),
+                &batch.slice(0, rows),
+                rows,
+            );
+        }
+    }
+}
+
 fn generator(criterion: &mut Criterion) {
     let (stream, mut digits) = (Stream::new(1, "bench", 0), vec![0; 4096]);
     let mut group = criterion.benchmark_group("philox");
@@ -63,5 +105,5 @@ fn generator(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, categorical, generator);
+criterion_group!(benches, categorical, steps, generator);
 criterion_main!(benches);

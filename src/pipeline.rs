@@ -298,7 +298,7 @@ impl Pipeline {
         Ok(Checked { plan, source, sinks })
     }
 
-    /// Runs to the end of the source. A failed run leaves no output.
+    /// Runs to the end of the source. A failed run leaves no files, but for the parts that a stream has published.
     pub fn run(&self, options: &RunOptions) -> Result<Summary> {
         self.check()?.run(options)
     }

@@ -1,5 +1,6 @@
 //! Where Sortilege's data comes from and goes.
 
+mod codec;
 mod files;
 #[cfg(feature = "flight")]
 pub mod flight;

@@ -15,7 +15,7 @@ use sortilege_operators::kernels::Bounds;
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
-use crate::files::{InputFile, Opened};
+use crate::codec::{InputFile, Opened};
 
 #[derive(Clone)]
 pub(crate) struct Npy {

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The most values that a step makes for one row.
+pub const MAX_ROW_VALUES: usize = 1 << 28;
+
 /// What is wrong with a bad row.
 #[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -38,7 +41,7 @@ pub enum Fault {
     Ragged { found: usize, expected: usize },
     #[error("[{low:?}, {high:?}) holds no value of this `dtype`, or is beyond its range")]
     EmptyInterval { low: f64, high: f64 },
-    #[error("the shape has more than {} values", crate::columns::MAX_ROW_VALUES)]
+    #[error("the shape has more than {} values", MAX_ROW_VALUES)]
     ShapeTooLarge,
     #[error("`diag` needs {needed} values, but the shape has {size}")]
     DiagTooLong { needed: u64, size: usize },

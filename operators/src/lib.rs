@@ -2,17 +2,18 @@
 //!
 //! Nothing here does I/O or knows about workers.
 
+mod arrays;
 pub mod columns;
 mod expression;
 mod fault;
 pub mod kernels;
-pub mod offload;
 pub mod random;
 pub mod simd;
 pub mod step;
 pub mod steps;
 
 pub use fault::{Fault, RowFaults};
+pub use kernels::offload;
 
 #[cfg(test)]
 fn seeded_cases() -> proptest::test_runner::Config {

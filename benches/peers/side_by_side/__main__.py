@@ -8,7 +8,7 @@ import numba
 import sortilege as sl
 import torch
 
-from . import categorical, engine, fills, flight, jobs, scans, services, survey  # noqa: F401 (they register their workloads)
+from . import categorical, engine, fills, flight, interfaces, jobs, scans, services, survey  # noqa: F401 (they register their workloads)
 from .harness import THREADS, WORKLOADS
 
 

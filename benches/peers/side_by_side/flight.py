@@ -41,23 +41,22 @@ class NumpyServer(flight.FlightServerBase):  # type: ignore[misc]
 
 
 @contextlib.contextmanager
-def serving(ours: bool) -> Iterator[tuple[str, int]]:
-    """A server's address and process."""
-    (pipeline := WORK / "serve.toml").write_text(PIPELINE)
-    call = [
-        str(RELEASE / "sortilege"),
-        "serve",
-        str(pipeline),
-        "--listen=127.0.0.1:0",
-        f"--workers={THREADS}",
-    ]
+def serving(pipeline: Path | None) -> Iterator[tuple[str, int]]:
+    """The address and process of our server, or without a pipeline of the other."""
+    ours = [f"{RELEASE}/sortilege", "serve", str(pipeline), "--listen=127.0.0.1:0", f"--workers={THREADS}"]
     with subprocess.Popen(
-        call if ours else [sys.executable, "-m", __name__], stderr=subprocess.PIPE, text=True
+        ours if pipeline else [sys.executable, "-m", __name__], stderr=subprocess.PIPE, text=True
     ) as server:
         try:
             yield next(iter(server.stderr or [])).split()[-1], server.pid
         finally:
             server.kill()
+
+
+def sampling() -> Path:
+    """The file of our pipeline."""
+    (pipeline := WORK / "serve.toml").write_text(PIPELINE)
+    return pipeline
 
 
 def requests(rows: int) -> pa.RecordBatch:
@@ -84,7 +83,7 @@ def cpu_seconds(process: int) -> float:
 
 def measure(ours: bool, batch: pa.RecordBatch) -> list[float]:
     """In microseconds: latencies, the time for each pipelined request, and the server's share of that."""
-    with serving(ours) as (url, process):
+    with serving(sampling() if ours else None) as (url, process):
         writer, reader = connect(url, batch)
         latencies = percentiles(lambda: (writer.write_batch(batch), reader.read_chunk()))
         start, used, count = time.perf_counter(), cpu_seconds(process), 20_000
@@ -135,7 +134,7 @@ def soak() -> Iterator[Result]:
             while time.monotonic() < end:
                 writer.write_batch(batch)
 
-    with serving(True) as (url, process):
+    with serving(sampling()) as (url, process):
         threading.Thread(target=flood, args=[url], daemon=True).start()
         clients = [threading.Thread(target=ask, args=[url, requests([1, 256][n % 2])]) for n in range(31)]
         for client in clients:

@@ -12,7 +12,7 @@ use sortilege_engine::{Result, Source, Split, Splits};
 use sortilege_operators::columns::batch_of;
 use sortilege_operators::step::BatchSize;
 
-use super::guard;
+use crate::codec::guard;
 
 const NULLS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 

@@ -9,7 +9,8 @@ use arrow::datatypes::{Schema, SchemaRef};
 use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
-use super::{InputFile, guard, partitions, paths, unify};
+use super::{partitions, paths};
+use crate::codec::{InputFile, guard, unify};
 use crate::ipc::{IpcFile, IpcPipe};
 use crate::npy::Npy;
 use crate::parquet::ParquetFile;

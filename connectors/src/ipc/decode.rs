@@ -11,7 +11,7 @@ use sortilege_operators::step::BatchSize;
 
 use super::message::Header;
 use crate::Failure;
-use crate::files::{Region, guard};
+use crate::codec::{Region, guard};
 
 /// A large mapped batch gives its pages back after this many slices.
 const SLICES_RESIDENT: u64 = 8;

@@ -11,7 +11,7 @@ use sortilege_operators::step::BatchSize;
 use super::decode::Decoder;
 use super::message::{self, Frame, Header, MAGIC, UNFINISHED, next_frame};
 use crate::Failure;
-use crate::files::{InputFile, Opened};
+use crate::codec::{InputFile, Opened};
 
 pub(crate) struct IpcFile {
     file: InputFile,

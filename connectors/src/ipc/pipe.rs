@@ -12,7 +12,7 @@ use sortilege_operators::step::BatchSize;
 use super::decode::Decoder;
 use super::message::{Frame, TRAILING, TRUNCATED, UNFINISHED, next_frame, read_schema};
 use crate::Failure;
-use crate::files::{InputFile, Region, guard};
+use crate::codec::{InputFile, Region, guard};
 
 /// A body of more than this many batches' size goes to a temporary file, not into memory.
 const SPOOL_FROM: usize = 8;

@@ -12,7 +12,7 @@ use sortilege_operators::step::BatchSize;
 
 use super::decode::Decoder;
 use super::message::{self, Header};
-use crate::files::guard;
+use crate::codec::guard;
 
 /// What a message was.
 pub(crate) enum Decoded {
@@ -50,7 +50,7 @@ impl WholeMessages {
                 let schema = Arc::new(message::schema(header.message()?.header_as_schema())?);
                 let whole = BatchSize { rows: usize::MAX, bytes: usize::MAX };
                 self.decoder = Some(Decoder::new(name.clone(), schema.clone(), &schema, whole));
-                crate::files::distinct_names(&schema).map(|()| Decoded::Schema(schema))
+                crate::codec::unify::distinct_names(&schema).map(|()| Decoded::Schema(schema))
             }),
         }
     }

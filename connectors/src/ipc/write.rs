@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::ipc::writer::{FileWriter, StreamWriter};
 
 use crate::Failure;
-use crate::files::{Encoding, Out, convert, retype_dictionaries};
+use crate::codec::{Encoding, Out, convert, retype_dictionaries};
 
 pub(crate) struct IpcStreamEncoding(pub(crate) SchemaRef);
 

@@ -9,7 +9,7 @@ use sortilege_engine::{Error, Result, conform};
 use sortilege_operators::columns::batch_of;
 
 use super::Topic;
-use crate::files::guard;
+use crate::codec::guard;
 use crate::ipc::WholeMessages;
 use crate::text::JsonColumns;
 use crate::{Failure, ReadOptions};

@@ -13,7 +13,7 @@ use sortilege_engine::{Error, Part, Result, Sink, Staging, Write, Writer};
 use sortilege_operators::columns::Stored;
 
 use super::{PATIENCE, Topic};
-use crate::files::Encoding;
+use crate::codec::Encoding;
 use crate::text::TextEncoding;
 use crate::{Failure, WriteOptions};
 

@@ -14,7 +14,7 @@ use sortilege_operators::step::BatchSize;
 
 use super::messages::{Columns, Message};
 use super::{PATIENCE, Topic};
-use crate::files::guard;
+use crate::codec::guard;
 use crate::{Failure, ReadOptions};
 
 /// How long to wait for a message before giving no rows, by which the reader learns that a run has ended.

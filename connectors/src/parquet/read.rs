@@ -19,7 +19,7 @@ use sortilege_engine::{Result, Source, Split, Splits, conform};
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
-use crate::files::{Cursor, InputFile, Opened, retype};
+use crate::codec::{Cursor, InputFile, Opened, retype};
 
 /// A row group is shared out in splits of this many batches, or of this many pages if those are
 /// larger, provided that the file says where its pages start.

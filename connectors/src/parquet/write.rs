@@ -14,7 +14,7 @@ use parquet::file::writer::SerializedFileWriter;
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
-use crate::files::{Encoding, Out, convert, retype, retype_dictionaries};
+use crate::codec::{Encoding, Out, convert, retype, retype_dictionaries};
 
 pub(crate) struct ParquetEncoding {
     schema: SchemaRef,

@@ -8,7 +8,7 @@ use sortilege_engine::{Result, Source, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
-use crate::files::InputFile;
+use crate::codec::InputFile;
 
 pub(super) const BLOCK_BYTES: u64 = 1 << 19;
 /// The longest record. An unclosed quote would otherwise take in the rest of the file.

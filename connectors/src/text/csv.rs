@@ -9,11 +9,13 @@ use sortilege_operators::columns::batch_of;
 use sortilege_operators::step::Unknown;
 
 use super::blocks::{Blocks, MAX_RECORD_BYTES, TextFile};
+use super::cells::unguarded;
 use super::dialect::{Dialect, builder, sniff};
-use super::reading::{Guess, Reading, unguarded};
+use super::guess::Guess;
+use super::reading::Reading;
 use super::types::{ColumnTypes, DECLARE};
 use crate::Failure;
-use crate::files::{InputFile, Opened};
+use crate::codec::{InputFile, Opened};
 
 const SNIFFED_BYTES: u64 = 4 << 20;
 const MAX_COLUMNS: usize = 1 << 14;

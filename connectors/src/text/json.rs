@@ -17,7 +17,7 @@ use super::reading::Reading;
 use super::shape::{NO_OBJECT, Shape};
 use super::types::{ColumnTypes, DECLARE};
 use crate::Failure;
-use crate::files::InputFile;
+use crate::codec::InputFile;
 
 /// Python writes `NaN` and `Infinity`, which JSON lacks. This replaces them outside strings.
 fn replace_non_finite(text: &str, replacement: fn(&str) -> String) -> Cow<'_, str> {
@@ -64,7 +64,7 @@ pub(super) fn open(file: InputFile, types: &ColumnTypes) -> Result<TextFile, Fai
         end += length as u64;
         let record = trimmed(&text);
         if !record.is_empty() {
-            shape.see(line, &typical(record)).map_err(|problem| match problem.starts_with('`') {
+            shape.see(line, &typical(record)).map_err(|problem| match problem != NO_OBJECT {
                 true => format!("line {line}: {problem}"),
                 false => format!("line {line} {problem}"),
             })?;

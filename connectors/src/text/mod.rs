@@ -5,8 +5,10 @@
 //! A stream has the types of its first records, and every later value is checked against them.
 
 mod blocks;
+mod cells;
 mod csv;
 mod dialect;
+mod guess;
 mod json;
 mod pipe;
 mod reading;
@@ -20,7 +22,7 @@ pub(crate) use self::json::JsonColumns;
 pub(crate) use self::pipe::TextPipe;
 pub use self::types::ColumnTypes;
 pub(crate) use self::write::TextEncoding;
-use crate::files::InputFile;
+use crate::codec::InputFile;
 use crate::{Failure, Format};
 
 /// Opens a text file, or the start of a stream.

@@ -12,7 +12,7 @@ use sortilege_operators::step::BatchSize;
 
 use super::blocks::{BLOCK_BYTES, MAX_RECORD_BYTES, TextFile};
 use super::{csv, dialect, open_text};
-use crate::files::{InputFile, guard};
+use crate::codec::{InputFile, guard};
 use crate::{Failure, Format, ReadOptions};
 
 /// A pipe is a trickle if, this long after its first record, it has neither ended nor brought

@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::reading::Guess;
+use super::guess::Guess;
 
 const MAX_KEYS: usize = 1 << 14;
 const NESTING: &str = "mixes lists, objects and plain values";
@@ -160,7 +160,8 @@ impl Shape {
     pub(super) fn see(&mut self, line: u64, record: &str) -> Result<(), String> {
         let (mut parser, mut problem) = (serde_json::Deserializer::from_str(record), None);
         let seen = parser.deserialize_map(Seen { shape: self, line, problem: &mut problem });
-        seen.and_then(|()| parser.end()).map_err(|_| problem.unwrap_or(NO_OBJECT.into()))
+        let is_json = |_: &String| serde_json::from_str::<de::IgnoredAny>(record).is_ok();
+        seen.and_then(|()| parser.end()).map_err(|_| problem.filter(is_json).unwrap_or(NO_OBJECT.into()))
     }
 
     /// Whether a value fits without changing the type. If not, says what is wrong with it.

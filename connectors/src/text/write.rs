@@ -9,9 +9,9 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use sortilege_operators::columns::nested;
 use sortilege_operators::kernels::Bounds;
 
-use super::reading::looks_like_formula;
+use super::cells::looks_like_formula;
 use crate::Failure;
-use crate::files::{Encoding, Out, convert, retype_dictionaries};
+use crate::codec::{Encoding, Out, convert, retype_dictionaries};
 
 pub(crate) struct TextEncoding {
     schema: SchemaRef,

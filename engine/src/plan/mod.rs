@@ -14,8 +14,9 @@ use sortilege_operators::columns::batch_of;
 use sortilege_operators::offload::Offload;
 use sortilege_operators::simd;
 use sortilege_operators::step::{
-    Batch, Binder, Context, Operator, Problem, Regroup, SettingError, TYPE_NOTE, Unknown,
+    Batch, Binder, Context, Operator, Problem, SettingError, TYPE_NOTE, Unknown,
 };
+use sortilege_operators::steps::Regroup;
 
 pub(crate) use self::identity::Identity;
 use self::identity::metadata;

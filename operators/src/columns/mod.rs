@@ -1,23 +1,23 @@
 //! Between Arrow columns and the slices that kernels work on.
 
-mod batch;
 mod encoding;
 pub mod groups;
 mod kept_groups;
 pub mod keys;
 pub mod memory;
-pub mod nested;
 mod numbers;
 mod offloaded;
-mod stored;
 mod unfold;
+mod vector_input;
 mod vectors;
 
-pub use batch::batch_of;
+pub use crate::arrays::{Stored, batch_of, nested};
+pub use crate::fault::MAX_ROW_VALUES;
 pub use encoding::Encoding;
 pub use kept_groups::KeptGroups;
-pub use numbers::{Limits, MAX_ROW_VALUES, NumberSetting, Numbers, doubles, is_number};
-pub use stored::Stored;
+pub use numbers::{Limits, NumberSetting, Numbers, doubles, is_number};
 pub(crate) use unfold::along_last_axis;
-pub use vectors::{Floats, VectorInput, Vectors};
-pub(crate) use vectors::{RUN, for_each_run, row_major};
+pub use vector_input::VectorInput;
+pub(crate) use vector_input::row_major;
+pub use vectors::{Floats, Vectors};
+pub(crate) use vectors::{RUN, for_each_run};

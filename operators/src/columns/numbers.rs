@@ -8,13 +8,10 @@ use arrow::error::ArrowError;
 
 use fearless_simd::{f64x8, prelude::*};
 
-use crate::Fault;
+use crate::fault::{Fault, MAX_ROW_VALUES};
 use crate::kernels::{Bounds, PerRow};
 use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Number, Problem, RowStatus, SettingError};
-
-/// The most values that a step makes for one row.
-pub const MAX_ROW_VALUES: usize = 1 << 28;
 
 /// Whether a column of this type can be read as numbers.
 pub fn is_number(data_type: &DataType) -> bool {

@@ -118,7 +118,11 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
     let not_if = |negated: bool, syntax: Syntax| {
         if negated { Syntax::Call("not".into(), vec![syntax]) } else { syntax }
     };
-    let truth = |value| Expr::value(Value::Boolean(value));
+    // `not` takes a number for its truth value, where a comparison would take `true` for 1.
+    let is_not = |inner: &Expr, truth: bool| -> Result<Syntax, Problem> {
+        let opposite = lower(&Expr::value(Value::Boolean(!truth)), depth)?;
+        Ok(Syntax::Call("is distinct from".into(), vec![call("not", &[inner])?, opposite]))
+    };
     Ok(match expression {
         Expr::Identifier(name) => Syntax::Column(name.value.clone()),
         Expr::Value(value) => Syntax::Literal(literal(&value.value).ok_or_else(unsupported)?),
@@ -138,10 +142,10 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
         Expr::IsDistinctFrom(left, right) => call("is distinct from", &[left, right])?,
         Expr::IsNotDistinctFrom(left, right) => not_if(true, call("is distinct from", &[left, right])?),
         Expr::IsTrue(inner) | Expr::IsNotTrue(inner) => {
-            not_if(matches!(expression, Expr::IsTrue(_)), call("is distinct from", &[inner, &truth(true)])?)
+            not_if(matches!(expression, Expr::IsTrue(_)), is_not(inner, true)?)
         }
         Expr::IsFalse(inner) | Expr::IsNotFalse(inner) => {
-            not_if(matches!(expression, Expr::IsFalse(_)), call("is distinct from", &[inner, &truth(false)])?)
+            not_if(matches!(expression, Expr::IsFalse(_)), is_not(inner, false)?)
         }
         Expr::Between { expr, negated, low, high } => not_if(*negated, call("between", &[expr, low, high])?),
         Expr::In { expr, target: InTarget::List(list), negated, .. } => {

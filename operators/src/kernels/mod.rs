@@ -6,6 +6,7 @@ mod draws;
 pub mod exact_sum;
 pub(crate) mod exp;
 pub(crate) mod log;
+pub mod offload;
 pub mod poisson;
 mod real;
 mod rows;

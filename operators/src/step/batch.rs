@@ -10,7 +10,7 @@ use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::columns::{Stored, batch_of, nested};
+use crate::arrays::{Stored, batch_of, nested};
 use crate::random::RowNumbers;
 
 /// Arrow rows, with what identifies each to the generator and in messages.

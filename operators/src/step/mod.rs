@@ -5,7 +5,6 @@ mod binder;
 pub mod differential;
 mod error;
 mod kinds;
-mod regroup;
 pub mod saved;
 mod settings;
 mod status;
@@ -19,7 +18,6 @@ pub use kinds::{
     BatchSize, Batches, Demand, ExpandStep, Expansion, Kernel, RowStep, Scan, ScanStep, Serial, SerialStep,
     one_batch,
 };
-pub use regroup::{Regroup, group_bounds};
 pub(crate) use settings::settings;
 pub use settings::{Operator, SettingInfo, Settings, StepInfo};
 pub use status::{BadRow, RowStatus};

@@ -9,8 +9,8 @@ use super::remaining::SumTree;
 use super::weights::{Exactness, RUN, inverse, weigh, weigh_run};
 use super::{Scale, race, sample};
 use crate::kernels::log::ln_each;
+use crate::kernels::offload::Results;
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
-use crate::offload::Results;
 use crate::{Fault, RowFaults};
 
 /// A weight or total below this has lost precision, or may have, to underflow.

@@ -9,6 +9,7 @@ mod choose;
 mod cut;
 mod guide;
 mod gumbel;
+mod lanes;
 mod multinomial;
 mod narrow;
 mod race;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fearless_simd::{f32x8, i32x8, prelude::*, u32x16, u64x8};
 
 use super::gumbel::Gumbel;
-use super::narrow::{LANES, MAX_CLASSES, factors, transpose};
+use super::lanes::{LANES, MAX_CLASSES, factors, transpose};
 use super::weights::checked_max;
 use super::{ROUNDING, Scale, exponent_factor};
 use crate::kernels::exp::Exp2Estimate;
@@ -17,8 +17,8 @@ use crate::simd::vectorized;
 
 /// Only the leading 24 bits of a uniform number are used, which leave it open by this much.
 const STEP: f32 = 1.0 / 16_777_216.0;
-/// A weight that can win is above 2^-59, so it is good to 130 roundings. A logarithm is good to 80.
-/// That is for both of the scores compared, and as much again to spare.
+/// A weight that can win is above 2^-59, so it is good to 170 roundings, and a logarithm is good
+/// to 80. This covers both of the scores compared, with room to spare.
 const ROUNDINGS: f32 = 840.0;
 
 /// The two best scores in each lane. A score is a weight over the least that its exponential

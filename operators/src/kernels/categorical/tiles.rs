@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use fearless_simd::{f64x8, prelude::*};
 
+use super::lanes::LANES;
 use crate::kernels::{Bounds, Real, Rows, exp};
 use crate::simd::vectorized;
 
-const LANES: usize = 8;
 /// A longer row is not summed from left to right.
 const WIDEST: usize = 15;
 

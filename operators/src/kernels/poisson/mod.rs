@@ -17,7 +17,7 @@ pub use rocrand::{RocrandMethod, RocrandTable};
 pub use self::table::TABULATED_RATE;
 use self::table::Table;
 use super::{Bounds, Draws, PerRow};
-use crate::offload::{DeviceError, Offload};
+use crate::kernels::offload::{DeviceError, Offload};
 use crate::simd::vectorized;
 
 /// Counts are made in runs that stay in cache.

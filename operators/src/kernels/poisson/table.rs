@@ -2,8 +2,8 @@
 
 use super::{RUN, exact};
 use crate::kernels::categorical::{Guide, GuideScratch};
+use crate::kernels::offload::{DeviceError, Element, Offload, Results, Task, Values, Work};
 use crate::kernels::{Bounds, Draws, PerRow};
-use crate::offload::{DeviceError, Element, Offload, Results, Task, Values, Work};
 use crate::simd::{prefetch, vectorized};
 
 /// At larger rates a table is long, and too few draws are settled by their leading digit.

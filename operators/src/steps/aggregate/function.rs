@@ -242,18 +242,23 @@ pub(super) fn from_int64(values: &dyn Array, data_type: &DataType) -> Result<Arr
     }
 }
 
+/// The ranks of the two values on either side of a quantile, and how far it is from the first.
+pub(super) fn ranks(last: u64, level: f64) -> ([u64; 2], f64) {
+    let rank = last as f64 * level;
+    ([rank.floor() as u64, rank.ceil() as u64], rank.fract())
+}
+
 /// Interpolates linearly between the two nearest values, as NumPy does by default.
 fn quantile(values: &[Term], count: u64, level: f64, number: impl Fn(i64) -> f64) -> Option<f64> {
-    let rank = count.checked_sub(1)? as f64 * level;
-    let [low, high] = [rank.floor(), rank.ceil()].map(|rank| {
+    let (ranks, share) = ranks(count.checked_sub(1)?, level);
+    let [low, high] = ranks.map(|rank| {
         let mut passed = 0;
         let found = values.iter().find(|&&(_, times)| {
             passed += times as u64;
-            passed > rank as u64
+            passed > rank
         });
         found.map_or(f64::NAN, |&(tag, _)| number(tag))
     });
-    let share = rank.fract();
     Some(match high - low {
         _ if low == high => low,
         gap if gap.is_finite() => {

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-use super::function::{Functions, Kept, ordered};
+use super::function::{Functions, Kept, ordered, ranks};
 use crate::columns::{KeptGroups, nested};
 use crate::kernels::exact_sum::{self, Term};
 
@@ -148,8 +148,8 @@ fn each_tag(groups: &[u32], values: &dyn Array, mut visit: impl FnMut(u32, i64))
 fn sort_between(values: &mut [(u32, i64)], (low, high): (f64, f64)) {
     /// Tags that are further apart stand for different floats.
     const DISTINCT: i64 = 2048;
-    let last = (values.len() - 1) as f64;
-    let (low, high) = ((last * low).floor() as usize, (last * high).ceil() as usize);
+    let [[low, _], [_, high]] =
+        [low, high].map(|level| ranks(values.len() as u64 - 1, level).0.map(|rank| rank as usize));
     // A tail takes in all that equal its quantile, so those are sorted too.
     let cut = values.select_nth_unstable_by_key(low, |&(_, tag)| tag).1.1.saturating_sub(DISTINCT);
     let mut start = low;

@@ -18,9 +18,10 @@ use crate::kernels::Bounds;
 use crate::random::RowNumbers;
 use crate::step::{
     Batch, Binder, ExpandStep, Expansion, Kernel, Names, Problem, RowStatus, SettingError, StepError,
-    StreamName, group_bounds, one_batch,
+    StreamName, one_batch,
 };
 use crate::steps::generator::{Generator, Random};
+use crate::steps::regroup::group_bounds;
 
 /// Groups are sampled in runs whose draws take about this much memory.
 const RUN_BYTES: usize = 4 << 20;

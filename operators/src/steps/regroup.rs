@@ -7,18 +7,18 @@ use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::{partition, take_arrays};
 use arrow::error::ArrowError;
 
-use super::differential::StartDifferential;
-use super::{
-    BadRow, Batch, BatchSize, Binder, Kernel, Operator, RowStatus, Serial, SerialStep, SettingError,
-    StepError, saved,
-};
 use crate::Fault;
 use crate::columns::KeptGroups;
 use crate::columns::groups::comparable;
 use crate::kernels::Bounds;
+use crate::step::differential::StartDifferential;
+use crate::step::{
+    BadRow, Batch, BatchSize, Binder, Kernel, Operator, RowStatus, Serial, SerialStep, SettingError,
+    StepError, saved,
+};
 
 /// The runs of rows that are equal in these columns, and the first row of each.
-pub fn group_bounds(keys: &[ArrayRef]) -> Result<(Bounds, Vec<u32>), ArrowError> {
+pub(super) fn group_bounds(keys: &[ArrayRef]) -> Result<(Bounds, Vec<u32>), ArrowError> {
     let runs = partition(&keys.iter().map(comparable).collect::<Result<Vec<_>, _>>()?)?.ranges();
     Ok((
         Bounds::from_lengths(runs.iter().map(|run| run.len())),

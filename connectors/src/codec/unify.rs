@@ -17,7 +17,7 @@ pub(crate) fn distinct_names(schema: &Schema) -> Result<(), Failure> {
 }
 
 /// The file's columns, all nullable, and in forms that steps take.
-pub(super) fn first(schema: &Schema) -> Result<Schema, Failure> {
+pub(crate) fn first(schema: &Schema) -> Result<Schema, Failure> {
     distinct_names(schema)?;
     let usual = |own: &DataType| match own {
         DataType::Dictionary(_, values) if values.is_primitive() => values.as_ref().clone(),
@@ -30,7 +30,7 @@ pub(super) fn first(schema: &Schema) -> Result<Schema, Failure> {
 }
 
 /// The schema that holds the rows of the files so far and of one more, with the metadata they share.
-pub(super) fn merge(so_far: &Schema, next: &Schema) -> Result<Schema, Failure> {
+pub(crate) fn merge(so_far: &Schema, next: &Schema) -> Result<Schema, Failure> {
     let next = first(next)?;
     if let Some(extra) = next.fields().iter().find(|field| so_far.index_of(field.name()).is_err()) {
         return Err(format!("it has a column `{}`, which the files before it lack", extra.name()).into());

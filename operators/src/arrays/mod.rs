@@ -1,0 +1,8 @@
+//! Helpers for Arrow arrays, which know nothing of steps.
+
+mod batch;
+pub mod nested;
+mod stored;
+
+pub use batch::batch_of;
+pub use stored::Stored;
