@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
-use sortilege_operators::columns::{batch_of, memory::batch_bytes};
+use sortilege_operators::columns::{batch_of, memory::batch_bytes, positions};
 use sortilege_operators::step::BatchSize;
 
 use crate::{Error, Result};
@@ -161,8 +161,9 @@ impl Split {
 /// The columns of `wanted`, taken from `batch` by name. Their types must match, apart from the
 /// names and nullability of nested fields.
 pub fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch, ArrowError> {
-    let columns = wanted.fields().iter().map(|field| {
-        let column = batch.column(batch.schema_ref().index_of(field.name())?);
+    let positions = positions(batch.schema_ref(), wanted.fields().iter().map(|field| field.name()))?;
+    let columns = wanted.fields().iter().zip(positions).map(|(field, at)| {
+        let column = batch.column(at);
         match column.data_type() {
             found if found == field.data_type() => Ok(column.clone()),
             found if found.equals_datatype(field.data_type()) => cast(column, field.data_type()),

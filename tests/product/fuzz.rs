@@ -55,6 +55,34 @@ fn mutated(sample: &[u8], noise: &mut Noise) -> Vec<u8> {
     bytes
 }
 
+/// Runs with 4 GiB and 20 seconds, and the file `name` as standard input.
+fn capped(scratch: &Scratch, name: &str, arguments: &str) -> std::process::Output {
+    let mut command = scratch.command(arguments);
+    // SAFETY: between fork and exec it makes only system calls.
+    unsafe {
+        command.pre_exec(|| {
+            libc::alarm(20);
+            libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: 4 << 30, rlim_max: 4 << 30 });
+            Ok(())
+        })
+    };
+    let input = std::fs::File::open(scratch.path(name)).unwrap();
+    command.stdin(input).stdout(std::process::Stdio::null()).output().unwrap()
+}
+
+#[test]
+fn records_that_leave_most_columns_out_need_little_memory() {
+    let scratch = Scratch::new();
+    let records: String = (0..40_000).map(|row| format!("{{\"{}\":1}}\n", row % 8000)).collect();
+    scratch.put("in.jsonl", records);
+    let commas = ",".repeat(16_000);
+    scratch.put("in.csv", format!("a,b{commas}\n{}", "1,2\n".repeat(40_000)));
+    for name in ["in.jsonl", "in.csv"] {
+        let output = capped(&scratch, name, &format!("filter {name} --where false --workers 1 -o -"));
+        assert_contains(&stderr(&output), &["40,000 rows in"]);
+    }
+}
+
 /// Runs `arguments` on mutations of the file `name`, which is also its standard input.
 fn survives(scratch: &Scratch, name: &str, arguments: &str) -> Vec<String> {
     let count = std::env::var("SORTILEGE_TEST_MUTATIONS").map_or(60, |count| count.parse().unwrap());
@@ -64,20 +92,7 @@ fn survives(scratch: &Scratch, name: &str, arguments: &str) -> Vec<String> {
             name,
             if seed == count { sample.clone() } else { mutated(&sample, &mut Noise(seed * 0x9E37_79B9)) },
         );
-        let mut command = scratch.command(&format!("{arguments} --workers 1 --seed 1 -o - --format jsonl"));
-        // SAFETY: between fork and exec it makes only system calls.
-        unsafe {
-            command.pre_exec(|| {
-                libc::alarm(20);
-                libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: 4 << 30, rlim_max: 4 << 30 });
-                Ok(())
-            })
-        };
-        let output = command
-            .stdin(std::fs::File::open(scratch.path(name)).unwrap())
-            .stdout(std::process::Stdio::null())
-            .output()
-            .unwrap();
+        let output = capped(scratch, name, &format!("{arguments} --workers 1 --seed 1 -o - --format jsonl"));
         let (status, message) = (output.status.code(), stderr(&output));
         assert!(seed < count || status == Some(0), "{message}");
         if !matches!(status, Some(0..=2)) || message.contains("a worker failed") {

@@ -11,6 +11,8 @@ use crate::Failure;
 use crate::codec::InputFile;
 
 pub(super) const BLOCK_BYTES: u64 = 1 << 19;
+/// Records that leave most columns out give far more cells than they have bytes.
+pub(super) const BLOCK_CELLS: usize = 1 << 20;
 /// The longest record. An unclosed quote would otherwise take in the rest of the file.
 pub(super) const MAX_RECORD_BYTES: u64 = 1 << 28;
 
@@ -21,17 +23,25 @@ pub(super) type Decode = Arc<dyn Fn(&[u8], &SchemaRef) -> Result<RecordBatch, Fa
 /// of the whole records at its start, and fails only if the first does not fit.
 pub(super) type Admit = Box<dyn Fn(&[u8], u64) -> Result<(usize, u64), Failure> + Send + Sync>;
 
-/// Each block's start and number of rows.
 #[derive(Default)]
-pub(super) struct Blocks(Vec<(u64, u64)>);
+pub(super) struct Blocks {
+    /// Each block's start and number of rows.
+    all: Vec<(u64, u64)>,
+    /// Those of the last block.
+    cells: usize,
+}
 
 impl Blocks {
-    /// Counts a record that starts at this byte.
-    pub(super) fn note(&mut self, start: u64) {
-        match self.0.last_mut() {
-            Some((first, rows)) if start - *first < BLOCK_BYTES => *rows += 1,
-            _ => self.0.push((start, 1)),
+    /// Counts a record that starts at this byte, and gives this many cells.
+    pub(super) fn note(&mut self, start: u64, cells: usize) {
+        match self.all.last_mut() {
+            Some((first, rows)) if start - *first < BLOCK_BYTES && self.cells < BLOCK_CELLS => *rows += 1,
+            _ => {
+                self.all.push((start, 1));
+                self.cells = 0;
+            }
         }
+        self.cells += cells;
     }
 }
 
@@ -51,15 +61,16 @@ impl Source for TextFile {
     }
 
     fn rows(&self) -> Option<u64> {
-        Some(self.blocks.0.iter().map(|(_, rows)| rows).sum())
+        Some(self.blocks.all.iter().map(|(_, rows)| rows).sum())
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
         let (file, blocks, decode, wanted, end) =
             (self.file.clone(), self.blocks.clone(), self.decode.clone(), wanted.clone(), self.end);
         let opened = file.guard(|| file.open())?;
-        Ok(Split::chain((0..blocks.0.len()).map(move |index| {
-            let ((start, rows), end) = (blocks.0[index], blocks.0.get(index + 1).map_or(end, |next| next.0));
+        Ok(Split::chain((0..blocks.all.len()).map(move |index| {
+            let ((start, rows), end) =
+                (blocks.all[index], blocks.all.get(index + 1).map_or(end, |next| next.0));
             let (own, opened, decode, wanted) =
                 (file.clone(), opened.clone(), decode.clone(), wanted.clone());
             let split = Split::decoded_whole(file.name.clone(), rows, size, move || {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use csv::{ByteRecord, StringRecord};
-use sortilege_operators::columns::batch_of;
+use sortilege_operators::columns::{batch_of, positions};
 use sortilege_operators::step::Unknown;
 
-use super::blocks::{Blocks, MAX_RECORD_BYTES, TextFile};
+use super::blocks::{BLOCK_CELLS, Blocks, MAX_RECORD_BYTES, TextFile};
 use super::cells::unguarded;
 use super::dialect::{Dialect, builder, sniff};
 use super::guess::Guess;
@@ -62,14 +62,13 @@ pub(super) fn open(file: InputFile, usual_separator: u8, types: &ColumnTypes) ->
         let width = names.len();
         let (text, ends) = cells(block, dialect.separator, width)?;
         let rows = (ends.len() - 1) / width;
-        let column = |name: &String| -> Result<_, Failure> {
-            let (at, reading, _) = &columns[own.index_of(name)?];
+        let column = |position: usize| {
+            let (at, reading, _) = &columns[position];
             let cells = (0..rows).map(|row| &text[ends[row * width + at]..ends[row * width + at + 1]]);
-            Ok(reading
-                .column(cells.map(|cell| if dialect.spaced { cell.trim_start_matches(' ') } else { cell })))
+            reading.column(cells.map(|cell| if dialect.spaced { cell.trim_start_matches(' ') } else { cell }))
         };
-        let arrays = wanted.fields().iter().map(|field| column(field.name())).collect::<Result<_, _>>()?;
-        Ok(batch_of(wanted.clone(), arrays, rows)?)
+        let positions = positions(&own, wanted.fields().iter().map(|field| field.name()))?;
+        Ok(batch_of(wanted.clone(), positions.into_iter().map(column).collect(), rows)?)
     };
     Ok(TextFile {
         file,
@@ -128,6 +127,7 @@ fn admit(
             })
         };
         match check() {
+            Ok(Some(_)) if rows as usize * names.len() >= BLOCK_CELLS => return Ok((start, rows)),
             Ok(Some(count)) => rows += count,
             Ok(None) => return Ok((text.len(), rows)),
             Err(_) if rows > 0 => return Ok((start, rows)),
@@ -167,7 +167,7 @@ fn survey(opened: &Opened, dialect: Dialect) -> Result<(Vec<String>, Vec<Guess>,
         } else if !is_blank(record.as_byte_record(), || !raw().is_ok_and(|raw| has_only_first_quoted(&raw))) {
             check_width(&record, &names, line)?;
             guesses.iter_mut().zip(&record).for_each(|(guess, cell)| guess.see(line, cell));
-            blocks.note(start);
+            blocks.note(start, names.len());
         }
     }
     // A quote that is never closed takes in the rest of the file. Then so it would a further line.

@@ -12,7 +12,7 @@ use serde_json::Value;
 use sortilege_operators::columns::batch_of;
 use sortilege_operators::step::TYPE_NOTE;
 
-use super::blocks::{Blocks, MAX_RECORD_BYTES, TextFile};
+use super::blocks::{BLOCK_BYTES, BLOCK_CELLS, Blocks, MAX_RECORD_BYTES, TextFile};
 use super::reading::Reading;
 use super::shape::{NO_OBJECT, Shape};
 use super::types::{ColumnTypes, DECLARE};
@@ -49,32 +49,52 @@ fn typical(record: &str) -> Cow<'_, str> {
     replace_non_finite(trimmed(record), |_| "0.5".into())
 }
 
-pub(super) fn open(file: InputFile, types: &ColumnTypes) -> Result<TextFile, Failure> {
+/// The objects in a record, or more if its strings have braces.
+fn objects(record: &[u8]) -> usize {
+    memchr::memchr_iter(b'{', record).count()
+}
+
+/// Cuts the file into blocks, and returns them with its length. `cells` gets each record with its line.
+fn survey(
+    file: &InputFile,
+    mut cells: impl FnMut(u64, &str) -> Result<usize, String>,
+) -> Result<(Blocks, u64), Failure> {
     let mut reader = BufReader::new(file.open()?.reader(0));
-    let (mut shape, mut blocks, mut text, mut end) = (Shape::Null, Blocks::default(), String::new(), 0);
+    let (mut blocks, mut text, mut end) = (Blocks::default(), String::new(), 0);
     for line in 1.. {
         text.clear();
-        let length = (&mut reader)
-            .take(MAX_RECORD_BYTES)
-            .read_line(&mut text)
-            .map_err(|cause| format!("line {line}: {cause}"))?;
-        if length == 0 {
-            break;
+        let read = (&mut reader).take(MAX_RECORD_BYTES).read_line(&mut text);
+        match read.map_err(|cause| format!("line {line}: {cause}"))? as u64 {
+            0 => break,
+            MAX_RECORD_BYTES => return Err(format!("line {line}: a record may have at most 256 MiB").into()),
+            length => end += length,
         }
-        end += length as u64;
         let record = trimmed(&text);
         if !record.is_empty() {
-            shape.see(line, &typical(record)).map_err(|problem| match problem != NO_OBJECT {
-                true => format!("line {line}: {problem}"),
-                false => format!("line {line} {problem}"),
-            })?;
-            blocks.note(end - record.len() as u64);
+            blocks.note(end - record.len() as u64, cells(line, record)?);
         }
     }
+    Ok((blocks, end))
+}
+
+pub(super) fn open(file: InputFile, types: &ColumnTypes) -> Result<TextFile, Failure> {
+    let (mut shape, mut densest) = (Shape::Null, 0);
+    let (mut blocks, end) = survey(&file, |line, record| {
+        densest = densest.max(objects(record.as_bytes()) * BLOCK_BYTES as usize / record.len());
+        shape.see(line, &typical(record)).map(|()| 0).map_err(|problem| match problem == NO_OBJECT {
+            true => format!("line {line} {problem}"),
+            false => format!("line {line}: {problem}"),
+        })
+    })?;
     let columns = Arc::new(JsonColumns::settle(shape, types)?);
+    // An object gives a cell for each key that any has, and only now are those known.
+    let width = columns.schema.flattened_fields().len();
+    if densest * width > 4 * BLOCK_CELLS {
+        (blocks, _) = survey(&file, |_, record| Ok(objects(record.as_bytes()) * width))?;
+    }
     let (schema, admitting) = (columns.schema.clone(), columns.clone());
     let admit = Box::new(move |text: &[u8], first_line: u64| {
-        let (mut whole, mut rows) = (0, 0);
+        let (mut whole, mut rows, mut cells) = (0, 0, 0);
         for (line, bytes) in (first_line..)
             .zip(text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")))
         {
@@ -82,7 +102,10 @@ pub(super) fn open(file: InputFile, types: &ColumnTypes) -> Result<TextFile, Fai
             match record.and_then(|record| {
                 if record.is_empty() { Ok(0) } else { admitting.admit(record, false).map(|()| 1) }
             }) {
-                Ok(count) => (whole, rows) = (whole + bytes.len(), rows + count),
+                Ok(_) if cells >= BLOCK_CELLS => break,
+                Ok(count) => {
+                    (whole, rows, cells) = (whole + bytes.len(), rows + count, cells + objects(bytes) * width)
+                }
                 Err(_) if rows > 0 => break,
                 Err(problem) => return Err(format!("line {line} {problem}").into()),
             }

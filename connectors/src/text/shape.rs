@@ -160,8 +160,14 @@ impl Shape {
     pub(super) fn see(&mut self, line: u64, record: &str) -> Result<(), String> {
         let (mut parser, mut problem) = (serde_json::Deserializer::from_str(record), None);
         let seen = parser.deserialize_map(Seen { shape: self, line, problem: &mut problem });
-        let is_json = |_: &String| serde_json::from_str::<de::IgnoredAny>(record).is_ok();
-        seen.and_then(|()| parser.end()).map_err(|_| problem.filter(is_json).unwrap_or(NO_OBJECT.into()))
+        seen.and_then(|()| parser.end()).map_err(|cause| {
+            match serde_json::from_str::<de::IgnoredAny>(record) {
+                // Valid JSON that the parser refuses is nested too deep, or has a number that no float holds.
+                Ok(_) if cause.is_syntax() => cause.to_string().replace("at line 1 column", "at column"),
+                Ok(_) => problem.unwrap_or(NO_OBJECT.into()),
+                Err(_) => NO_OBJECT.into(),
+            }
+        })
     }
 
     /// Whether a value fits without changing the type. If not, says what is wrong with it.

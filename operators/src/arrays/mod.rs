@@ -4,5 +4,5 @@ mod batch;
 pub mod nested;
 mod stored;
 
-pub use batch::batch_of;
+pub use batch::{batch_of, positions};
 pub use stored::Stored;

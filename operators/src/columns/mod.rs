@@ -11,7 +11,7 @@ mod unfold;
 mod vector_input;
 mod vectors;
 
-pub use crate::arrays::{Stored, batch_of, nested};
+pub use crate::arrays::{Stored, batch_of, nested, positions};
 pub use crate::fault::MAX_ROW_VALUES;
 pub use encoding::Encoding;
 pub use kept_groups::KeptGroups;

@@ -128,7 +128,7 @@ impl VectorInput {
             }
             Names::Many(names) => {
                 let stored = nested::leaf_type(self.layout.data_type());
-                let columns = names.iter().map(|name| cast(batch.column(name)?, stored));
+                let columns = batch.columns_named(names)?.into_iter().map(|column| cast(&column, stored));
                 let bounds = Bounds::Fixed { rows: batch.rows(), width: names.len() };
                 (row_major(&columns.collect::<Result<Vec<_>, _>>()?)?, bounds)
             }

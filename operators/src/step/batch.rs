@@ -10,7 +10,7 @@ use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::arrays::{Stored, batch_of, nested};
+use crate::arrays::{Stored, batch_of, nested, positions};
 use crate::random::RowNumbers;
 
 /// Arrow rows, with what identifies each to the generator and in messages.
@@ -49,7 +49,10 @@ impl Batch {
 
     /// The columns with these names.
     pub fn columns_named(&self, names: &[String]) -> Result<Vec<ArrayRef>, ArrowError> {
-        names.iter().map(|name| self.column(name).cloned()).collect()
+        Ok(positions(self.data.schema_ref(), names)?
+            .into_iter()
+            .map(|at| self.data.column(at).clone())
+            .collect())
     }
 
     /// A range of the rows.
