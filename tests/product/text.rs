@@ -46,6 +46,28 @@ fn a_type_that_changes_late_is_never_misread() {
     assert_eq!(texts(&read("a.csv", "a\n123456789012345678901\n").unwrap()["a"]), ["123456789012345678901"]);
 }
 
+/// Blocks with and without quotes are split in different ways, and records cross their ends.
+#[test]
+fn a_long_file_has_the_same_rows_and_lines_whatever_its_blocks_hold() {
+    let name = |row: usize| match row {
+        70_000 => "é\n".repeat(400_000),
+        100_000..140_000 => format!("a,\n{row}"),
+        _ => format!("é{row}"),
+    };
+    for end in ["\n", "\r\n"] {
+        let mut text = format!("row,name{end}");
+        for (row, name) in (0..220_000).map(|row| (row, name(row))) {
+            let quote = if name.contains('\n') { "\"" } else { "" };
+            text += &format!("{row},{quote}{name}{quote}{end}");
+        }
+        let result = read("a.csv", &text).unwrap();
+        assert_eq!(&result["row"], &integers((0..220_000).map(Some)));
+        assert!(texts(&result["name"]).into_iter().eq((0..220_000).map(name)));
+        let line = format!("line {} has 1 cells", text.lines().count() + 1);
+        assert_contains(&read("a.csv", text + "1").unwrap_err().to_string(), &[&line]);
+    }
+}
+
 #[test]
 fn what_is_ambiguous_or_broken_is_named() {
     let scratch = Scratch::new();
@@ -58,6 +80,9 @@ fn what_is_ambiguous_or_broken_is_named() {
         ),
         ("x,y\n01/02/2024,a\n", "cummax --input x", 2, "whose day may come first or second"),
         ("x,y\n1,a\nten,b\n", "filter --where x>1", 2, "line 3 has `ten`"),
+        ("x,y\r\n1,a\r\n2\r\n3,c\r\n", "uniform", 1, "line 3 has 1 cells"),
+        ("Title\r\n\r\nx,y\r\n1,\"a\r\nb\"\r\n\r\n2\r\n", "uniform", 1, "line 7 has 1 cells"),
+        ("x,y\n1,a\n\n\nten,b\n", "filter --where x>1", 2, "line 5 has `ten`"),
         ("x,y\n1,a\n2\n3,c\n", "uniform", 1, "line 3 has 1 cells"),
         ("x,y\n1,\"a\n2,b\n", "uniform", 1, "line 2 has a quote that is not closed"),
         ("1.5,2\n3,4\n", "uniform", 1, "must name the columns"),

@@ -32,6 +32,12 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
+    /// Counts a block that starts at this byte, and takes no more records.
+    pub(super) fn note_whole(&mut self, start: u64, rows: u64) {
+        self.all.push((start, rows));
+        self.cells = BLOCK_CELLS;
+    }
+
     /// Counts a record that starts at this byte, and gives this many cells.
     pub(super) fn note(&mut self, start: u64, cells: usize) {
         match self.all.last_mut() {

@@ -38,6 +38,7 @@ fn is_padded(text: &str) -> bool {
 }
 
 /// The usual form of a decimal, which is quicker to recognize than to parse.
+#[inline(always)]
 pub(super) fn is_plain_fraction(text: &str) -> bool {
     // One pass with no branch on the sign or the point, which would be mispredicted.
     let bytes = text.as_bytes();
@@ -49,6 +50,13 @@ pub(super) fn is_plain_fraction(text: &str) -> bool {
     points == 1 && digits > 0 && sign + digits + 1 == bytes.len() && !is_padded(text)
 }
 
+/// The same for an integer.
+#[inline(always)]
+pub(super) fn is_plain_integer(text: &str) -> bool {
+    (1..=18).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit()) && !is_padded(text)
+}
+
+#[inline(always)]
 pub(super) fn integer(text: &str) -> Option<i64> {
     text.parse().ok().filter(|_| !is_padded(text))
 }

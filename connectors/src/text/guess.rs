@@ -6,7 +6,7 @@ use arrow::datatypes::Field;
 use sortilege_operators::step::TYPE_NOTE;
 
 use super::cells::DateOrder::{DayFirst, MonthFirst, Plain};
-use super::cells::{integer, is_missing, is_plain_fraction, trimmed};
+use super::cells::{integer, is_missing, is_plain_fraction, is_plain_integer, trimmed};
 use super::reading::Reading;
 
 /// In order of preference.
@@ -61,13 +61,23 @@ impl Guess {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn see(&mut self, line: u64, text: &str) {
-        let (text, before) = (trimmed(text), self.possible.len());
+        let tells_nothing = match self.possible[..] {
+            [] => true,
+            [Reading::Integer, ..] => is_plain_integer(text),
+            [Reading::Decimal('.')] => is_plain_fraction(text),
+            _ => false,
+        };
+        if !tells_nothing {
+            self.narrow(line, trimmed(text));
+        }
+    }
+
+    fn narrow(&mut self, line: u64, text: &str) {
+        let before = self.possible.len();
         match self.possible[..] {
-            [] => return,
-            [Reading::Integer, ..] if self.witness.is_some() && integer(text).is_some() => return,
-            [Reading::Decimal('.')] if self.witness.is_some() && is_plain_fraction(text) => return,
+            [Reading::Integer, ..] if integer(text).is_some() => return,
             _ if is_missing(text) => return self.worded |= !text.is_empty(),
             _ => self.possible.retain(|reading| reading.accepts(text)),
         }

@@ -8,11 +8,14 @@ mod blocks;
 mod cells;
 mod csv;
 mod dialect;
+mod grid;
 mod guess;
 mod json;
 mod pipe;
 mod reading;
+mod records;
 mod shape;
+mod survey;
 mod types;
 mod write;
 

@@ -11,7 +11,8 @@ use sortilege_engine::{Error, Result, Source, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
 use super::blocks::{BLOCK_BYTES, MAX_RECORD_BYTES, TextFile};
-use super::{csv, dialect, open_text};
+use super::records::{line_ends, whole_lines, whole_records};
+use super::{dialect, open_text};
 use crate::codec::{InputFile, guard};
 use crate::{Failure, Format, ReadOptions};
 
@@ -76,12 +77,12 @@ impl Read for Arrivals {
 
 /// The length of the whole records that `start` begins with, if there is one besides any header.
 fn first_records(start: &[u8], format: Format) -> Option<usize> {
-    let lines = &start[..=start.iter().rposition(|&byte| byte == b'\n')?];
+    let lines = whole_lines(start);
     if format == Format::JsonLines {
         return Some(lines.len()).filter(|_| !lines.trim_ascii().is_empty());
     }
     let dialect = dialect::sniff(lines, if format == Format::Tsv { b'\t' } else { b',' })?;
-    let whole = csv::whole_records(lines, dialect.separator);
+    let whole = whole_records(lines, dialect.separator);
     let records =
         dialect::builder(dialect.separator).from_reader(lines.get(dialect.header.0 as usize..whole)?);
     records.into_byte_records().nth(1).map(|_| whole)
@@ -91,10 +92,6 @@ pub(crate) struct TextPipe {
     start: Arc<TextFile>,
     /// With the number of its first line.
     rest: Mutex<Option<(Arrivals, u64)>>,
-}
-
-fn lines(text: &[u8]) -> u64 {
-    text.iter().filter(|&&byte| byte == b'\n').count() as u64
 }
 
 impl TextPipe {
@@ -125,7 +122,7 @@ impl TextPipe {
         };
         let first: Vec<_> = arrivals.unread.drain(..length).collect();
         let start = Arc::new(open_text(InputFile::spool(name, &first[..])?, format, &options.types)?);
-        Ok(Ok(Self { start, rest: Mutex::new(Some((arrivals, 1 + lines(&first)))) }))
+        Ok(Ok(Self { start, rest: Mutex::new(Some((arrivals, 1 + line_ends(&first)))) }))
     }
 }
 
@@ -147,7 +144,7 @@ impl Source for TextPipe {
             loop {
                 let (length, rows) = (start.admit)(&arrivals.unread, line)?;
                 let block: Vec<_> = arrivals.unread.drain(..length).collect();
-                line += lines(&block);
+                line += line_ends(&block);
                 if rows > 0 {
                     let (decode, wanted, name) =
                         (start.decode.clone(), wanted.clone(), start.file.name.clone());

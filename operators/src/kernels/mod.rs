@@ -1,6 +1,7 @@
 //! Computation on slices, with no Arrow types.
 
 pub mod arrivals;
+pub mod bytes;
 pub mod categorical;
 mod draws;
 pub mod exact_sum;

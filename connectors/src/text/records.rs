@@ -1,0 +1,100 @@
+//! The records of some delimited text, one at a time and with their places.
+
+use std::io::{Chain, Read};
+use std::ops::Range;
+
+use csv::{Reader, StringRecord};
+
+use super::dialect::builder;
+
+pub(super) fn line_ends(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
+
+pub(super) struct Records<'a> {
+    text: &'a [u8],
+    reader: Reader<Chain<&'a [u8], &'a [u8]>>,
+    first_line: u64,
+    cells: StringRecord,
+}
+
+pub(super) struct Record<'a> {
+    /// Its bytes, without the empty lines before it.
+    pub(super) span: Range<usize>,
+    pub(super) line: u64,
+    raw: &'a [u8],
+    cells: Option<&'a StringRecord>,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(text: &'a [u8], separator: u8, first_line: u64) -> Self {
+        // After an empty line, the reader takes nothing for a byte order mark.
+        let reader = builder(separator).from_reader((&b"\n"[..]).chain(text));
+        Self { text, reader, first_line, cells: StringRecord::new() }
+    }
+
+    #[inline]
+    pub(super) fn next(&mut self) -> Option<Record<'_>> {
+        let before = self.reader.position();
+        let (from, line) = (before.byte().max(1) as usize - 1, before.line() - u64::from(before.byte() > 0));
+        let read = self.reader.read_record(&mut self.cells);
+        if let Ok(false) = read {
+            return None;
+        }
+        let empty = self.text[from..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
+        let (start, line) =
+            empty.fold((from, line), |(at, line), &byte| (at + 1, line + u64::from(byte == b'\n')));
+        let span = start..self.reader.position().byte() as usize - 1;
+        let cells = read.is_ok().then_some(&self.cells);
+        Some(Record { raw: &self.text[span.clone()], span, line: self.first_line + line - 1, cells })
+    }
+}
+
+impl Record<'_> {
+    /// Its cells, unless it is a spreadsheet's empty row, which is only separators. A row whose first
+    /// cell is `""` is one of nulls.
+    #[inline]
+    pub(super) fn cells(&self) -> Result<Option<&StringRecord>, String> {
+        let line = self.line;
+        let cells =
+            self.cells.ok_or_else(|| format!("line {line} is not UTF-8; save the text in that encoding"))?;
+        let nulls = || {
+            self.raw.trim_ascii_start().starts_with(b"\"\"")
+                && memchr::memchr_iter(b'"', self.raw).count() == 2
+        };
+        Ok((!cells.as_slice().trim_ascii().is_empty() || nulls()).then_some(cells))
+    }
+
+    /// As [`cells`](Self::cells), which must fit a header.
+    #[inline]
+    pub(super) fn cells_under(&self, names: &[String]) -> Result<Option<&StringRecord>, String> {
+        let Some(cells) = self.cells()? else { return Ok(None) };
+        let misfit = || {
+            names.iter().skip(cells.len()).any(|name| !name.is_empty())
+                || cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty())
+        };
+        match cells.len() != names.len() && misfit() {
+            true => Err(format!(
+                "line {} has {} cells, but the header has {}",
+                self.line,
+                cells.len(),
+                names.len()
+            )),
+            false => Ok(Some(cells)),
+        }
+    }
+}
+
+/// The lines at the start of `text` that have their ends.
+pub(super) fn whole_lines(text: &[u8]) -> &[u8] {
+    &text[..memchr::memrchr(b'\n', text).map_or(0, |last| last + 1)]
+}
+
+/// How many bytes at the start of `text` are whole records.
+pub(super) fn whole_records(text: &[u8], separator: u8) -> usize {
+    // A further line starts a record of its own, unless a quote is open.
+    let lines = whole_lines(text);
+    let last = builder(separator).from_reader(lines.chain(&b"end"[..])).into_byte_records().flatten().last();
+    let start = last.and_then(|record| Some(record.position()?.byte() as usize)).unwrap_or(0);
+    start + lines[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count()
+}

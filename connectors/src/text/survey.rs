@@ -1,0 +1,117 @@
+//! The first pass over a delimited file.
+
+use std::io::Read;
+
+use csv::StringRecord;
+
+use super::blocks::{BLOCK_BYTES, Blocks, MAX_RECORD_BYTES};
+use super::cells::unguarded;
+use super::dialect::Dialect;
+use super::grid::Grid;
+use super::guess::Guess;
+use super::records::{Records, line_ends, whole_lines, whole_records};
+use crate::Failure;
+use crate::codec::Opened;
+
+const MAX_COLUMNS: usize = 1 << 14;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A file's column names, what their values allow, and its blocks.
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) names: Vec<String>,
+    pub(super) guesses: Vec<Guess>,
+    pub(super) blocks: Blocks,
+}
+
+/// The text that is in hand.
+struct Window {
+    text: Vec<u8>,
+    /// The byte and the line of the file at which it starts.
+    offset: u64,
+    line: u64,
+    is_last: bool,
+}
+
+impl Survey {
+    pub(super) fn of(opened: &Opened, Dialect { separator, header, .. }: Dialect) -> Result<Self, Failure> {
+        let mut window = Window { text: Vec::new(), offset: header.0, line: header.1, is_last: false };
+        let (mut survey, mut reader) = (Self::default(), opened.reader(window.offset));
+        while !(window.is_last && window.text.is_empty()) {
+            let (held, line) = (window.text.len() as u64, window.line);
+            // A long record is parsed from its start again, so it is taken in ever larger steps.
+            let wanted =
+                if held < BLOCK_BYTES { BLOCK_BYTES - held } else { held.min(MAX_RECORD_BYTES + 1 - held) };
+            window.text.reserve(wanted.min(opened.length) as usize);
+            window.is_last = (reader.by_ref().take(wanted).read_to_end(&mut window.text)? as u64) < wanted;
+            let used = match window.offset == 0 && window.text.starts_with(BYTE_ORDER_MARK) {
+                true => BYTE_ORDER_MARK.len(),
+                false => survey
+                    .take_plain(&window, separator)
+                    .map_or_else(|| survey.take_records(&window, separator), Ok)?,
+            };
+            if used == 0 && window.text.len() as u64 > MAX_RECORD_BYTES {
+                return Err(format!(
+                    "line {line}: a record may have at most 256 MiB; is a quote not closed?"
+                )
+                .into());
+            }
+            window.line += line_ends(&window.text[..used]);
+            window.offset += used as u64;
+            window.text.drain(..used);
+        }
+        Ok(survey)
+    }
+
+    /// Takes in the whole lines if they are plain rows, and returns their length.
+    fn take_plain(&mut self, window: &Window, separator: u8) -> Option<usize> {
+        let lines = whole_lines(&window.text[..window.text.len().min(BLOCK_BYTES as usize)]);
+        let grid = Grid::plain(lines, separator, Some(self.names.len()).filter(|&width| width > 0)?)?;
+        for (at, guess) in self.guesses.iter_mut().enumerate() {
+            (window.line..).zip(grid.column(at)).for_each(|(line, cell)| guess.see(line, cell));
+        }
+        self.blocks.note_whole(window.offset, grid.rows() as u64);
+        Some(lines.len())
+    }
+
+    /// Takes in the header, or else the whole records, and returns where the next one starts.
+    fn take_records(&mut self, window: &Window, separator: u8) -> Result<usize, String> {
+        let (text, has_header) = (&window.text, !self.names.is_empty());
+        let mut records = Records::new(text, separator, window.line);
+        while let Some(record) = records.next() {
+            let (line, at_end) = (record.line, record.span.end == text.len());
+            if (at_end && !window.is_last) || (!has_header && !self.names.is_empty()) {
+                return Ok(record.span.start);
+            }
+            // A quote that is never closed takes in the rest of the file.
+            if at_end && whole_records(&[b"\n", &text[record.span.clone()], b"\n"].concat(), separator) <= 1 {
+                return Err(format!("line {line} has a quote that is not closed"));
+            }
+            if !has_header {
+                let names = record.cells()?.map_or(Ok(Vec::new()), header);
+                self.names = names.map_err(|problem| format!("line {line}: {problem}"))?;
+                self.guesses = vec![Guess::anything(); self.names.len()];
+            } else if let Some(cells) = record.cells_under(&self.names)? {
+                self.guesses.iter_mut().zip(cells).for_each(|(guess, cell)| guess.see(line, cell));
+                self.blocks.note(window.offset + record.span.start as u64, self.names.len());
+            }
+        }
+        Ok(text.len())
+    }
+}
+
+fn header(record: &StringRecord) -> Result<Vec<String>, String> {
+    let names: Vec<_> = record.iter().map(|name| unguarded(name.trim()).to_string()).collect();
+    // pandas numbers the columns of a matrix.
+    let numbered =
+        names.iter().filter(|name| !name.is_empty()).enumerate().all(|(at, name)| *name == at.to_string());
+    match names.len() {
+        count if count > MAX_COLUMNS => {
+            Err(format!("a file may have at most {MAX_COLUMNS} columns; put long rows in a list column"))
+        }
+        _ if !numbered && names.iter().all(|name| name.is_empty() || name.parse::<f64>().is_ok()) => {
+            Err("it holds numbers, but must name the columns".into())
+        }
+        _ => Ok(names),
+    }
+}
