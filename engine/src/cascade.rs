@@ -119,7 +119,7 @@ impl Cascade {
     fn advance(&mut self) -> Result<Option<Batch>> {
         while let Some((index, work)) = self.stack.pop() {
             let is_new = !matches!(work, Work::One(_));
-            let batch = match work {
+            let mut batch = match work {
                 Work::One(batch) => batch,
                 Work::End => {
                     if let Some((node, slot)) = self.nodes.get(index).zip(self.slots.get(index)) {
@@ -161,6 +161,7 @@ impl Cascade {
                 self.stack.push((index, Work::One(batch.slice(rows / 2..rows))));
                 self.stack.push((index, Work::One(batch.slice(0..rows / 2))));
             } else if index == self.nodes.len() || rows == 0 {
+                batch.memo.release();
                 return Ok(Some(batch));
             } else if let Some(error) = self.control.failure() {
                 // Steps that hold rows back can work for long without a result.

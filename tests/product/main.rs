@@ -21,6 +21,7 @@ mod memory;
 mod poisson;
 mod random;
 mod recovery;
+mod replications;
 mod reproducibility;
 #[cfg(feature = "s3")]
 mod s3;

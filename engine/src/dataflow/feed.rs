@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, TryRecvError};
+use sortilege_operators::step::Results;
 
 use super::replay::Replay;
 use crate::control::spawn;
@@ -13,6 +14,7 @@ pub(super) struct Numbered {
     pub(super) replication: u64,
     /// The number of its first row in the whole input.
     pub(super) first_id: u64,
+    pub(super) results: Option<Arc<Results>>,
 }
 
 pub(super) enum Next {
@@ -51,21 +53,26 @@ impl Feed {
             let splits = Split::or_failure(source.splits(&wanted, size));
             let (replay, mut rows) = (replay.clone(), if live { done } else { 0 });
             splits.enumerate().map(move |(index, split)| {
-                let split = match &replay {
+                let (split, results) = match &replay {
                     Some(replay) => replay.split(index, split?),
-                    None => split?,
+                    None => (split?, None),
                 };
                 let first_id = rows;
                 rows = rows.wrapping_add(split.rows);
-                Ok(Numbered { split, replication, first_id })
+                Ok(Numbered { split, replication, first_id, results })
             })
         });
         let mut numbered = numbered.filter_map(move |numbered| match numbered {
-            Ok(Numbered { split, replication, first_id }) if unwanted > 0 => {
+            Ok(Numbered { split, replication, first_id, .. }) if unwanted > 0 => {
                 let skipped = unwanted.min(split.rows);
                 unwanted -= skipped;
                 (skipped < split.rows).then(|| {
-                    Ok(Numbered { split: split.skip(skipped), replication, first_id: first_id + skipped })
+                    Ok(Numbered {
+                        split: split.skip(skipped),
+                        replication,
+                        first_id: first_id + skipped,
+                        results: None,
+                    })
                 })
             }
             wanted => Some(wanted),

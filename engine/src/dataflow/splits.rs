@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sortilege_operators::random::RowNumbers;
-use sortilege_operators::step::Batch;
+use sortilege_operators::step::{Batch, Memo};
 use timely::scheduling::SyncActivator;
 
 use super::chunk::Content;
@@ -194,7 +194,7 @@ impl SplitQueue {
         in_use == 0 || in_use.saturating_add(split.decoding_bytes) <= self.decoding_limit
     }
 
-    fn open(&self, Numbered { split, replication, first_id }: Numbered) -> TaskInput {
+    fn open(&self, Numbered { split, replication, first_id, results }: Numbered) -> TaskInput {
         let Split { origin, first_row, decoding_bytes, batches, .. } = split;
         self.readers.decoding_bytes.fetch_add(decoding_bytes, SeqCst);
         let (decoding, control) = (Decoding(self.readers.clone(), decoding_bytes), self.control.clone());
@@ -203,6 +203,7 @@ impl SplitQueue {
             let _held_until_the_split_ends = &decoding;
             let mut batch = Batch::numbered(data?, origin.clone(), first_row + read);
             (batch.ids, batch.replication) = (RowNumbers::From(first_id + read), replication);
+            batch.memo = Memo::new(results.clone());
             read += batch.rows() as u64;
             control.count_read(batch.rows() as u64);
             Ok(batch)

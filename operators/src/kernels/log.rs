@@ -36,15 +36,18 @@ pub(crate) fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     exponent * LN_2[0] + (s * 2.0 + (s * square * q + exponent * LN_2[1]))
 }
 
-/// Estimates the logarithm of positive normal numbers, to 80 x 2^-24 of itself. Its bits vary between
+/// Estimates the logarithm of positive normal numbers, to 150 x 2^-24 of itself. Its bits vary between
 /// instruction sets, so it may only feed decisions that have a margin.
 #[inline(always)]
 pub(crate) fn estimate<S: Simd>(x: f32x8<S>) -> f32x8<S> {
     let above = x.to_bits().cast_signed() - std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32;
     let mantissa = f32x8::from_bits(x.to_bits() - (above & (-1 << 23)).cast_unsigned());
-    let s = (mantissa - 1.0) / (mantissa + 1.0);
-    let series = (s * s).mul_add(0.4, 2.0 / 3.0).mul_add(s * s, 2.0);
-    (above >> 23).to_float::<f32x8<S>>().mul_add(std::f32::consts::LN_2, s * series)
+    // ln(1 + r) / r, in pairs of powers so that few operations wait for each other.
+    let r = mantissa - 1.0;
+    let (square, high) = (r * r, r.mul_add(-0.140_216_23, 0.219_657_08));
+    let series = high.mul_add(square, r.mul_add(-0.254_333_56, 0.332_659_07));
+    let series = series.mul_add(square, r.mul_add(-0.499_894_8, 1.000_003_7));
+    r.mul_add(series, (above >> 23).to_float::<f32x8<S>>() * std::f32::consts::LN_2)
 }
 
 /// Replaces any numbers by their logarithms.
@@ -64,7 +67,7 @@ mod tests {
         for step in (1..1 << 24).step_by(37).chain((1 << 24) - 1000..=1 << 24) {
             let x = f64::from(step) / 16_777_216.0;
             let got = vectorized!(simd => estimate(f32x8::splat(simd, x as f32))[0]);
-            assert!((f64::from(got) - x.ln()).abs() <= 80.0 / 16_777_216.0 * x.ln().abs(), "{x}");
+            assert!((f64::from(got) - x.ln()).abs() <= 150.0 / 16_777_216.0 * x.ln().abs(), "{x}");
         }
     }
 

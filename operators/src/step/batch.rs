@@ -10,6 +10,7 @@ use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::Memo;
 use crate::arrays::{Stored, batch_of, nested, positions};
 use crate::random::RowNumbers;
 
@@ -28,13 +29,15 @@ pub struct Batch {
     pub origin: Arc<str>,
     /// Each row's number in that input.
     pub origin_rows: RowNumbers,
+    /// Work that need not be repeated for these rows.
+    pub memo: Memo,
 }
 
 impl Batch {
     /// Rows that are identified by their number, counted from `first`.
     pub fn numbered(data: RecordBatch, origin: Arc<str>, first: u64) -> Self {
-        let ids = RowNumbers::From(first);
-        Self { data, origin_rows: ids.clone(), ids, identified: None, replication: 0, origin }
+        let (ids, memo) = (RowNumbers::From(first), Memo::default());
+        Self { data, origin_rows: ids.clone(), ids, identified: None, replication: 0, origin, memo }
     }
 
     /// The number of rows.
@@ -64,6 +67,7 @@ impl Batch {
             replication: self.replication,
             origin: self.origin.clone(),
             origin_rows: self.origin_rows.slice(rows),
+            memo: Memo::default(),
         }
     }
 
@@ -83,6 +87,7 @@ impl Batch {
             replication: self.replication,
             origin: self.origin.clone(),
             origin_rows: self.origin_rows.take(rows),
+            memo: Memo::default(),
         })
     }
 
@@ -115,6 +120,7 @@ impl Batch {
             replication: batches[0].replication,
             origin: batches[0].origin.clone(),
             origin_rows: RowNumbers::Listed(rows().map(|(batch, row)| batch.origin_rows.get(row)).collect()),
+            memo: Memo::default(),
         })
     }
 
@@ -133,7 +139,7 @@ impl Batch {
 
 impl Serialize for Batch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { data, ids, identified, replication, origin, origin_rows } = self;
+        let Self { data, ids, identified, replication, origin, origin_rows, .. } = self;
         let identified = identified.as_ref().map(|valid| valid.iter().collect::<Vec<_>>());
         (Stored(data.clone()), ids, identified, replication, origin, origin_rows).serialize(serializer)
     }
@@ -144,6 +150,6 @@ impl<'de> Deserialize<'de> for Batch {
         let (Stored(data), ids, identified, replication, origin, origin_rows) =
             Deserialize::deserialize(deserializer)?;
         let identified = Option::<Vec<bool>>::map(identified, Into::into);
-        Ok(Self { data, ids, identified, replication, origin, origin_rows })
+        Ok(Self { data, ids, identified, replication, origin, origin_rows, memo: Memo::default() })
     }
 }

@@ -5,6 +5,7 @@ mod binder;
 pub mod differential;
 mod error;
 mod kinds;
+mod memo;
 pub mod saved;
 mod settings;
 mod status;
@@ -18,6 +19,8 @@ pub use kinds::{
     BatchSize, Batches, Demand, ExpandStep, Expansion, Kernel, RowStep, Scan, ScanStep, Serial, SerialStep,
     one_batch,
 };
+pub(crate) use memo::Keep;
+pub use memo::{Memo, Results, Room};
 pub(crate) use settings::settings;
 pub use settings::{Operator, SettingInfo, Settings, StepInfo};
 pub use status::{BadRow, RowStatus};

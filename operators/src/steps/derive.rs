@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef, Schema};
 
+use super::steady::steady;
 use crate::columns::nested;
 use crate::expression::{Expression, truth};
 use crate::step::{
@@ -52,7 +53,7 @@ impl Derive {
             binder.add("columns", field.clone())?;
             columns.push((Arc::new(field), expression));
         }
-        Ok(Kernel::Row(Arc::new(Derived(columns))))
+        Ok(steady(binder, Derived(columns)))
     }
 }
 

@@ -1,11 +1,10 @@
 //! `lookup`.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
 
 use super::matching::{self, Index, invalid};
+use super::steady::steady;
 use crate::columns::memory::batch_bytes;
 use crate::step::{Batch, Binder, Kernel, Names, RowStatus, RowStep, SettingError, StepError, settings};
 
@@ -53,7 +52,7 @@ impl Lookup {
             columns.push(values);
         }
         let entry_bytes = batch_bytes(&table.data) / table.data.num_rows().max(1);
-        Ok(Kernel::Row(Arc::new(Step { index, columns, entry_bytes })))
+        Ok(steady(binder, Step { index, columns, entry_bytes }))
     }
 }
 

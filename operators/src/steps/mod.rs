@@ -16,6 +16,7 @@ mod regroup;
 mod running;
 mod sample;
 mod softmax;
+mod steady;
 mod uniform;
 
 pub use aggregate::{Aggregate, Span, Window};

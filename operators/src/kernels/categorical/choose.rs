@@ -1,6 +1,7 @@
 //! Every way of picking classes, with the probabilities of the picks.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use super::cdf::{accumulate, sum};
 use super::guide::Search;
@@ -91,6 +92,7 @@ pub struct Choices<'a> {
     entropies: Logs,
     search: Search,
     noise: Noise,
+    shared_noise: Option<&'a OnceLock<Vec<f32>>>,
     trees: [SumTree; 2],
     scratch: Vec<f64>,
 }
@@ -137,9 +139,15 @@ impl<'a> Choices<'a> {
             entropies: Logs::new(if how.entropies { entropies } else { 0 }),
             search: Search::default(),
             noise: Noise::default(),
+            shared_noise: None,
             trees: Default::default(),
             scratch: Vec::new(),
         }
+    }
+
+    /// Gives a place for the estimated Gumbel noise of all rows, where others can find it too.
+    pub(crate) fn share_noise(&mut self, place: Option<&'a OnceLock<Vec<f32>>>) {
+        self.shared_noise = place;
     }
 
     /// Each slot's class, or -1 if its row ran out; each slot's log-probability; and the entropy
@@ -183,7 +191,7 @@ impl<'a> Choices<'a> {
             (Pick::Gumbel(gumbel), Scale::Logits, None)
                 if only_classes && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
             {
-                race::estimate(rows, how.temperature, &gumbel, &mut self.classes)
+                race::estimate(rows, how.temperature, &gumbel, self.shared_noise, &mut self.classes)
             }
             _ => vec![rows.range()],
         };

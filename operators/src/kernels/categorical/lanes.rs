@@ -27,47 +27,73 @@ pub(super) fn transpose<S: Simd, T: Real>(
     scale: Scale,
     columns: &mut [f32x8<S>; MAX_CLASSES],
 ) -> Option<usize> {
-    let bounds = rows.bounds();
-    let mut starts = [0; LANES + 1];
-    let mut classes = 0;
-    for lane in 1..=LANES {
-        starts[lane] = bounds.start(first + lane) - bounds.start(first);
-        classes = classes.max(starts[lane] - starts[lane - 1]);
+    let values = rows.onward(first);
+    let starts = match rows.bounds() {
+        &Bounds::Fixed { width, .. } => {
+            return load(
+                simd,
+                values,
+                width,
+                #[inline(always)]
+                |lane| lane * width,
+                columns,
+            );
+        }
+        Bounds::Ragged(offsets) => &offsets[first..][..=LANES],
+    };
+    let lengths = i32x8::from_fn(simd, |lane| (starts[lane + 1] - starts[lane]) as i32);
+    let classes = load(
+        simd,
+        values,
+        lengths.reduce_max() as usize,
+        #[inline(always)]
+        |lane| starts[lane] - starts[0],
+        columns,
+    )?;
+    let unavailable = f32x8::splat(simd, scale.unavailable() as f32);
+    for (class, column) in columns[..classes].iter_mut().enumerate() {
+        *column = lengths.simd_gt(class as i32).select(*column, unavailable);
     }
+    Some(classes)
+}
+
+#[inline(always)]
+fn load<S: Simd, T: Real>(
+    simd: S,
+    values: &[T],
+    classes: usize,
+    start: impl Fn(usize) -> usize,
+    columns: &mut [f32x8<S>; MAX_CLASSES],
+) -> Option<usize> {
+    let quads = classes.div_ceil(4);
+    let out = columns.as_chunks_mut::<4>().0.get_mut(..quads).filter(|_| classes > 0)?;
     // Loads run past a row's end into the next row, so the last rows may not be loadable.
-    let (values, loaded) = (rows.onward(first), classes.next_multiple_of(4));
-    if !(1..=MAX_CLASSES).contains(&classes) || starts[LANES - 1] + loaded > values.len() {
-        return None;
-    }
     let mut lanes: [&[[T; 4]]; LANES] = [&[]; LANES];
-    for lane in 0..LANES {
-        lanes[lane] = values[starts[lane]..][..loaded].as_chunks().0;
+    for (lane, own) in lanes.iter_mut().enumerate() {
+        *own = values.get(start(lane)..)?.as_chunks().0.get(..quads)?;
     }
-    for (quad, out) in columns[..loaded].as_chunks_mut::<4>().0.iter_mut().enumerate() {
-        for lane in 0..4 {
-            let low = T::singles4(simd, &lanes[lane][quad]);
-            out[lane] = low.combine(T::singles4(simd, &lanes[lane + 4][quad]));
+    for (quad, out) in out.iter_mut().enumerate() {
+        let mut pairs = [f32x8::splat(simd, 0.0); 4];
+        for (lane, pair) in pairs.iter_mut().enumerate() {
+            *pair = T::singles4(simd, &lanes[lane][quad]).combine(T::singles4(simd, &lanes[lane + 4][quad]));
         }
-        for _ in 0..2 {
-            let ([a, b], [c, d]) = (zip_halves(out[0], out[2]), zip_halves(out[1], out[3]));
-            *out = [a, b, c, d];
-        }
-    }
-    if let Bounds::Ragged(_) = bounds {
-        let lengths = i32x8::from_fn(simd, |lane| (starts[lane + 1] - starts[lane]) as i32);
-        let unavailable = f32x8::splat(simd, scale.unavailable() as f32);
-        for (class, column) in columns[..classes].iter_mut().enumerate() {
-            *column = lengths.simd_gt(class as i32).select(*column, unavailable);
-        }
+        *out = zip_halves(zip_halves(pairs));
     }
     Some(classes)
 }
 
 /// Interleaves within each half of the vectors, which is one instruction per result.
 #[inline(always)]
-fn zip_halves<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> [f32x8<S>; 2] {
+fn zip_halves<S: Simd>([a, b, c, d]: [f32x8<S>; 4]) -> [f32x8<S>; 4] {
+    let ([a, c], [b, d]) = (zip(a, c), zip(b, d));
+    [a, c, b, d]
+}
+
+#[inline(always)]
+fn zip<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> [f32x8<S>; 2] {
+    let ((a_low, a_high), (b_low, b_high)) = (a.split(), b.split());
     [
-        [a[0], b[0], a[1], b[1], a[4], b[4], a[5], b[5]].simd_into(a.simd),
-        [a[2], b[2], a[3], b[3], a[6], b[6], a[7], b[7]].simd_into(a.simd),
+        a_low.zip_low(b_low).combine(a_high.zip_low(b_high)),
+        a_low.zip_high(b_low).combine(a_high.zip_high(b_high)),
     ]
 }

@@ -12,6 +12,7 @@ mod gumbel;
 mod lanes;
 mod multinomial;
 mod narrow;
+mod noise_bounds;
 mod race;
 mod remaining;
 mod sample;

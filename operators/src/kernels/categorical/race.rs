@@ -2,109 +2,112 @@
 //! long ones across them.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use fearless_simd::{f32x8, i32x8, prelude::*, u32x16, u64x8};
+use fearless_simd::{f32x8, i32x8, prelude::*};
 
 use super::gumbel::Gumbel;
 use super::lanes::{LANES, MAX_CLASSES, factors, transpose};
-use super::weights::checked_max;
-use super::{ROUNDING, Scale, exponent_factor};
-use crate::kernels::exp::Exp2Estimate;
+use super::{ROUNDING, Scale, exponent_factor, noise_bounds};
 use crate::kernels::real::padded;
-use crate::kernels::{PerRow, Real, Rows, log};
-use crate::random::{Stream, child, philox};
+use crate::kernels::{PerRow, Real, Rows};
 use crate::simd::vectorized;
 
-/// Only the leading 24 bits of a uniform number are used, which leave it open by this much.
-const STEP: f32 = 1.0 / 16_777_216.0;
-/// A weight that can win is above 2^-59, so it is good to 170 roundings, and a logarithm is good
-/// to 80. This covers both of the scores compared, with room to spare.
-const ROUNDINGS: f32 = 840.0;
+/// Noise that is not shared is made for about this many classes at a time.
+const RUN: usize = 1 << 14;
 
-/// The two best scores in each lane. A score is a weight over the least that its exponential
-/// variable can be.
+/// The two best scores in each lane. A score is a logit over the temperature, plus the most that its
+/// noise can be.
 struct Race<S: Simd> {
-    weigh: Exp2Estimate<S>,
-    max: f32x8<S>,
-    /// A bad value makes this NaN.
-    total: f32x8<S>,
+    inverse: f32x8<S>,
+    /// Whether all scores were below infinity, which that of a bad value is not.
+    valid: <f32x8<S> as SimdBase<S>>::Mask,
     best: f32x8<S>,
     second: f32x8<S>,
     winner: i32x8<S>,
-    /// The most that the winner's uniform number can be.
-    uniform: f32x8<S>,
-    /// What is left of a score at worst, after the errors of rounding.
-    trust: f32x8<S>,
+    /// The winner's.
+    noise: f32x8<S>,
 }
 
 impl<S: Simd> Race<S> {
     #[inline(always)]
-    fn new<T: Real>(max: f32x8<S>, factor: f32x8<S>) -> Self {
-        let (simd, zero) = (max.simd, f32x8::splat(max.simd, 0.0));
-        // Float64 logits are rounded too, in proportion to their size.
-        let rounded = if T::DOUBLE { max.abs() * factor * 4.0 } else { zero };
-        let (weigh, trust) = (Exp2Estimate::new(factor, 0.0), (rounded + ROUNDINGS) * -ROUNDING + 1.0);
-        let winner = i32x8::splat(simd, 0);
-        Self { weigh, max, total: zero, best: zero, second: zero, winner, uniform: zero, trust }
+    fn new(exponent_factor: f32x8<S>) -> Self {
+        let (simd, inverse) = (exponent_factor.simd, exponent_factor * std::f32::consts::LN_2);
+        let (none, winner) = (f32x8::splat(simd, f32::NEG_INFINITY), i32x8::splat(simd, 0));
+        Self { inverse, valid: none.simd_eq(none), best: none, second: none, winner, noise: none }
     }
 
     #[inline(always)]
-    fn enter(&mut self, class: i32x8<S>, logits: f32x8<S>, uniform: f32x8<S>) {
-        let (weight, _) = self.weigh.add_to(f32x8::splat(class.simd, 0.0), logits - self.max);
-        let score = weight / exponential(uniform);
+    fn enter(&mut self, class: i32x8<S>, logits: f32x8<S>, noise: f32x8<S>) {
+        let score = logits.mul_add(self.inverse, noise);
         let leads = score.simd_gt(self.best);
-        (self.winner, self.uniform) = (leads.select(class, self.winner), leads.select(uniform, self.uniform));
+        (self.winner, self.noise) = (leads.select(class, self.winner), leads.select(noise, self.noise));
         (self.best, self.second) = (self.best.max(score), self.second.max(self.best.min(score)));
-        self.total += weight;
+        self.valid &= score.simd_lt(f32::INFINITY);
     }
 
-    /// The least that the winner's score can be, or NaN.
+    /// The score that all rivals must be below for the winner to be certain.
     #[inline(always)]
-    fn least(&self) -> f32x8<S> {
-        let (variable, step) = (exponential(self.uniform), f32x8::splat(self.best.simd, STEP));
-        let share = variable / (variable + step / (self.uniform - STEP));
-        self.best * share * self.trust + self.total * 0.0
+    fn lead(&self) -> f32x8<S> {
+        // Each of two scores has six roundings of numbers that are within 88 of it. A logit that
+        // overflowed float32 has no score, so the winner's must be far from that.
+        let rounding = (self.best.abs() + 88.0) * (16.0 * ROUNDING);
+        let lead = self.best - (rounding + noise_bounds::slack(self.noise));
+        self.best.simd_gt(-1e30).select(lead, f32x8::splat(lead.simd, f32::NAN))
     }
-}
-
-#[inline(always)]
-fn exponential<S: Simd>(uniform: f32x8<S>) -> f32x8<S> {
-    log::estimate(uniform).abs()
-}
-
-/// The most that the uniform number of each of these children can be.
-#[inline(always)]
-fn uniforms<S: Simd>(keys: &philox::RoundKeys<S>, children: u64x8<S>) -> f32x8<S> {
-    let [_, high] = Stream::private_counter(0, 0, 0);
-    let (bits, _) = philox::rounds(keys, (children, u64x8::splat(children.simd, high)));
-    let (front, back) = bits.bitcast::<u32x16<S>>().split();
-    ((front.unzip_high(back) >> 8).cast_signed() + 1).to_float::<f32x8<S>>() * STEP
 }
 
 /// Writes the one draw of each row of logits for which it is certain, and returns the other rows.
+/// `shared` is a place for the noise of all rows.
 pub(super) fn estimate<T: Real>(
     rows: &Rows<T>,
     temperature: PerRow,
     gumbel: &Gumbel,
+    shared: Option<&OnceLock<Vec<f32>>>,
     out: &mut [i32],
 ) -> Vec<Range<usize>> {
-    let (all, mut open) = (rows.range(), Vec::<Range<usize>>::new());
+    let (bounds, mut open) = (rows.bounds(), Vec::new());
+    if let Some(shared) = shared {
+        let noise = shared.get_or_init(|| noise_bounds::upper(gumbel, bounds, 0..bounds.rows()));
+        decide(rows, &Rows::all(noise, bounds), rows.range(), temperature, out, &mut open);
+        return open;
+    }
+    for run in bounds.runs(rows.range(), RUN) {
+        let noise = noise_bounds::upper(gumbel, bounds, run.clone());
+        decide(rows, &Rows::new(&noise, bounds, run.clone()), run, temperature, out, &mut open);
+    }
+    open
+}
+
+fn decide<T: Real>(
+    rows: &Rows<T>,
+    noise: &Rows<f32>,
+    run: Range<usize>,
+    temperature: PerRow,
+    out: &mut [i32],
+    open: &mut Vec<Range<usize>>,
+) {
     vectorized!(simd => {
-        let keys = philox::round_keys(simd, gumbel.stream.key());
-        let mut columns = [[f32x8::splat(simd, 0.0); MAX_CLASSES]; 2];
-        for first in all.clone().step_by(LANES) {
-            let (tile, mut proven) = (first..all.end.min(first + LANES), 0);
+        let [logit_lanes, noise_lanes] = &mut [[f32x8::splat(simd, 0.0); MAX_CLASSES]; 2];
+        for first in run.clone().step_by(LANES) {
+            let (tile, mut proven) = (first..run.end.min(first + LANES), 0);
             if tile.len() == LANES
-                && let Some(classes) = transpose(simd, rows, first, Scale::Logits, &mut columns[0])
+                && let Some(classes) = transpose(simd, rows, first, Scale::Logits, logit_lanes)
+                // Past a row's end the noise is 0.
+                && transpose(simd, noise, first, Scale::Weights, noise_lanes).is_some()
             {
-                let [logits, noise] = &mut columns;
-                draw_noise(&keys, gumbel, first, &mut noise[..classes]);
-                let race = in_lanes::<_, T>(&logits[..classes], noise, factors(simd, temperature, first));
+                let mut race = Race::new(factors(simd, temperature, first));
+                for (class, (&logits, &noise)) in (0..).zip(logit_lanes[..classes].iter().zip(&*noise_lanes)) {
+                    race.enter(i32x8::splat(simd, class), logits, noise);
+                }
                 race.winner.store_slice(&mut out[tile.clone()]);
-                proven = race.least().simd_gt(race.second).to_bitmask();
+                proven = (race.valid & race.second.simd_lt(race.lead())).to_bitmask();
+                if proven == 0xFF {
+                    continue;
+                }
             }
             for row in tile.filter(|row| proven >> (row - first) & 1 == 0) {
-                let class = across_lanes(simd, &keys, gumbel, row, rows.row(row), temperature.get(row));
+                let class = across_lanes(simd, rows.row(row), noise.onward(row), temperature.get(row));
                 match (class, open.last_mut()) {
                     (Some(class), _) => out[row] = class,
                     (None, Some(last)) if last.end == row => last.end += 1,
@@ -113,73 +116,26 @@ pub(super) fn estimate<T: Real>(
             }
         }
     });
-    open
-}
-
-/// Apart from the race, this loop is short enough for the processor to overlap its classes.
-#[inline(always)]
-fn draw_noise<S: Simd>(keys: &philox::RoundKeys<S>, gumbel: &Gumbel, first: usize, out: &mut [f32x8<S>]) {
-    let simd = keys[0][0].simd;
-    let children = u64x8::from_fn(simd, |lane| child(gumbel.ids.get(first + lane), 0));
-    for (class, out) in out.iter_mut().enumerate() {
-        let words = u64x8::from_fn(
-            simd,
-            #[inline(always)]
-            |lane| gumbel.word(first + lane, class),
-        );
-        *out = uniforms(keys, children + words);
-    }
 }
 
 #[inline(always)]
-fn in_lanes<S: Simd, T: Real>(logits: &[f32x8<S>], uniforms: &[f32x8<S>], factor: f32x8<S>) -> Race<S> {
-    let mut max = logits[0];
-    for &column in logits {
-        max = max.max(column);
-    }
-    let mut race = Race::new::<T>(max, factor);
-    for (class, (&logits, &uniform)) in (0..).zip(logits.iter().zip(uniforms)) {
-        race.enter(i32x8::splat(max.simd, class), logits, uniform);
-    }
-    race
-}
-
-#[inline(always)]
-fn across_lanes<S: Simd, T: Real>(
-    simd: S,
-    keys: &philox::RoundKeys<S>,
-    gumbel: &Gumbel,
-    row: usize,
-    logits: &[T],
-    temperature: f64,
-) -> Option<i32> {
-    const BLOCK: usize = 32 * LANES;
-    let factor = Some(exponent_factor(temperature)).filter(|factor| !factor.is_nan())?;
-    let max = f32x8::splat(simd, checked_max(simd, logits, Scale::Logits).ok()? as f32);
-    let mut race = Race::new::<T>(max, f32x8::splat(simd, factor));
-    let (first, mut noise) = (child(gumbel.ids.get(row), 0), [max; BLOCK / LANES]);
+fn across_lanes<S: Simd, T: Real>(simd: S, logits: &[T], noise: &[f32], temperature: f64) -> Option<i32> {
+    let mut race = Race::new(f32x8::splat(simd, exponent_factor(temperature)));
     let mut classes = i32x8::from_fn(simd, |lane| lane as i32);
-    for (start, block) in (0..).step_by(BLOCK).zip(logits.chunks(BLOCK)) {
-        for (class, out) in (start..start + block.len()).step_by(LANES).zip(&mut noise) {
-            let words = u64x8::from_fn(
-                simd,
-                #[inline(always)]
-                |lane| gumbel.word(row, class + lane),
-            );
-            *out = uniforms(keys, words + first);
-        }
-        let (chunks, rest) = block.as_chunks::<LANES>();
-        let last = (!rest.is_empty()).then(|| padded(rest, T::rounded(f64::NEG_INFINITY)));
-        for (chunk, &uniform) in chunks.iter().chain(&last).zip(&noise) {
-            race.enter(classes, T::singles8(simd, chunk), uniform);
-            classes += LANES as i32;
-        }
+    let (chunks, rest) = logits.as_chunks::<LANES>();
+    let last = (!rest.is_empty()).then(|| padded(rest, T::rounded(f64::NEG_INFINITY)));
+    for (chunk, noise) in chunks.iter().chain(&last).zip(noise.as_chunks::<LANES>().0) {
+        race.enter(classes, T::singles8(simd, chunk), f32x8::from_slice(simd, noise));
+        classes += LANES as i32;
+    }
+    if !race.valid.all_true() {
+        return None;
     }
     let lane = race.best.simd_eq(race.best.reduce_max()).to_bitmask().trailing_zeros() as usize;
     let mut rivals = race.best.to_array();
-    *rivals.get_mut(lane)? = race.second[lane];
-    let least = race.least()[lane] + race.total.reduce_sum() * 0.0;
-    rivals.iter().all(|&rival| least > rival).then(|| race.winner[lane])
+    rivals[lane] = race.second[lane];
+    let lead = race.lead()[lane];
+    rivals.iter().all(|&rival| rival < lead).then(|| race.winner[lane])
 }
 
 #[cfg(test)]
@@ -190,7 +146,7 @@ mod tests {
     use super::super::weights::weigh;
     use super::*;
     use crate::kernels::Bounds;
-    use crate::random::RowNumbers;
+    use crate::random::{RowNumbers, Stream, child};
 
     /// The logits cancel the noise but for `spread`, so that races are close.
     fn agrees_with_definition<T: Real>(seed: u64, bounds: &Bounds, settings: [f64; 3]) -> usize {
@@ -208,7 +164,8 @@ mod tests {
         });
         let logits: Vec<T> = logits.map(T::rounded).collect();
         let (rows, mut out, mut weights) = (Rows::all(&logits, bounds), vec![0; bounds.rows()], Vec::new());
-        let open = estimate(&rows, PerRow::Same(temperature), &gumbel, &mut out);
+        let shared = seed.is_multiple_of(2).then(OnceLock::new);
+        let open = estimate(&rows, PerRow::Same(temperature), &gumbel, shared.as_ref(), &mut out);
         for row in rows.range().filter(|row| !open.iter().any(|open| open.contains(row))) {
             weigh(rows.row(row), Scale::Logits, temperature, &mut weights).unwrap();
             assert_eq!(out[row] as usize, winner(&weights, &factors[bounds.range(row)]));
@@ -233,8 +190,8 @@ mod tests {
             ragged: bool,
             width in prop_oneof![1..9usize, 9..40usize, 400..1500usize],
             spread in prop::sample::select(vec![0.0, 1e-5, 1e-4, 1e-3, 0.1, 100.0]),
-            offset in prop::sample::select(vec![0.0, -90.0, 1e4]),
-            temperature in prop::sample::select(vec![1.0, 0.3, 7.0, 1e-9, 0.0]),
+            offset in prop::sample::select(vec![0.0, -90.0, 1e4, -3.4e38]),
+            temperature in prop::sample::select(vec![1.0, 0.3, 7.0, 1e6, 1e-9, 0.0]),
         ) {
             let lengths = (0..43).map(|row| if ragged { child(seed, 0) as usize / (row + 1) % width } else { width });
             let bounds = Bounds::from_lengths(lengths);

@@ -65,7 +65,6 @@ struct Sums {
 }
 
 impl Sums {
-    /// Neighbours are often of one group, so its sum stays in a register until the group changes.
     #[inline(always)]
     fn add<T: Copy>(
         &mut self,
@@ -76,6 +75,24 @@ impl Sums {
     ) {
         let Some(&first) = groups.first() else { return };
         let (base, Self { amounts, outliers, .. }) = (self.exponent.unwrap_or(i32::MIN.into()), self);
+        let mut add = |sum: &mut i128, group, value| {
+            let (exponent, amount) = term(value);
+            let shift = (exponent - base) as u64;
+            match sum.checked_add(i128::from(amount) * i128::from(1i64 << (shift % 64))) {
+                Some(total) if shift < 63 || amount == 0 => *sum = total,
+                _ => add_outlier(outliers, (group, exponent), amount),
+            }
+        };
+        if groups.windows(2).take(64).filter(|pair| pair[0] != pair[1]).count() > 16 {
+            return each_valid(
+                groups,
+                values,
+                nulls,
+                #[inline(always)]
+                |group, value| add(&mut amounts[group as usize], group, value),
+            );
+        }
+        // Neighbours are of one group, so its sum stays in a register until the group changes.
         let (mut current, mut sum) = (first as usize, amounts[first as usize]);
         each_valid(
             groups,
@@ -87,12 +104,7 @@ impl Sums {
                     amounts[current] = sum;
                     (current, sum) = (group as usize, amounts[group as usize]);
                 }
-                let (exponent, amount) = term(value);
-                let shift = (exponent - base) as u64;
-                match sum.checked_add(i128::from(amount) << (shift % 64)) {
-                    Some(total) if shift < 64 || amount == 0 => sum = total,
-                    _ => add_outlier(outliers, (group, exponent), amount),
-                }
+                add(&mut sum, group, value);
             },
         );
         amounts[current] = sum;

@@ -24,7 +24,7 @@ use crate::steps::generator::{Generator, Random};
 use crate::steps::regroup::group_bounds;
 
 /// Groups are sampled in runs whose draws take about this much memory.
-const RUN_BYTES: usize = 4 << 20;
+const RUN_BYTES: usize = 1 << 20;
 
 pub(super) fn kernel(
     settings: &Sample,
@@ -134,28 +134,33 @@ impl Step {
                 .as_ref(),
         );
         let (outcome, _, classes) = self.step.pick(groups, Random::Keyed(&self.stream), &mut inner)?;
-        let mut tallies = Vec::new();
+        let (mut tallies, mut firsts) = (Vec::new(), Vec::new());
+        let by_slot =
+            !(outcome.logprobs.is_empty() && outcome.raw_logprobs.is_empty() && outcome.entropies.is_empty());
         for group in 0..groups.rows() {
             // Of many draws, only each class's first and their number matter.
             tallies.clear();
-            tallies.resize(classes.range(group).len(), (0, 0));
+            tallies.resize(classes.range(group).len(), 0);
+            firsts.resize(tallies.len(), 0);
             if inner.is_good(group) {
                 let slots = outcome.slots.range(group);
-                for (slot, &class) in slots.clone().zip(&outcome.classes[slots]).rev() {
-                    let tally = &mut tallies[class as usize];
-                    *tally = (tally.0 + 1, slot);
+                outcome.classes[slots.clone()].iter().for_each(|&class| tallies[class as usize] += 1);
+                if by_slot {
+                    slots.rev().for_each(|slot| firsts[outcome.classes[slot] as usize] = slot);
                 }
             } else {
-                tallies[0] = (1, 0);
+                tallies[0] = 1;
             }
-            for (class, &(times, slot)) in (0i32..).zip(&tallies).filter(|(_, tally)| tally.0 > 0) {
+            for (class, (&times, &slot)) in
+                (0i32..).zip(tallies.iter().zip(&firsts)).filter(|(_, (times, _))| **times > 0)
+            {
                 kept.rows.push((first_rows(group) + class as usize) as u32);
                 kept.good.push(inner.is_good(group));
                 kept.classes.push(class.into());
                 kept.counts.push(times);
                 let entropy = if self.step.sampler.replacement { group } else { slot };
                 let found = [
-                    (&outcome.logprobs, slot),
+                    (&outcome.logprobs[..], slot),
                     (&outcome.raw_logprobs, slot),
                     (&outcome.entropies, entropy),
                     (&outcome.logsumexps, group),
@@ -163,6 +168,7 @@ impl Step {
                 kept.statistics
                     .iter_mut()
                     .zip(found)
+                    .filter(|(_, (values, _))| !values.is_empty())
                     .for_each(|(all, (values, at))| all.push(values.get(at).copied().unwrap_or(0.0)));
             }
         }

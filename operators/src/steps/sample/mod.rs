@@ -3,8 +3,10 @@
 //! `sampler` picks classes from rows of values. The other modules bring it those rows from a
 //! layout, and turn its picks into columns.
 
+mod distributions;
 mod labels;
 mod long;
+mod noise;
 mod sampler;
 mod table;
 mod vector;

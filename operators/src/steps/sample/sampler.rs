@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int32Array};
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 
 use super::Sample;
+use super::distributions::Distributions;
 use super::labels::{Choice, PerClass};
+use super::noise::SharedNoise;
 use crate::RowFaults;
 use crate::columns::{Limits, NumberSetting, Vectors, for_each_run, keys, nested};
-use crate::kernels::categorical::{
-    Choices, Chooser, Gumbel, Normalizers, Pick, Scale, Survivors, Truncation,
-};
+use crate::kernels::categorical::{Choices, Chooser, Gumbel, Pick, Scale, Survivors, Truncation};
 use crate::kernels::{Bounds, Rows, Uniforms};
 use crate::offload::{Offload, Work};
 use crate::step::{Batch, Binder, Problem, RowStatus, SettingError};
@@ -62,6 +63,8 @@ pub(super) struct Sampler {
     pub(super) replacement: bool,
     at_most: bool,
     pub(super) gumbel: bool,
+    /// Whether another step may draw from its stream.
+    shares_stream: bool,
     pub(super) source: Source,
     pub(super) outputs: Vec<(Output, DataType)>,
     device: Option<Arc<dyn Offload>>,
@@ -76,7 +79,7 @@ pub(super) struct Outcome {
     pub(super) raw_logprobs: Vec<f64>,
     /// For each row, or without replacement for each slot.
     pub(super) entropies: Vec<f64>,
-    pub(super) logsumexps: Vec<f64>,
+    pub(super) logsumexps: ScalarBuffer<f64>,
 }
 
 impl Sampler {
@@ -136,6 +139,7 @@ impl Sampler {
             replacement,
             at_most,
             gumbel,
+            shares_stream: stream.is_some(),
             source,
             outputs: Vec::new(),
             device: None,
@@ -199,11 +203,16 @@ impl Sampler {
         }
     }
 
+    pub(super) fn distributions(&self, vectors: Vectors) -> Distributions {
+        let normalized = self.wants(Output::RawLogprob) || self.wants(Output::Logsumexp);
+        Distributions::new(vectors, self.scale, normalized)
+    }
+
     /// Picks for each row. Faults in the values are returned, as the layout knows their columns.
     pub(super) fn run(
         &self,
         batch: &Batch,
-        vectors: &Vectors,
+        distributions: &Distributions,
         labels: Option<&PerClass>,
         random: Random,
         status: &mut RowStatus,
@@ -213,9 +222,13 @@ impl Sampler {
         let labels = words.as_deref().zip(named.map(|labels| &labels.starts[..]));
         match &self.source {
             Source::Choice(choice) => {
-                let (slots, chosen) =
-                    choice.read(batch, |row| vectors.bounds.range(row).len(), labels, status)?;
-                self.pick(batch, vectors, Pick::Given(&slots, &chosen), status)
+                let (slots, chosen) = choice.read(
+                    batch,
+                    |row| distributions.vectors.bounds.range(row).len(),
+                    labels,
+                    status,
+                )?;
+                self.pick(batch, distributions, Pick::Given(&slots, &chosen), status)
             }
             Source::Draws(source) => {
                 let draws = source.read(batch, random, status)?;
@@ -226,7 +239,7 @@ impl Sampler {
                     }
                     _ => Pick::Cdf(draws),
                 };
-                self.pick(batch, vectors, pick, status)
+                self.pick(batch, distributions, pick, status)
             }
         }
     }
@@ -234,7 +247,7 @@ impl Sampler {
     pub(super) fn pick(
         &self,
         batch: &Batch,
-        vectors: &Vectors,
+        distributions: &Distributions,
         pick: Pick,
         status: &mut RowStatus,
     ) -> Result<(Outcome, RowFaults), ArrowError> {
@@ -243,6 +256,13 @@ impl Sampler {
         let [temperature, top_k, top_p, min_p, epsilon] = std::array::from_fn(|at| filters[at].per_row());
         let Self { scale, replacement, at_most, .. } = *self;
         let (logprobs, entropies) = (self.wants(Output::Logprob), self.wants(Output::Entropy));
+        let vectors = &distributions.vectors;
+        let noise = match &pick {
+            Pick::Gumbel(gumbel) if self.shares_stream => {
+                Some(SharedNoise::of(batch, gumbel, &vectors.bounds))
+            }
+            _ => None,
+        };
         let mut choices = Choices::new(Chooser {
             scale,
             temperature,
@@ -253,6 +273,7 @@ impl Sampler {
             logprobs,
             entropies,
         });
+        choices.share_noise(noise.as_ref().map(|noise| &noise.estimates));
         let truncation = Truncation {
             temperature,
             top_k,
@@ -260,9 +281,7 @@ impl Sampler {
             min_p,
             list_all: self.filters[4].constant() != Some(0.0),
         };
-        let raw = self.wants(Output::RawLogprob) || self.wants(Output::Logsumexp);
-        let (mut survivors, mut normalizers, mut faults) =
-            (Survivors::default(), Normalizers::default(), Vec::new());
+        let (mut survivors, mut faults) = (Survivors::default(), Vec::new());
         if let (Some(device), Pick::Cdf(draws)) = (&self.device, pick) {
             let work = (Work::Sample { probabilities: logprobs }, scale.unavailable());
             let left = choices.offload(|results| {
@@ -272,14 +291,9 @@ impl Sampler {
                 for_each_run!(vectors, work.1, rows => rows.only(&left).for_each(|row| choices.extend(&row, None, &mut faults)));
             }
         } else {
-            for_each_run!(vectors, scale.unavailable(), rows => {
-                match self.truncates {
-                    true => survivors.extend(&rows, scale, &truncation, &mut faults),
-                    false => choices.extend(&rows, None, &mut faults),
-                }
-                if raw {
-                    normalizers.extend(&rows, scale);
-                }
+            for_each_run!(vectors, scale.unavailable(), rows => match self.truncates {
+                true => survivors.extend(&rows, scale, &truncation, &mut faults),
+                false => choices.extend(&rows, None, &mut faults),
             });
         }
         if self.truncates {
@@ -290,32 +304,22 @@ impl Sampler {
             );
         }
         let (classes, logprobs, entropies) = choices.finish();
-        let slots = pick.slots().clone();
+        let (slots, logsumexps) = (pick.slots().clone(), distributions.logsumexps.clone());
         let mut outcome =
-            Outcome { slots, classes, logprobs, entropies, raw_logprobs: Vec::new(), logsumexps: Vec::new() };
+            Outcome { slots, classes, logprobs, entropies, raw_logprobs: Vec::new(), logsumexps };
         if at_most && !replacement {
             outcome.drop_unused_slots();
         }
-        let Normalizers { mut maxima, log_totals } = normalizers;
-        if scale == Scale::Weights {
-            maxima.iter_mut().for_each(|max| *max = scale.logit(*max));
+        if self.wants(Output::RawLogprob) {
+            outcome.raw_logprobs = distributions.raw_logprobs(&outcome.slots, &outcome.classes);
         }
-        for row in (0..batch.rows()).filter(|_| self.wants(Output::RawLogprob)) {
-            let logit = |class: &i32| {
-                let at = vectors.bounds.range(row).nth(*class as usize);
-                scale.logit(at.map_or(f64::NAN, |at| vectors.value(at, scale.unavailable())))
-            };
-            let logits = outcome.classes[outcome.slots.range(row)].iter().map(logit);
-            outcome.raw_logprobs.extend(logits.map(|logit| (logit - maxima[row]) - log_totals[row]));
-        }
-        outcome.logsumexps = maxima.iter().zip(&log_totals).map(|(max, log_total)| max + log_total).collect();
         Ok((outcome, faults))
     }
 
     /// The declared columns. `classes` lays out each row's classes, if counts are wanted.
     pub(super) fn columns(
         &self,
-        mut outcome: Outcome,
+        outcome: Outcome,
         labels: Option<&PerClass>,
         classes: &Bounds,
         status: &RowStatus,
@@ -323,14 +327,13 @@ impl Sampler {
         let counts = self
             .wants(Output::Counts)
             .then(|| count_classes(&outcome.classes, &outcome.slots, classes, status));
-        let floats = |values: &mut Vec<f64>| Arc::new(Float64Array::from(std::mem::take(values))) as ArrayRef;
         let [logprobs, raw_logprobs, entropies, logsumexps] = [
-            &mut outcome.logprobs,
-            &mut outcome.raw_logprobs,
-            &mut outcome.entropies,
-            &mut outcome.logsumexps,
+            outcome.logprobs.into(),
+            outcome.raw_logprobs.into(),
+            outcome.entropies.into(),
+            outcome.logsumexps,
         ]
-        .map(floats);
+        .map(|values| Arc::new(Float64Array::new(values, None)) as ArrayRef);
         let picks = match labels {
             Some(labels) if self.wants(Output::Class) => {
                 labels.pick(&outcome.classes, &outcome.slots, status)?

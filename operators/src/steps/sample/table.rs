@@ -94,7 +94,7 @@ impl Tabulated {
             (0..bounds.rows()).flat_map(|group| 0..bounds.range(group).len() as i32).collect();
         let (all, impossible) = scorer.pick(
             &groups,
-            &vectors,
+            &scorer.distributions(vectors),
             Pick::Given(bounds, &classes),
             &mut RowStatus::new(bounds.rows()),
         )?;
@@ -133,7 +133,7 @@ impl Tabulated {
                 logprobs: Vec::new(),
                 raw_logprobs: Vec::new(),
                 entropies: Vec::new(),
-                logsumexps: Vec::new(),
+                logsumexps: Vec::new().into(),
             },
             faults,
         )
@@ -148,12 +148,11 @@ impl Tabulated {
         ] {
             to.extend(positions.iter().take_while(|_| sampler.wants(kind)).map(|&at| from[at as usize]));
         }
-        for (kind, from, to) in [
-            (Output::Entropy, &all.entropies, &mut outcome.entropies),
-            (Output::Logsumexp, &all.logsumexps, &mut outcome.logsumexps),
-        ] {
-            to.extend(groups.iter().take_while(|_| sampler.wants(kind)).map(|&group| from[group as usize]));
-        }
+        let of_groups = |kind, all: &[f64]| -> Vec<f64> {
+            groups.iter().take_while(|_| sampler.wants(kind)).map(|&group| all[group as usize]).collect()
+        };
+        outcome.entropies = of_groups(Output::Entropy, &all.entropies);
+        outcome.logsumexps = of_groups(Output::Logsumexp, &all.logsumexps).into();
     }
 }
 
@@ -202,7 +201,7 @@ impl RandomStep for Step {
                 );
                 self.sampler.run(
                     batch,
-                    &Vectors::new(Arc::new(weights), classes.clone(), None)?,
+                    &self.sampler.distributions(Vectors::new(Arc::new(weights), classes.clone(), None)?),
                     named,
                     random,
                     status,

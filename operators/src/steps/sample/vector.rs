@@ -26,6 +26,8 @@ pub(super) struct Step {
     pub(super) input: VectorInput,
     pub(super) sampler: Sampler,
     allow: Option<Names>,
+    /// The columns of `input` and `allow`.
+    reads: Vec<String>,
     labels: Option<LabelSource>,
 }
 
@@ -76,7 +78,8 @@ impl Step {
         let counts = input.parallel_field("", &DataType::Int64).data_type().clone();
         let described = Input { scale, float: input.float_type(), labels: label_type, leading, counts };
         let (sampler, generator) = Sampler::bind(settings, binder, described, choice)?;
-        Ok((Self { input, sampler, allow: settings.allow.clone(), labels }, generator))
+        let reads = [names.as_slice(), settings.allow.as_ref().map_or(&[], Names::as_slice)].concat();
+        Ok((Self { input, sampler, allow: settings.allow.clone(), reads, labels }, generator))
     }
 
     /// The picks, the labels, and the layout of the classes.
@@ -86,22 +89,25 @@ impl Step {
         random: Random,
         status: &mut RowStatus,
     ) -> Result<(Outcome, Option<PerClass>, Bounds), ArrowError> {
-        let mut vectors = self.input.read(batch, status)?;
-        if let Some(allow) = &self.allow {
-            vectors.restrict(allowed(batch, allow, &vectors.bounds, status)?)?;
-        }
+        let distributions = batch.recall(self, &self.reads, status, |status| {
+            let mut vectors = self.input.read(batch, status)?;
+            if let Some(allow) = &self.allow {
+                vectors.restrict(allowed(batch, allow, &vectors.bounds, status)?)?;
+            }
+            Ok::<_, ArrowError>(self.sampler.distributions(vectors))
+        })?;
         let labels = match &self.labels {
             None => None,
             Some(LabelSource::Shared(values)) => {
                 Some(PerClass { values: values.clone(), starts: vec![0; batch.rows()] })
             }
             Some(LabelSource::Column(name)) => {
-                Some(parallel(batch.column(name)?, name, &vectors.bounds, status)?)
+                Some(parallel(batch.column(name)?, name, &distributions.vectors.bounds, status)?)
             }
         };
-        let (outcome, faults) = self.sampler.run(batch, &vectors, labels.as_ref(), random, status)?;
+        let (outcome, faults) = self.sampler.run(batch, &distributions, labels.as_ref(), random, status)?;
         self.input.report(faults, status);
-        Ok((outcome, labels, vectors.bounds))
+        Ok((outcome, labels, distributions.vectors.bounds))
     }
 }
 
