@@ -100,6 +100,22 @@ fn allow_masks_classes_before_anything_else() {
 }
 
 #[test]
+fn a_bad_group_without_draws_keeps_a_row_of_nulls() {
+    let input = table([
+        ("id", integers([1, 1, 2, 3])),
+        ("x", floats([NAN, 0.0, 0.0, NAN])),
+        ("n", integers([0, 0, 1, 0])),
+    ]);
+    let step = "op = 'sample', logits = 'x', group = 'id', draws = 'n', replacement = false, \
+        logprob = 'lp', raw_logprob = 'raw', entropy = 'h', logsumexp = 'lse'";
+    let result = same_from_the_command_line(&pipeline_text("on_error = 'null'", &[step]), &input);
+    assert_eq!(texts(&result["id"]), ["1", "2", "3"]);
+    for name in ["lp", "raw", "h", "lse"] {
+        assert_eq!(texts(&result[name]), ["", "0.0", ""], "{name}");
+    }
+}
+
+#[test]
 fn explode_gives_a_row_for_each_element() {
     let x = nested::with_nulls(
         lists([vec![1.0, 2.0], vec![], vec![], vec![3.0]]),

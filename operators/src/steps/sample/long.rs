@@ -135,8 +135,9 @@ impl Step {
         );
         let (outcome, _, classes) = self.step.pick(groups, Random::Keyed(&self.stream), &mut inner)?;
         let (mut tallies, mut firsts) = (Vec::new(), Vec::new());
-        let by_slot =
-            !(outcome.logprobs.is_empty() && outcome.raw_logprobs.is_empty() && outcome.entropies.is_empty());
+        let wanted = [Output::Logprob, Output::RawLogprob, Output::Entropy, Output::Logsumexp]
+            .map(|output| self.step.sampler.wants(output));
+        let by_slot = wanted[..3].contains(&true);
         for group in 0..groups.rows() {
             // Of many draws, only each class's first and their number matter.
             tallies.clear();
@@ -165,11 +166,11 @@ impl Step {
                     (&outcome.entropies, entropy),
                     (&outcome.logsumexps, group),
                 ];
-                kept.statistics
-                    .iter_mut()
-                    .zip(found)
-                    .filter(|(_, (values, _))| !values.is_empty())
-                    .for_each(|(all, (values, at))| all.push(values.get(at).copied().unwrap_or(0.0)));
+                for ((all, (values, at)), wanted) in kept.statistics.iter_mut().zip(found).zip(wanted) {
+                    if wanted {
+                        all.push(values.get(at).copied().unwrap_or(0.0));
+                    }
+                }
             }
         }
         status.adopt(inner, first_rows);
