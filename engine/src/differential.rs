@@ -21,7 +21,7 @@ pub(crate) fn start(reduce: Reduce) -> Box<dyn Differential> {
     let ((requests, asked), (answer, changes)) =
         (crossbeam_channel::bounded(1), crossbeam_channel::bounded(1));
     // If the thread cannot start, its channels close and `advance` reports that.
-    let _ = std::thread::Builder::new().spawn(move || serve(reduce, asked, answer));
+    let _ = crate::control::spawn(move || serve(reduce, asked, answer));
     Box::new(Handle { requests, changes })
 }
 

@@ -6,4 +6,4 @@ pub(crate) mod unify;
 
 pub(crate) use encoding::{Encoding, Out};
 pub(crate) use input::{Cursor, InputFile, Opened, Region, guard};
-pub(crate) use unify::{convert, retype, retype_dictionaries};
+pub(crate) use unify::{convert, retype, retype_all, retype_dictionaries};

@@ -110,10 +110,16 @@ pub(crate) fn retype(field: &FieldRef, change: &impl Fn(&DataType) -> DataType) 
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-/// The schema with each dictionary type replaced by what `change` makes of its values' type.
-pub(crate) fn retype_dictionaries(schema: &Schema, change: fn(&DataType) -> DataType) -> SchemaRef {
-    let change =
-        |own: &DataType| if let DataType::Dictionary(_, values) = own { change(values) } else { own.clone() };
+/// The same for all of a schema's fields.
+pub(crate) fn retype_all(schema: &Schema, change: impl Fn(&DataType) -> DataType) -> SchemaRef {
     let fields: Vec<_> = schema.fields().iter().map(|field| retype(field, &change)).collect();
     Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
+}
+
+/// The schema with each dictionary type replaced by what `change` makes of its values' type.
+pub(crate) fn retype_dictionaries(schema: &Schema, change: fn(&DataType) -> DataType) -> SchemaRef {
+    retype_all(
+        schema,
+        |own| if let DataType::Dictionary(_, values) = own { change(values) } else { own.clone() },
+    )
 }

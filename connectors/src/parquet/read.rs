@@ -64,6 +64,22 @@ fn load(opened: &Opened, options: ArrowReaderOptions) -> Result<ArrowReaderMetad
     )?)
 }
 
+fn refuse_intervals(metadata: &ArrowReaderMetadata, mask: &ProjectionMask) -> Result<(), Failure> {
+    for (at, leaf) in metadata.parquet_schema().columns().iter().enumerate() {
+        if mask.leaf_included(at)
+            && leaf.converted_type() == ConvertedType::INTERVAL
+            && !has_arrow_schema(metadata)
+        {
+            let advice = "leave it out, or save it as a number";
+            let name = leaf.path().string();
+            return Err(
+                format!("column `{name}` holds intervals, whose months would be lost; {advice}").into()
+            );
+        }
+    }
+    Ok(())
+}
+
 impl ParquetFile {
     pub(crate) fn open(file: InputFile) -> Result<Self, Failure> {
         let opened = file.open()?;
@@ -92,10 +108,7 @@ impl Source for ParquetFile {
             let metadata = load(&opened, options)?;
             let roots = wanted.fields().iter().filter_map(|field| self.schema.index_of(field.name()).ok());
             let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
-            let mut leaves = metadata.parquet_schema().columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
-            if let Some((_, leaf)) = leaves.find(|(_, leaf)| leaf.converted_type() == ConvertedType::INTERVAL && !has_arrow_schema(&metadata)) {
-                return Err(format!("column `{}` holds intervals, whose months would be lost; leave it out, or save it as a number", leaf.path().string()).into());
-            }
+            refuse_intervals(&metadata, &mask)?;
             Ok(Reading { file: self.file.clone(), opened, metadata, mask, wanted: wanted.clone(), size })
         })?);
         let groups = 0..reading.metadata.metadata().num_row_groups();

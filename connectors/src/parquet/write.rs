@@ -1,10 +1,9 @@
 //! Writes Parquet, encoding row groups side by side.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Type};
@@ -14,7 +13,7 @@ use parquet::file::writer::SerializedFileWriter;
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
-use crate::codec::{Encoding, Out, convert, retype, retype_dictionaries};
+use crate::codec::{Encoding, Out, convert, retype_all, retype_dictionaries};
 
 pub(crate) struct ParquetEncoding {
     schema: SchemaRef,
@@ -37,8 +36,7 @@ impl ParquetEncoding {
             DataType::Date64 => DataType::Date32,
             other => other.clone(),
         };
-        let fields: Vec<_> = schema.fields().iter().map(|field| retype(field, &named)).collect();
-        let schema = &Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        let schema = &retype_all(schema, named);
         // Repeated outside the Arrow schema, for readers that know only Parquet.
         let metadata = schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
         let mut properties = WriterProperties::builder()

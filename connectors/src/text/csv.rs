@@ -12,7 +12,7 @@ use super::grid::Grid;
 use super::reading::Reading;
 use super::records::{Records, whole_records};
 use super::survey::Survey;
-use super::types::{ColumnTypes, DECLARE};
+use super::types::{ColumnTypes, DECLARE, find_column};
 use crate::Failure;
 use crate::codec::InputFile;
 
@@ -28,10 +28,7 @@ pub(super) fn open(file: InputFile, usual_separator: u8, types: &ColumnTypes) ->
         return Err(NO_HEADER.into());
     }
     for (name, example) in types.examples() {
-        let at = names
-            .iter()
-            .position(|own| own == name)
-            .or_else(|| names.iter().position(|own| own.eq_ignore_ascii_case(name)));
+        let at = find_column(names.iter(), name);
         let guess = &mut guesses
             [at.ok_or_else(|| format!("in `types`: {}", Unknown::new("column", name, &names)))?];
         guess.see(0, &example.as_str().map_or_else(|| example.to_string(), String::from));

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use csv::{ByteRecord, ReaderBuilder};
 
+use super::lines::{empty_lines, line_ends};
+
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
 /// How many records are looked at.
 const SAMPLE: usize = 100;
@@ -57,8 +59,7 @@ fn header_index(start: &[u8], records: &[ByteRecord]) -> usize {
     };
     let line = |at: usize| {
         let byte = records[at].position().map_or(0, |position| position.byte() as usize);
-        let skipped = start[byte..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
-        start[..byte + skipped].iter().filter(|&&byte| byte == b'\n').count()
+        line_ends(&start[..byte + empty_lines(&start[byte..]).len()])
     };
     let narrow = records
         .iter()

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use memchr::memchr_iter;
 use sortilege_operators::kernels::bytes::positions_after;
 
-use super::records::{Records, line_ends};
+use super::lines::line_ends;
+use super::records::Records;
 
 pub(super) struct Grid<'a> {
     /// One byte follows each cell, and in the last column `return_bytes` more.
@@ -53,7 +54,7 @@ impl<'a> Grid<'a> {
         };
         let regular =
             starts.len() == rows * width + 1 && [0, rows].contains(&returns) && (0..rows).all(is_row);
-        let text = str::from_utf8(block).ok().filter(|_| regular)?.into();
+        let text = str::from_utf8(regular.then_some(block)?).ok()?.into();
         Some(Self { text, starts, width, return_bytes: (returns > 0).into() })
     }
 

@@ -11,6 +11,7 @@ mod dialect;
 mod grid;
 mod guess;
 mod json;
+mod lines;
 mod pipe;
 mod reading;
 mod records;

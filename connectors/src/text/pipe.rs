@@ -11,7 +11,8 @@ use sortilege_engine::{Error, Result, Source, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
 use super::blocks::{BLOCK_BYTES, MAX_RECORD_BYTES, TextFile};
-use super::records::{line_ends, whole_lines, whole_records};
+use super::lines::{line_ends, whole_lines};
+use super::records::whole_records;
 use super::{dialect, open_text};
 use crate::codec::{InputFile, guard};
 use crate::{Failure, Format, ReadOptions};

@@ -6,10 +6,7 @@ use std::ops::Range;
 use csv::{Reader, StringRecord};
 
 use super::dialect::builder;
-
-pub(super) fn line_ends(text: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', text).count() as u64
-}
+use super::lines::{empty_lines, line_ends, whole_lines};
 
 pub(super) struct Records<'a> {
     text: &'a [u8],
@@ -41,10 +38,9 @@ impl<'a> Records<'a> {
         if let Ok(false) = read {
             return None;
         }
-        let empty = self.text[from..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
-        let (start, line) =
-            empty.fold((from, line), |(at, line), &byte| (at + 1, line + u64::from(byte == b'\n')));
-        let span = start..self.reader.position().byte() as usize - 1;
+        let empty = empty_lines(&self.text[from..]);
+        let (span, line) =
+            (from + empty.len()..self.reader.position().byte() as usize - 1, line + line_ends(empty));
         let cells = read.is_ok().then_some(&self.cells);
         Some(Record { raw: &self.text[span.clone()], span, line: self.first_line + line - 1, cells })
     }
@@ -85,16 +81,11 @@ impl Record<'_> {
     }
 }
 
-/// The lines at the start of `text` that have their ends.
-pub(super) fn whole_lines(text: &[u8]) -> &[u8] {
-    &text[..memchr::memrchr(b'\n', text).map_or(0, |last| last + 1)]
-}
-
 /// How many bytes at the start of `text` are whole records.
 pub(super) fn whole_records(text: &[u8], separator: u8) -> usize {
     // A further line starts a record of its own, unless a quote is open.
     let lines = whole_lines(text);
     let last = builder(separator).from_reader(lines.chain(&b"end"[..])).into_byte_records().flatten().last();
     let start = last.and_then(|record| Some(record.position()?.byte() as usize)).unwrap_or(0);
-    start + lines[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count()
+    start + empty_lines(&lines[start..]).len()
 }

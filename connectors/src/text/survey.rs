@@ -9,7 +9,8 @@ use super::cells::unguarded;
 use super::dialect::Dialect;
 use super::grid::Grid;
 use super::guess::Guess;
-use super::records::{Records, line_ends, whole_lines, whole_records};
+use super::lines::{line_ends, whole_lines};
+use super::records::{Records, whole_records};
 use crate::Failure;
 use crate::codec::Opened;
 

@@ -9,6 +9,14 @@ use crate::Failure;
 /// What to add to the message for a later value that does not fit a stream's columns.
 pub(super) const DECLARE: &str = "unlike the stream's first records; declare the column in `types`";
 
+/// The position of a declared column: the one of that name, or else of that name in another case.
+pub(super) fn find_column<'a>(
+    mut names: impl Iterator<Item = &'a String> + Clone,
+    name: &str,
+) -> Option<usize> {
+    names.clone().position(|own| own == name).or_else(|| names.position(|own| own.eq_ignore_ascii_case(name)))
+}
+
 /// Declared types. Each has a value of that type, which counts as one of its column's.
 #[derive(Debug, Clone, Default)]
 pub struct ColumnTypes(Vec<(String, DataType, Value)>);
@@ -57,11 +65,8 @@ impl ColumnTypes {
     /// Refuses a column whose values have given it another type.
     pub(super) fn check(&self, schema: &Schema) -> Result<(), Failure> {
         for (column, declared, _) in &self.0 {
-            let alike = schema.fields().iter().find(|field| field.name().eq_ignore_ascii_case(column));
-            match (
-                schema.fields().find(column).map(|(_, field)| field).or(alike).map(|field| field.data_type()),
-                declared,
-            ) {
+            let at = find_column(schema.fields().iter().map(|field| field.name()), column);
+            match (at.map(|at| schema.field(at).data_type()), declared) {
                 (Some(DataType::Timestamp(_, zone)), DataType::Timestamp(_, wanted)) if zone == wanted => {}
                 (Some(found), _) if found != declared => {
                     return Err(format!(

@@ -14,6 +14,7 @@ use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::Operator;
 
 use super::chunk::{Chunk, Chunks, Content};
+use crate::control::spawn;
 use crate::plan::Node;
 use crate::{Control, Error, Result, catch_panic};
 
@@ -58,7 +59,7 @@ pub(super) fn offload<'scope>(
         for _ in 0..THREADS {
             let (queue, node, step, failing) = (queue.clone(), node.clone(), step.clone(), control.clone());
             let worker = scope.worker().sync_activator_for(info.address.to_vec());
-            let started = std::thread::Builder::new().spawn(move || {
+            let started = spawn(move || {
                 for (batch, outcome) in queue.iter().take_while(|_| failing.failure().is_none()) {
                     let result = catch_panic(|| compute(batch, &node, step.as_ref(), &failing));
                     let result = result.unwrap_or_else(|panic| Err(Error::Worker(panic)));
@@ -67,7 +68,7 @@ pub(super) fn offload<'scope>(
                     let _ = worker.activate();
                 }
             });
-            threads.running.extend(started.map_err(|cause| control.fail(Error::Worker(cause.to_string()))));
+            threads.running.extend(started.map_err(|error| control.fail(error)));
         }
         let mut waiting = VecDeque::new();
         move |input, output| {

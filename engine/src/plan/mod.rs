@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
-use sortilege_operators::columns::{batch_of, positions};
+use sortilege_operators::columns::batch_of;
 use sortilege_operators::offload::Offload;
 use sortilege_operators::simd;
 use sortilege_operators::step::{
@@ -52,8 +52,8 @@ pub(crate) struct Tap {
 
 impl Tap {
     pub(crate) fn project(&self, batch: &Batch) -> Result<RecordBatch> {
-        positions(batch.data.schema_ref(), self.schema.fields().iter().map(|field| field.name()))
-            .map(|positions| positions.into_iter().map(|at| batch.data.column(at).clone()).collect())
+        batch
+            .columns_named(self.schema.fields().iter().map(|field| field.name()))
             .and_then(|columns| batch_of(self.schema.clone(), columns, batch.rows()))
             .map_err(|cause| Error::step("sink", cause))
     }

@@ -51,7 +51,10 @@ impl Batch {
     }
 
     /// The columns with these names.
-    pub fn columns_named(&self, names: &[String]) -> Result<Vec<ArrayRef>, ArrowError> {
+    pub fn columns_named<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a String>,
+    ) -> Result<Vec<ArrayRef>, ArrowError> {
         Ok(positions(self.data.schema_ref(), names)?
             .into_iter()
             .map(|at| self.data.column(at).clone())

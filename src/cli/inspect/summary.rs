@@ -9,7 +9,7 @@ use sortilege::arrow::compute::{cast, filter, is_not_null, max, min};
 use sortilege::arrow::datatypes::{DataType, Field, Int64Type};
 use sortilege::arrow::error::ArrowError;
 use sortilege::arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
-use sortilege::columns::{doubles, nested};
+use sortilege::columns::{doubles, from_int64, is_time, nested};
 use sortilege::connectors::printable;
 
 use super::histogram::Histogram;
@@ -41,10 +41,6 @@ struct Numbers {
     /// The same for integers and times, which a float would round.
     exact: Option<(i64, i64)>,
     histogram: Histogram,
-}
-
-fn is_time(leaf: &DataType) -> bool {
-    leaf.is_temporal() && !matches!(leaf, DataType::Interval(_))
 }
 
 impl Summary {
@@ -85,10 +81,8 @@ impl Summary {
 
     /// A whole number as a value of the column.
     fn whole(&self, value: i64) -> String {
-        let narrow = self.leaf.primitive_width() == Some(4);
-        let time =
-            cast(&Int64Array::from(vec![value]), if narrow { &DataType::Int32 } else { &DataType::Int64 })
-                .and_then(|value| array_value_to_string(&cast(&value, &self.leaf)?, 0));
+        let time = from_int64(&Int64Array::from(vec![value]), &self.leaf)
+            .and_then(|time| array_value_to_string(&time, 0));
         time.ok().filter(|_| is_time(&self.leaf)).unwrap_or_else(|| value.to_string())
     }
 }

@@ -26,11 +26,11 @@ pub struct Gumbel<'a> {
 }
 
 impl Gumbel<'_> {
-    /// What identifies a row's class. For one past the row's end it is unspecified.
+    /// What identifies a row's class.
     #[inline(always)]
     pub(super) fn word(&self, row: usize, class: usize) -> u64 {
         match self.labels {
-            Some((words, starts)) => words.get(starts[row] + class).copied().unwrap_or(0),
+            Some((words, starts)) => words[starts[row] + class],
             None => class as u64,
         }
     }

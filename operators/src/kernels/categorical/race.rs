@@ -69,24 +69,26 @@ pub(super) fn estimate<T: Real>(
     let (bounds, mut open) = (rows.bounds(), Vec::new());
     if let Some(shared) = shared {
         let noise = shared.get_or_init(|| noise_bounds::upper(gumbel, bounds, 0..bounds.rows()));
-        decide(rows, &Rows::all(noise, bounds), rows.range(), temperature, out, &mut open);
+        let own = &noise[bounds.start(rows.range().start)..];
+        decide(rows, &Rows::new(own, bounds, rows.range()), temperature, out, &mut open);
         return open;
     }
     for run in bounds.runs(rows.range(), RUN) {
         let noise = noise_bounds::upper(gumbel, bounds, run.clone());
-        decide(rows, &Rows::new(&noise, bounds, run.clone()), run, temperature, out, &mut open);
+        decide(rows, &Rows::new(&noise, bounds, run), temperature, out, &mut open);
     }
     open
 }
 
+/// Races the rows that `noise` holds.
 fn decide<T: Real>(
     rows: &Rows<T>,
     noise: &Rows<f32>,
-    run: Range<usize>,
     temperature: PerRow,
     out: &mut [i32],
     open: &mut Vec<Range<usize>>,
 ) {
+    let run = noise.range();
     vectorized!(simd => {
         let [logit_lanes, noise_lanes] = &mut [[f32x8::splat(simd, 0.0); MAX_CLASSES]; 2];
         for first in run.clone().step_by(LANES) {

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Float64Array, Int64Array, new_empty_array};
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 
-use crate::columns::{doubles, nested};
+use crate::columns::{doubles, from_int64, is_time, nested};
 use crate::expression::Expression;
 use crate::expression::syntax::{self, Syntax};
 use crate::kernels::exact_sum::{self, Term};
@@ -83,9 +82,7 @@ impl Functions {
                 given = expression.data_type.clone();
                 float = given.is_null() || (given.is_numeric() && !given.is_integer());
                 let whole = given.is_integer() || given == DataType::Boolean;
-                let time = given.is_temporal()
-                    && !matches!(given, DataType::Interval(_))
-                    && matches!(formula, Formula::Min | Formula::Max);
+                let time = is_time(&given) && matches!(formula, Formula::Min | Formula::Max);
                 let counted = matches!(formula, Formula::Count);
                 if !(float || whole || time || counted) {
                     let column = if let Syntax::Column(column) = argument {
@@ -231,14 +228,6 @@ impl Functions {
             false => Arc::new(Int64Array::new(values, None)),
         };
         from_int64(&nested::with_nulls(values, nulls)?, data_type)
-    }
-}
-
-/// A cast that also reaches the times which are stored in 32 bits.
-pub(super) fn from_int64(values: &dyn Array, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
-    match data_type.is_temporal() && data_type.primitive_width() == Some(4) {
-        true => cast(&cast(values, &DataType::Int32)?, data_type),
-        false => cast(values, data_type),
     }
 }
 

@@ -14,12 +14,13 @@ use arrow::row::{RowConverter, SortField};
 
 use super::Step;
 use super::clock::Clock;
-use super::function::{Functions, Kept, from_int64};
+use super::function::{Functions, Kept};
 use super::output::Results;
 use super::pane::Pane;
 use super::whole::ORDER;
 use crate::Fault;
 use crate::columns::Stored;
+use crate::columns::from_int64;
 use crate::kernels::exact_sum;
 use crate::step::differential::{self, Change, Differential, Item, StartDifferential, Update};
 use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError, saved};

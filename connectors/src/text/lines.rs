@@ -1,0 +1,16 @@
+//! Where the lines of some text end.
+
+pub(super) fn line_ends(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
+
+/// The lines at the start of `text` that have their ends.
+pub(super) fn whole_lines(text: &[u8]) -> &[u8] {
+    &text[..memchr::memrchr(b'\n', text).map_or(0, |last| last + 1)]
+}
+
+/// The empty lines at the start of `text`, which the parser counts to the record after them.
+#[inline]
+pub(super) fn empty_lines(text: &[u8]) -> &[u8] {
+    &text[..text.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count()]
+}
