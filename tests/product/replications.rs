@@ -27,6 +27,9 @@ fn kept_results_equal_those_worked_out_anew() {
         "op = 'sample', logits = ['walk', 'better', 'mu'], allow = ['open', 'has_bus', 'open'], logsumexp = 'lse', raw_logprob = 'raw'",
         "op = 'derive', columns = { drawn = 'sample + car', turn = 'replication' }",
         "op = 'sample', logits = ['drawn', 'car'], logsumexp = 'second_lse', output = 'second'",
+        "op = 'sample', logits = ['walk', 'bus', 'car'], method = 'gumbel', stream = 'mode', output = 'base'",
+        "op = 'sample', logits = ['walk', 'better', 'car'], method = 'gumbel', stream = 'mode', output = 'scenario', temperature = 0.5",
+        "op = 'sample', weights = ['walk', 'open'], method = 'gumbel', labels = true, output = 'named'",
     ];
     let top = format!(
         "on_error = 'null'\nsource.replications = 6\ntable.perils = {{ path = '{EXAMPLES}/catastrophe/events.csv', label = 'event' }}"

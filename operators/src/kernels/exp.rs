@@ -32,7 +32,7 @@ pub(crate) const LN_2: [f64; 2] = [0.6931471803691238, 1.9082149292705877e-10];
 /// Below this the result would be subnormal, and is taken as 0.
 pub(crate) const LOWEST: f64 = -708.0;
 
-/// The exponential that defines draws. It uses no fused operation, so its bits are the same on
+/// The exponential that defines draws. It fuses no operation that rounds, so its bits are the same on
 /// every device. It takes arguments up to 709; NaN gives 0.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(x: f64x8<S>, precision: Precision) -> f64x8<S> {
@@ -41,7 +41,8 @@ pub(crate) fn exp<S: Simd>(x: f64x8<S>, precision: Precision) -> f64x8<S> {
     let simd = x.simd;
     let biased = x * std::f64::consts::LOG2_E + ROUNDER;
     let whole = biased - ROUNDER;
-    let r = (x - whole * LN_2[0]) - whole * LN_2[1];
+    // This product is exact, so fusing it changes no bit.
+    let r = whole.mul_add(-LN_2[0], x) - whole * LN_2[1];
     // Even and odd powers are summed apart, which halves the chain of dependent operations.
     let square = r * r;
     let mut halves = [f64x8::splat(simd, precision[0]), f64x8::splat(simd, precision[1])];

@@ -31,6 +31,15 @@ impl RowNumbers {
         }
     }
 
+    /// Writes the identity of the first [`child`] of each of a range of rows.
+    #[inline(always)]
+    pub(crate) fn first_children(&self, rows: Range<usize>, out: &mut [u64]) {
+        match self {
+            Self::From(_) => out.iter_mut().zip(rows).for_each(|(out, row)| *out = child(self.get(row), 0)),
+            Self::Listed(ids) => out.iter_mut().zip(&ids[rows]).for_each(|(out, &id)| *out = child(id, 0)),
+        }
+    }
+
     /// The numbers of the given rows.
     pub fn take(&self, rows: &[u32]) -> Self {
         Self::Listed(match self {

@@ -94,6 +94,11 @@ impl DrawSource {
         }
     }
 
+    /// Whether the generator gives each row one draw.
+    pub(super) fn is_one_draw(&self) -> bool {
+        matches!(self, Self::Generator(draws) if draws.count.constant() == Some(1.0))
+    }
+
     pub(super) fn output_bytes(&self, batch: &Batch) -> usize {
         match self {
             Self::Generator(count) => count.output_bytes(batch),

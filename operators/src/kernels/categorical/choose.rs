@@ -1,14 +1,13 @@
 //! Every way of picking classes, with the probabilities of the picks.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use super::cdf::{accumulate, sum};
 use super::guide::Search;
 use super::gumbel::{Gumbel, Noise, winner};
 use super::remaining::SumTree;
 use super::weights::{Exactness, RUN, inverse, weigh, weigh_run};
-use super::{Scale, race, sample};
+use super::{Handicaps, NoiseEstimates, Scale, race, sample};
 use crate::kernels::log::ln_each;
 use crate::kernels::offload::Results;
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
@@ -92,7 +91,7 @@ pub struct Choices<'a> {
     entropies: Logs,
     search: Search,
     noise: Noise,
-    shared_noise: Option<&'a OnceLock<Vec<f32>>>,
+    shared_noise: Option<&'a NoiseEstimates>,
     trees: [SumTree; 2],
     scratch: Vec<f64>,
 }
@@ -146,7 +145,7 @@ impl<'a> Choices<'a> {
     }
 
     /// Gives a place for the estimated Gumbel noise of all rows, where others can find it too.
-    pub(crate) fn share_noise(&mut self, place: Option<&'a OnceLock<Vec<f32>>>) {
+    pub(crate) fn share_noise(&mut self, place: Option<&'a NoiseEstimates>) {
         self.shared_noise = place;
     }
 
@@ -174,6 +173,13 @@ impl<'a> Choices<'a> {
         Ok(left)
     }
 
+    /// Makes each row's one Gumbel draw from its handicaps, and returns the rows that are left.
+    pub(crate) fn race(&mut self, handicaps: &Handicaps, gumbel: &Gumbel) -> Vec<usize> {
+        // The few rows that are left make their own noise.
+        let own = NoiseEstimates::default();
+        handicaps.race(gumbel, self.shared_noise.take().unwrap_or(&own), &mut self.classes)
+    }
+
     /// Picks for some rows. If they list only some classes, `classes` says which, for all rows.
     pub fn extend<T: Real>(&mut self, rows: &Rows<T>, classes: Option<&[u32]>, faults: &mut RowFaults) {
         let (how, bounds) = (self.how, rows.bounds());
@@ -191,7 +197,8 @@ impl<'a> Choices<'a> {
             (Pick::Gumbel(gumbel), Scale::Logits, None)
                 if only_classes && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
             {
-                race::estimate(rows, how.temperature, &gumbel, self.shared_noise, &mut self.classes)
+                let shared = self.shared_noise.map(|noise| &noise.upper);
+                race::estimate(rows, how.temperature, &gumbel, shared, &mut self.classes)
             }
             _ => vec![rows.range()],
         };

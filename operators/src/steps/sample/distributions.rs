@@ -1,10 +1,12 @@
 //! What is known of a batch's rows before any draw.
 
+use std::sync::Arc;
+
 use arrow::buffer::ScalarBuffer;
 
 use crate::columns::{Vectors, for_each_run};
 use crate::kernels::Bounds;
-use crate::kernels::categorical::{Normalizers, Scale};
+use crate::kernels::categorical::{Handicaps, Normalizers, Scale};
 use crate::step::Keep;
 
 #[derive(Clone)]
@@ -16,10 +18,14 @@ pub(super) struct Distributions {
     maxima: ScalarBuffer<f64>,
     log_totals: ScalarBuffer<f64>,
     pub(super) logsumexps: ScalarBuffer<f64>,
+    /// The one temperature of all rows, if each only takes one Gumbel draw.
+    raced_at: Option<f64>,
+    /// For those draws, if the rows are kept.
+    pub(super) handicaps: Option<Arc<Handicaps>>,
 }
 
 impl Distributions {
-    pub(super) fn new(vectors: Vectors, scale: Scale, normalized: bool) -> Self {
+    pub(super) fn new(vectors: Vectors, scale: Scale, normalized: bool, raced_at: Option<f64>) -> Self {
         let mut normalizers = Normalizers::default();
         if normalized {
             for_each_run!(vectors, scale.unavailable(), rows => normalizers.extend(&rows, scale));
@@ -29,7 +35,8 @@ impl Distributions {
             maxima.iter_mut().for_each(|max| *max = scale.logit(*max));
         }
         let logsumexps = maxima.iter().zip(&log_totals).map(|(max, log_total)| max + log_total).collect();
-        Self { vectors, scale, maxima: maxima.into(), log_totals: log_totals.into(), logsumexps }
+        let (maxima, log_totals) = (maxima.into(), log_totals.into());
+        Self { vectors, scale, maxima, log_totals, logsumexps, raced_at, handicaps: None }
     }
 
     /// The log-probability of each slot's class, before temperature and truncation.
@@ -48,7 +55,16 @@ impl Distributions {
 
 impl Keep for Distributions {
     fn settle(&mut self) -> usize {
-        self.vectors.fill_nulls(self.scale.unavailable());
-        self.vectors.memory() + 3 * self.logsumexps.inner().len()
+        let Self { vectors, scale, .. } = self;
+        vectors.fill_nulls(scale.unavailable());
+        let mut bytes = vectors.memory() + 3 * self.logsumexps.inner().len();
+        if let Some(temperature) = self.raced_at
+            && let Some(mut handicaps) = Handicaps::new(&vectors.bounds)
+        {
+            for_each_run!(vectors, scale.unavailable(), rows => handicaps.extend(&rows, *scale, temperature));
+            bytes += handicaps.memory();
+            self.handicaps = Some(Arc::new(handicaps));
+        }
+        bytes
     }
 }

@@ -1,9 +1,9 @@
 //! Gumbel noise that the steps of one stream share, as a base case and its scenarios do.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crate::kernels::Bounds;
-use crate::kernels::categorical::Gumbel;
+use crate::kernels::categorical::{Gumbel, NoiseEstimates};
 use crate::random::RowNumbers;
 use crate::step::Batch;
 
@@ -13,8 +13,7 @@ pub(super) struct SharedNoise {
     ids: RowNumbers,
     classes: Bounds,
     labels: Option<(Vec<u64>, Vec<usize>)>,
-    /// Made by the first kernel that needs it.
-    pub(super) estimates: OnceLock<Vec<f32>>,
+    pub(super) estimates: NoiseEstimates,
 }
 
 impl SharedNoise {
@@ -30,7 +29,7 @@ impl SharedNoise {
                 ids: gumbel.ids.clone(),
                 classes: classes.clone(),
                 labels: gumbel.labels.map(|(words, starts)| (words.into(), starts.into())),
-                estimates: OnceLock::new(),
+                estimates: NoiseEstimates::default(),
             },
         )
     }

@@ -205,7 +205,10 @@ impl Sampler {
 
     pub(super) fn distributions(&self, vectors: Vectors) -> Distributions {
         let normalized = self.wants(Output::RawLogprob) || self.wants(Output::Logsumexp);
-        Distributions::new(vectors, self.scale, normalized)
+        let one_draw = matches!(&self.source, Source::Draws(source) if source.is_one_draw());
+        let only_classes = self.replacement && !self.wants(Output::Logprob) && !self.wants(Output::Entropy);
+        let raced = self.gumbel && one_draw && only_classes && !self.truncates;
+        Distributions::new(vectors, self.scale, normalized, self.filters[0].constant().filter(|_| raced))
     }
 
     /// Picks for each row. Faults in the values are returned, as the layout knows their columns.
@@ -282,18 +285,21 @@ impl Sampler {
             list_all: self.filters[4].constant() != Some(0.0),
         };
         let (mut survivors, mut faults) = (Survivors::default(), Vec::new());
-        if let (Some(device), Pick::Cdf(draws)) = (&self.device, pick) {
-            let work = (Work::Sample { probabilities: logprobs }, scale.unavailable());
-            let left = choices.offload(|results| {
-                vectors.offload(device.as_ref(), work, (temperature, Some(draws)), results)
-            })?;
-            if !left.is_empty() {
-                for_each_run!(vectors, work.1, rows => rows.only(&left).for_each(|row| choices.extend(&row, None, &mut faults)));
+        let left = match (pick, &self.device, &distributions.handicaps) {
+            (Pick::Cdf(draws), Some(device), _) => {
+                let work = (Work::Sample { probabilities: logprobs }, scale.unavailable());
+                Some(choices.offload(|results| {
+                    vectors.offload(device.as_ref(), work, (temperature, Some(draws)), results)
+                })?)
             }
-        } else {
-            for_each_run!(vectors, scale.unavailable(), rows => match self.truncates {
-                true => survivors.extend(&rows, scale, &truncation, &mut faults),
-                false => choices.extend(&rows, None, &mut faults),
+            (Pick::Gumbel(gumbel), _, Some(handicaps)) => Some(choices.race(handicaps, &gumbel)),
+            _ => None,
+        };
+        if left.as_ref().is_none_or(|left| !left.is_empty()) {
+            for_each_run!(vectors, scale.unavailable(), rows => match (&left, self.truncates) {
+                (Some(left), _) => rows.only(left).for_each(|row| choices.extend(&row, None, &mut faults)),
+                (None, true) => survivors.extend(&rows, scale, &truncation, &mut faults),
+                (None, false) => choices.extend(&rows, None, &mut faults),
             });
         }
         if self.truncates {
