@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::datatypes::{ArrowNativeType, DataType, Float64Type, Int32Type, Int64Type};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
 use super::{doubles, keys};
+use crate::simd::vectorized;
 use crate::step::{Binder, Names, SettingError};
 
 /// Integer keys below this index a table directly.
 const DIRECT: usize = 1 << 22;
+const PACKED_BITS: usize = 12;
 const UNSEEN: u32 = u32::MAX;
 
 /// Declares the columns of a setting such as `by`.
@@ -41,6 +43,8 @@ pub struct Groups {
     hasher: DefaultHashBuilder,
     /// For keys of several columns.
     parts: Vec<Groups>,
+    /// Those among them that are small integers, by their [`packed`] bits.
+    small: Vec<u32>,
 }
 
 impl Groups {
@@ -82,22 +86,10 @@ impl Groups {
             [column] if column.data_type() == &DataType::Utf8View => {
                 self.of_texts(column.as_string_view().iter())
             }
-            [first, rest @ ..] if !rest.is_empty() => {
-                // Each column's keys are numbered alone, and the numbers then joined in pairs.
-                self.parts.resize_with(2 * rest.len(), Self::default);
-                let mut parts = std::mem::take(&mut self.parts);
-                let mut groups = parts[0].assign(std::slice::from_ref(first), rows)?;
-                for (at, column) in rest.iter().enumerate() {
-                    let own = parts[2 * at + 1].assign(std::slice::from_ref(column), rows)?;
-                    let joined = parts.get_mut(2 * at + 2).unwrap_or(self);
-                    groups
-                        .iter_mut()
-                        .zip(own)
-                        .for_each(|(group, own)| *group = joined.of_integer(pair(*group, own)));
-                }
-                self.parts = parts;
-                groups
-            }
+            [_, _, ..] => match packed(columns) {
+                Some(keys) => self.of_packed(&keys, columns)?,
+                None => self.of_several(columns)?,
+            },
             _ => {
                 let columns = columns.iter().map(comparable).collect::<Result<Vec<_>, _>>()?;
                 let fields =
@@ -105,6 +97,33 @@ impl Groups {
                 self.of_texts(RowConverter::new(fields)?.convert_columns(&columns)?.iter().map(Some))
             }
         })
+    }
+
+    /// Each column's keys are numbered alone, and the numbers then joined in pairs.
+    fn of_several(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>, ArrowError> {
+        self.parts.resize_with(2 * (columns.len() - 1), Self::default);
+        let (mut parts, rows) = (std::mem::take(&mut self.parts), columns[0].len());
+        let mut groups = parts[0].assign(&columns[..1], rows)?;
+        for (at, column) in columns[1..].iter().enumerate() {
+            let own = parts[2 * at + 1].assign(std::slice::from_ref(column), rows)?;
+            let joined = parts.get_mut(2 * at + 2).unwrap_or(self);
+            groups.iter_mut().zip(own).for_each(|(group, own)| *group = joined.of_integer(pair(*group, own)));
+        }
+        self.parts = parts;
+        Ok(groups)
+    }
+
+    /// One lookup for each row, unless a key is new.
+    fn of_packed(&mut self, keys: &[u16], columns: &[ArrayRef]) -> Result<Vec<u32>, ArrowError> {
+        self.small.resize(1 << PACKED_BITS, UNSEEN);
+        let small = &self.small[..1 << PACKED_BITS];
+        let known: Vec<_> = keys.iter().map(|&key| small[usize::from(key) % small.len()]).collect();
+        if !vectorized!(_ => known.contains(&UNSEEN)) {
+            return Ok(known);
+        }
+        let groups = self.of_several(columns)?;
+        keys.iter().zip(&groups).for_each(|(&key, &group)| self.small[usize::from(key)] = group);
+        Ok(groups)
     }
 
     fn of_null(&mut self) -> u32 {
@@ -149,6 +168,27 @@ impl Groups {
         };
         keys.map(group).collect()
     }
+}
+
+/// Each row's keys side by side, if all are small integers, as classes that have been drawn are.
+fn packed(columns: &[ArrayRef]) -> Option<Vec<u16>> {
+    fn pack<T: ArrowNativeType>(keys: &mut [u16], values: &[T], bits: usize) -> bool {
+        let mut all = 0;
+        vectorized!(_ => for (key, value) in keys.iter_mut().zip(values) {
+            (*key, all) = (*key << bits | value.as_usize() as u16, all | value.as_usize());
+        });
+        all >> bits == 0
+    }
+    // A small batch would not pay for the table.
+    let rows = Some(columns[0].len()).filter(|&rows| rows >= 256)?;
+    let (mut keys, bits) = (vec![0; rows], PACKED_BITS / columns.len());
+    let fits = columns.iter().all(|column| match column.data_type() {
+        _ if column.null_count() > 0 => false,
+        DataType::Int32 => pack(&mut keys, column.as_primitive::<Int32Type>().values(), bits),
+        DataType::Int64 => pack(&mut keys, column.as_primitive::<Int64Type>().values(), bits),
+        _ => false,
+    });
+    fits.then_some(keys)
 }
 
 /// The start and the end of a text, if they cover it. Comparing them needs no other memory.

@@ -8,6 +8,7 @@ mod clock;
 mod function;
 mod output;
 mod pane;
+mod values;
 mod whole;
 mod windows;
 

@@ -1,16 +1,19 @@
 //! The accumulators of all groups over some rows.
 
+use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
-use arrow::buffer::NullBuffer;
-use arrow::compute::take_arrays;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::compute::{filter, take_arrays};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-use super::function::{Functions, Kept, ordered, ranks};
+use super::function::{Functions, Kept, ordered};
+use super::values::Values;
 use crate::columns::{KeptGroups, nested};
 use crate::kernels::exact_sum::{self, Term};
 
@@ -51,8 +54,7 @@ enum Accumulator {
     Sum(Sums),
     /// The least tag, or with `true` the least of the tags' complements.
     Extreme(Vec<Option<i64>>, bool),
-    /// (group, tag) for each value, sorted before they are read.
-    Values(Vec<(u32, i64)>),
+    Values(Values),
 }
 
 /// Exact sums. Nearly all terms fit one fixed-point number for each group.
@@ -146,38 +148,41 @@ fn each_valid<T: Copy>(
     }
 }
 
-/// Visits each value as an integer of the same order.
-fn each_tag(groups: &[u32], values: &dyn Array, mut visit: impl FnMut(u32, i64)) {
-    match values.as_primitive_opt::<Float64Type>() {
-        Some(floats) => each_valid(groups, floats.values(), values.nulls(), |group, value| {
-            visit(group, ordered(if value.is_nan() { f64::NAN } else { value }.to_bits() as i64));
-        }),
-        None => each_valid(groups, values.as_primitive::<Int64Type>().values(), values.nulls(), visit),
-    }
+fn tally(groups: &[u32], nulls: Option<&NullBuffer>, counts: &mut [u64]) {
+    each_valid(groups, groups, nulls, |group, _| counts[group as usize] += 1);
 }
 
-/// Sorts the values between two quantiles. Those on either side become copies of one of them.
-fn sort_between(values: &mut [(u32, i64)], (low, high): (f64, f64)) {
-    /// Tags that are further apart stand for different floats.
-    const DISTINCT: i64 = 2048;
-    let [[low, _], [_, high]] =
-        [low, high].map(|level| ranks(values.len() as u64 - 1, level).0.map(|rank| rank as usize));
-    // A tail takes in all that equal its quantile, so those are sorted too.
-    let cut = values.select_nth_unstable_by_key(low, |&(_, tag)| tag).1.1.saturating_sub(DISTINCT);
-    let mut start = low;
-    for at in (0..low).rev() {
-        if values[at].1 >= cut {
-            start -= 1;
-            values.swap(at, start);
+/// The values as integers of the same order, and the group of each. Nulls are left out.
+fn tags<'a>(groups: &'a [u32], values: &dyn Array) -> Result<(Cow<'a, [u32]>, Tags), ArrowError> {
+    let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) else {
+        return Ok((groups.into(), Tags::of(values)));
+    };
+    let valid = filter(values, &BooleanArray::new(nulls.inner().clone(), None))?;
+    Ok((nulls.valid_indices().map(|row| groups[row]).collect(), Tags::of(&valid)))
+}
+
+struct Tags {
+    bits: ScalarBuffer<i64>,
+    float: bool,
+}
+
+impl Tags {
+    fn of(values: &dyn Array) -> Self {
+        match values.as_primitive_opt::<Float64Type>() {
+            Some(floats) => Self { bits: floats.values().inner().clone().into(), float: true },
+            None => Self { bits: values.as_primitive::<Int64Type>().values().clone(), float: false },
         }
     }
-    let (below, rest) = values.split_at_mut(start);
-    if let Some(&first) = below.first() {
-        below.fill(first);
+
+    #[inline(always)]
+    fn iter(&self) -> impl Iterator<Item = i64> {
+        let float = self.float;
+        self.bits.iter().map(move |&bits| match float {
+            true if f64::from_bits(bits as u64).is_nan() => f64::NAN.to_bits() as i64,
+            true => ordered(bits),
+            false => bits,
+        })
     }
-    let (between, &mut highest, above) = rest.select_nth_unstable_by_key(high - start, |&(_, tag)| tag);
-    between.sort_unstable_by_key(|&(_, tag)| tag);
-    above.fill(highest);
 }
 
 #[derive(Serialize, Deserialize)]
@@ -192,7 +197,7 @@ impl Pane {
             Kept::Count => Accumulator::Count(Vec::new()),
             Kept::Sum => Accumulator::Sum(Sums::default()),
             Kept::Min | Kept::Max => Accumulator::Extreme(Vec::new(), *kept == Kept::Max),
-            Kept::Values => Accumulator::Values(Vec::new()),
+            Kept::Values => Accumulator::Values(Values::default()),
         });
         Self { groups: KeptGroups::default(), accumulators: accumulators.collect() }
     }
@@ -203,17 +208,26 @@ impl Pane {
 
     pub(super) fn add(&mut self, functions: &Functions, rows: &Rows) -> Result<(), ArrowError> {
         let groups = self.groups.assign(&rows.keys, rows.len)?;
-        let count = self.groups();
+        let (count, sizes) = (self.groups(), OnceCell::new());
         for (accumulator, (_, argument)) in self.accumulators.iter_mut().zip(&functions.accumulators) {
             match (accumulator, argument.map(|argument| rows.arguments[argument].as_ref())) {
                 (Accumulator::Count(counts), values) => {
                     counts.resize(count, 0);
                     let nulls = values.map_or_else(|| rows.counted.clone(), Array::logical_nulls);
-                    match &mut counts[..] {
-                        [only] => *only += (rows.len - nulls.map_or(0, |nulls| nulls.null_count())) as u64,
-                        counts => each_valid(&groups, &groups, nulls.as_ref(), |group, _| {
-                            counts[group as usize] += 1
-                        }),
+                    match (&mut counts[..], nulls) {
+                        ([only], nulls) => {
+                            *only += (rows.len - nulls.map_or(0, |nulls| nulls.null_count())) as u64
+                        }
+                        // Several counts of few groups share one pass over the rows.
+                        (counts, None) if count < rows.len / 4 => {
+                            let sizes = sizes.get_or_init(|| {
+                                let mut sizes = vec![0; count];
+                                tally(&groups, None, &mut sizes);
+                                sizes
+                            });
+                            counts.iter_mut().zip(sizes).for_each(|(count, size)| *count += size);
+                        }
+                        (counts, nulls) => tally(&groups, nulls.as_ref(), counts),
                     }
                 }
                 (Accumulator::Sum(sums), Some(values)) => {
@@ -222,14 +236,15 @@ impl Pane {
                 }
                 (Accumulator::Extreme(least, greatest), Some(values)) => {
                     least.resize(count, None);
-                    each_tag(&groups, values, |group, tag| {
+                    let (groups, tags) = tags(&groups, values)?;
+                    for (&group, tag) in groups.iter().zip(tags.iter()) {
                         let (least, tag) = (&mut least[group as usize], if *greatest { !tag } else { tag });
                         *least = Some(least.map_or(tag, |least| least.min(tag)));
-                    });
+                    }
                 }
                 (Accumulator::Values(all), Some(values)) => {
-                    all.reserve(rows.len);
-                    each_tag(&groups, values, |group, tag| all.push((group, tag)));
+                    let (groups, tags) = tags(&groups, values)?;
+                    all.extend(&groups, tags.iter());
                 }
                 (_, None) => {}
             }
@@ -246,9 +261,7 @@ impl Pane {
     ) -> Result<Vec<ArrayRef>, ArrowError> {
         for (at, accumulator) in self.accumulators.iter_mut().enumerate() {
             if let Accumulator::Values(all) = accumulator {
-                all.sort_unstable_by_key(|&(group, _)| group);
-                let levels = levels(at);
-                all.chunk_by_mut(|a, b| a.0 == b.0).for_each(|group| sort_between(group, levels));
+                all.seal(self.groups.count(), levels(at));
             }
         }
         match self.groups() {
@@ -277,11 +290,7 @@ impl Pane {
                 Accumulator::Extreme(least, greatest) => {
                     out.extend(least[group as usize].map(|tag| (if *greatest { !tag } else { tag }, 1)))
                 }
-                Accumulator::Values(all) => {
-                    let own = &all[all.partition_point(|value| value.0 < group)
-                        ..all.partition_point(|value| value.0 <= group)];
-                    out.extend(own.chunk_by(|a, b| a == b).map(|same| (same[0].1, same.len() as i128)));
-                }
+                Accumulator::Values(all) => out.extend(all.terms(group as usize)),
             }
         }
     }
