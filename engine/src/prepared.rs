@@ -20,6 +20,7 @@ pub struct Prepared {
     plan: Plan,
     /// Never locked: it only lets threads share `self` for `process_at`.
     cascade: Mutex<Cascade>,
+    control: Control,
     rows: u64,
 }
 
@@ -31,8 +32,8 @@ impl Prepared {
         }
         let plan = Plan::new(job, schema, std::slice::from_ref(output))?;
         plan.open_device()?;
-        let cascade = cascade(&plan);
-        Ok(Self { plan, cascade: cascade.into(), rows: 0 })
+        let control = Control::default();
+        Ok(Self { cascade: cascade(&plan, &control).into(), plan, control, rows: 0 })
     }
 
     /// The schema of the results.
@@ -43,6 +44,11 @@ impl Prepared {
     /// The seed in use.
     pub fn seed(&self) -> u64 {
         self.plan.seed()
+    }
+
+    /// The bad rows so far under `on_error = "null"`, those that a step has left out included.
+    pub fn bad_rows(&self) -> u64 {
+        self.control.bad_rows()
     }
 
     /// Runs the steps on one batch.
@@ -68,12 +74,12 @@ impl Prepared {
 
     /// Runs the steps on rows numbered from `first_row`, with no state before or after.
     pub fn process_at(&self, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
-        Answer::begin(&self.plan, &mut cascade(&self.plan), batch, first_row)?.finish()
+        Answer::begin(&self.plan, &mut cascade(&self.plan, &self.control), batch, first_row)?.finish()
     }
 }
 
-fn cascade(plan: &Plan) -> Cascade {
-    Cascade::new(&plan.nodes, state::slots(&plan.nodes), None, SIZE, Control::default())
+fn cascade(plan: &Plan, control: &Control) -> Cascade {
+    Cascade::new(&plan.nodes, state::slots(&plan.nodes), None, SIZE, control.clone())
 }
 
 /// The work on one batch. Dropping it unfinished is as a failure of that batch.

@@ -42,6 +42,11 @@ class Prepared:
     def __init__(self, native: _native.Prepared) -> None:
         self._native = native
 
+    @property
+    def bad_rows(self) -> int:
+        """The bad rows so far under `on_error="null"`, those that a step has left out included."""
+        return self._native.bad_rows()
+
     def process(self, batch: object) -> Any:
         """Runs the steps on one Arrow batch, on this thread. Groups and windows close with the call.
 

@@ -157,6 +157,10 @@ pub(crate) struct Prepared(Mutex<sortilege::Prepared>);
 
 #[pymethods]
 impl Prepared {
+    fn bad_rows(&self, py: Python) -> u64 {
+        py.detach(|| self.0.lock().bad_rows())
+    }
+
     fn process(&self, py: Python, batch: AnyRecordBatch) -> PyResult<PyRecordBatch> {
         let (batches, schema) = batch.into_table()?.into_inner();
         let process = || {

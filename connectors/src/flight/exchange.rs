@@ -28,6 +28,15 @@ fn refusal(error: Error) -> Status {
     Status::invalid_argument(format!("{:.600}", error.to_string()))
 }
 
+/// A row that `filter` or `aggregate` has left out shows in no answer.
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        if let Some(count @ 1..) = self.prepared.as_ref().map(Prepared::bad_rows) {
+            tracing::warn!(count, "a stream has ended that had bad rows");
+        }
+    }
+}
+
 impl Exchange {
     pub(super) fn new(prepare: Prepare, max_message: usize) -> Self {
         Self {

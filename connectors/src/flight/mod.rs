@@ -1,7 +1,9 @@
 //! An Arrow Flight server that answers each batch of a DoExchange stream with one batch.
 
 mod exchange;
+mod requests;
 mod service;
+mod workers;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
@@ -11,17 +13,18 @@ use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use arrow_flight::flight_service_server::FlightServiceServer;
-use futures::StreamExt;
+use futures::{StreamExt, future, stream};
 use sortilege_engine::{Control, Error, Prepared, Result};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, ServerTlsConfig};
 use tonic::{Request, Status};
 
 use self::service::Service;
+use self::workers::Workers;
 
 /// What a client may send ahead on one stream.
 const STREAM_WINDOW: u32 = 2 << 20;
@@ -143,17 +146,15 @@ impl Server {
     /// Serves until `control` is cancelled, and then drains.
     pub fn run(self, control: &Control) -> Result<()> {
         let address = self.address;
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(self.options.workers)
-            .enable_all()
-            .build();
-        let runtime = runtime.map_err(|cause| Error::Worker(cause.to_string()))?;
-        let served = runtime.block_on(self.serve(control));
-        runtime.shutdown_background();
+        let unstarted = |cause: io::Error| Error::Worker(cause.to_string());
+        let (workers, runtimes) = Workers::start(self.options.workers).map_err(unstarted)?;
+        let own = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(unstarted)?;
+        let served = own.block_on(self.serve(workers, control));
+        runtimes.into_iter().for_each(tokio::runtime::Runtime::shutdown_background);
         served.map_err(|cause| Error::write(address, cause))
     }
 
-    async fn serve(mut self, control: &Control) -> Result<(), crate::Failure> {
+    async fn serve(self, workers: Workers, control: &Control) -> Result<(), crate::Failure> {
         let ServeOptions { token, max_message, max_streams, drain, .. } = self.options;
         let (phases, phase) = watch::channel(Phase::Serving);
         let service = Service {
@@ -162,23 +163,31 @@ impl Server {
             max_streams,
             places: Arc::new(Semaphore::new(max_streams)),
             phase: phase.clone(),
+            workers: workers.clone(),
+            home: 0,
         };
-        let service = FlightServiceServer::new(service).max_decoding_message_size(max_message);
         let expected = token.filter(|token| !token.is_empty()).map(|token| format!("Bearer {token}"));
-        let service =
-            InterceptedService::new(service, move |request| authorize(request, expected.as_deref()));
+        let start = |home| {
+            let (service, expected) = (Service { home, ..service.clone() }, expected.clone());
+            let service = FlightServiceServer::new(service).max_decoding_message_size(max_message);
+            let service =
+                InterceptedService::new(service, move |request| authorize(request, expected.as_deref()));
+            let (door, mut sockets) = mpsc::channel(1);
+            let incoming =
+                stream::poll_fn(move |context| sockets.poll_recv(context)).map(TcpStream::from_std);
+            let (router, draining) =
+                (self.builder.clone().add_service(service), reached(phase.clone(), Phase::Draining));
+            (door, workers.spawn(home, router.serve_with_incoming_shutdown(incoming, draining)))
+        };
+        let (doors, servers): (Vec<_>, Vec<_>) = (0..self.options.workers).map(start).unzip();
         self.listener.set_nonblocking(true)?;
-        let incoming =
-            TcpIncoming::from(tokio::net::TcpListener::from_std(self.listener)?).with_nodelay(Some(true));
-        let incoming = incoming
-            .map(spoken)
-            .buffer_unordered(SILENT_CONNECTIONS)
-            .filter_map(std::future::ready)
-            .map(Ok::<_, io::Error>);
-        let serving = self
-            .builder
-            .add_service(service)
-            .serve_with_incoming_shutdown(incoming, reached(phase, Phase::Draining));
+        tokio::spawn(accept(tokio::net::TcpListener::from_std(self.listener)?, workers, doors));
+        let serving = async {
+            for served in future::try_join_all(servers).await? {
+                served?;
+            }
+            Ok(())
+        };
         let stopping = async {
             while control.failure().is_none() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
@@ -190,8 +199,26 @@ impl Server {
             }
         };
         tokio::select! {
-            served = serving => Ok(served?),
+            served = serving => served,
             () = stopping => Ok(()),
+        }
+    }
+}
+
+/// Hands each connection to a worker, until they take no more.
+async fn accept(
+    listener: tokio::net::TcpListener,
+    workers: Workers,
+    doors: Vec<mpsc::Sender<std::net::TcpStream>>,
+) {
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let (mut sockets, mut next) = (incoming.map(spoken).buffer_unordered(SILENT_CONNECTIONS), 0);
+    while let Some(socket) = sockets.next().await {
+        let Some(Ok(socket)) = socket.map(TcpStream::into_std) else { continue };
+        let worker = workers.least_busy(next);
+        next = worker + 1;
+        if doors[worker].send(socket).await.is_err() {
+            break;
         }
     }
 }

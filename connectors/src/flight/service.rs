@@ -1,30 +1,32 @@
 //! Flight's calls. Only DoExchange is offered.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest,
     HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::exchange::Exchange;
-use super::{Phase, Prepare, reached};
+use super::requests::Requests;
+use super::workers::Workers;
+use super::{Phase, Prepare};
 
-/// While the server drains, a stream that sends nothing for this long is ended.
-const IDLE: Duration = Duration::from_secs(1);
-
+#[derive(Clone)]
 pub(super) struct Service {
     pub(super) prepare: Prepare,
     pub(super) max_message: usize,
     pub(super) max_streams: usize,
     pub(super) places: Arc<Semaphore>,
     pub(super) phase: watch::Receiver<Phase>,
+    pub(super) workers: Workers,
+    /// The worker whose connections it serves.
+    pub(super) home: usize,
 }
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -34,24 +36,22 @@ fn not_offered<T>() -> Answer<T> {
     Err(Status::unimplemented("this server offers only DoExchange"))
 }
 
-/// The next message, unless the server stops first.
-async fn next(
-    requests: &mut Streaming<FlightData>,
-    phase: &watch::Receiver<Phase>,
-) -> Result<Option<FlightData>, Status> {
-    let stopping = || Status::unavailable("the server is stopping; send what is unanswered to another");
-    if *phase.borrow() == Phase::Closing {
-        return Err(stopping());
+/// A request is read only when the last answer has been taken, so a client that does not read holds
+/// up nothing but itself.
+async fn answer_all(
+    mut requests: Requests,
+    mut exchange: Exchange,
+    answers: &mpsc::Sender<Result<FlightData, Status>>,
+) -> Result<(), Status> {
+    while answers.reserve().await.is_ok()
+        && let Some(message) = requests.next().await?
+    {
+        for answer in exchange.answer(message)? {
+            // If the client has gone, the next turn ends the stream.
+            let _ = answers.send(Ok(answer)).await;
+        }
     }
-    let idle = async {
-        reached(phase.clone(), Phase::Draining).await;
-        let _ = tokio::time::timeout(IDLE, reached(phase.clone(), Phase::Closing)).await;
-    };
-    tokio::select! {
-        biased;
-        message = requests.message() => message,
-        () = idle => Err(stopping()),
-    }
+    Ok(())
 }
 
 #[tonic::async_trait]
@@ -64,8 +64,6 @@ impl FlightService for Service {
     type DoActionStream = Many<arrow_flight::Result>;
     type ListActionsStream = Many<ActionType>;
 
-    /// A request is read only when the last answer has been taken, so a client that does not read
-    /// holds up nothing but itself.
     async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Answer<Many<FlightData>> {
         let full = |_| {
             Status::resource_exhausted(format!(
@@ -75,19 +73,22 @@ impl FlightService for Service {
         };
         let (place, client) = (self.places.clone().try_acquire_owned().map_err(full)?, request.remote_addr());
         tracing::debug!(?client, "a stream has begun");
-        let state = (
-            request.into_inner(),
-            Exchange::new(self.prepare.clone(), self.max_message),
-            self.phase.clone(),
-            place,
-        );
-        let answers = stream::try_unfold(state, |mut state| async move {
-            let Some(message) = next(&mut state.0, &state.2).await? else { return Ok::<_, Status>(None) };
-            Ok(Some((stream::iter(state.1.answer(message)?).map(Ok), state)))
+        let requests = Requests::new(request.into_inner(), self.phase.clone());
+        let exchange = Exchange::new(self.prepare.clone(), self.max_message);
+        let (answers, mut taken) = mpsc::channel(1);
+        self.workers.spawn_stream(self.home, async move {
+            let ended = tokio::select! {
+                biased;
+                ended = answer_all(requests, exchange, &answers) => ended,
+                () = answers.closed() => Ok(()),
+            };
+            if let Err(status) = ended {
+                tracing::info!(?client, cause = status.message(), "a stream has failed");
+                let _ = answers.send(Err(status)).await;
+            }
         });
-        let answers = answers.try_flatten().inspect_err(move |status: &Status| {
-            tracing::info!(?client, cause = status.message(), "a stream has failed")
-        });
+        // The place is held for as long as an answer may be.
+        let answers = stream::poll_fn(move |context| (&place, taken.poll_recv(context)).1);
         Ok(Response::new(answers.boxed()))
     }
 
