@@ -24,17 +24,14 @@ impl KeptGroups {
 
     /// The group of each row of the key columns.
     pub fn assign(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>, ArrowError> {
-        let mut next = self.count() as u32;
+        let known = self.count();
         let groups = self.groups.assign(columns, rows)?;
-        if self.count() > next as usize {
+        if self.count() > known {
             // Groups are numbered as they first appear.
-            let firsts = (0..rows as u32).zip(&groups).filter(|&(_, &group)| {
-                let new = group == next;
-                next += u32::from(new);
-                new
-            });
-            let keys =
-                take_arrays(columns, &UInt32Array::from_iter_values(firsts.map(|(row, _)| row)), None)?;
+            let mut rows = (0..).zip(&groups);
+            let firsts =
+                (known..self.count()).filter_map(|new| Some(rows.find(|row| *row.1 as usize == new)?.0));
+            let keys = take_arrays(columns, &UInt32Array::from(firsts.collect::<Vec<_>>()), None)?;
             self.keys.push(keys.iter().map(|key| memory::detach(&plain(key)?)).collect::<Result<_, _>>()?);
         }
         Ok(groups)

@@ -36,23 +36,50 @@ pub(crate) const LOWEST: f64 = -708.0;
 /// every device. It takes arguments up to 709; NaN gives 0.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(x: f64x8<S>, precision: Precision) -> f64x8<S> {
+    let (r, power_of_two) = reduced(x);
+    near_zero(r, precision) * power_of_two
+}
+
+/// The r and the 2^n for which exp(x) = exp(r) 2^n. Both are 0 where the result is.
+#[inline(always)]
+fn reduced<S: Simd>(x: f64x8<S>) -> (f64x8<S>, f64x8<S>) {
     // Adding this rounds to an integer, and leaves a biased exponent in the low bits.
     const ROUNDER: f64 = (3u64 << 51) as f64 + 1023.0;
-    let simd = x.simd;
-    let biased = x * std::f64::consts::LOG2_E + ROUNDER;
-    let whole = biased - ROUNDER;
-    // This product is exact, so fusing it changes no bit.
+    let (biased, zero) = (x * std::f64::consts::LOG2_E + ROUNDER, f64x8::splat(x.simd, 0.0));
+    let (whole, positive) = (biased - ROUNDER, x.simd_ge(LOWEST));
+    // The first product is exact, so fusing it changes no bit.
     let r = whole.mul_add(-LN_2[0], x) - whole * LN_2[1];
+    (positive.select(r, zero), positive.select(f64x8::from_bits(biased.to_bits() << 52), zero))
+}
+
+#[inline(always)]
+fn near_zero<S: Simd>(r: f64x8<S>, precision: Precision) -> f64x8<S> {
     // Even and odd powers are summed apart, which halves the chain of dependent operations.
     let square = r * r;
-    let mut halves = [f64x8::splat(simd, precision[0]), f64x8::splat(simd, precision[1])];
+    let mut halves = [f64x8::splat(r.simd, precision[0]), f64x8::splat(r.simd, precision[1])];
     for index in 2..precision.len() {
         halves[index % 2] = halves[index % 2] * square + precision[index];
     }
     let q = halves[precision.len() % 2] * r + halves[1 - precision.len() % 2];
-    let power_of_two = f64x8::from_bits(biased.to_bits() << 52);
-    let result = ((q * square + r) + 1.0) * power_of_two;
-    x.simd_ge(LOWEST).select(result, f64x8::splat(simd, 0.0))
+    (q * square + r) + 1.0
+}
+
+/// Replaces each vector by its [`exp`], in two passes, whose turns overlap better than those of one.
+#[inline(always)]
+pub(crate) fn exp_tile<S: Simd>(
+    simd: S,
+    values: &mut [[f64; 8]],
+    powers: &mut [f64x8<S>],
+    precision: Precision,
+) {
+    for (values, power) in values.iter_mut().zip(&mut *powers) {
+        let r;
+        (r, *power) = reduced(f64x8::from_slice(simd, values));
+        r.store_slice(values);
+    }
+    for (values, &power) in values.iter_mut().zip(&*powers) {
+        (near_zero(f64x8::from_slice(simd, values), precision) * power).store_slice(values);
+    }
 }
 
 /// Replaces any numbers by their exponentials.

@@ -1,6 +1,6 @@
 //! Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), many blocks at a time.
 
-use fearless_simd::{prelude::*, u64x8};
+use fearless_simd::{prelude::*, u32x4, u64x2, u64x8};
 
 use crate::simd::vectorized;
 
@@ -11,6 +11,8 @@ const MULTIPLIERS: [u64; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_INCREMENTS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
 const WORD: u64 = 0xFFFF_FFFF;
 const LANES: usize = 8;
+/// The block in each lane. In this order no word crosses the middle of a 256-bit vector, which is slow.
+const ORDER: [usize; LANES] = [0, 2, 1, 3, 4, 6, 5, 7];
 
 /// Replaces each counter by its random block.
 ///
@@ -21,41 +23,74 @@ const LANES: usize = 8;
 /// ```
 pub fn encrypt(key: u64, blocks: &mut [Block]) {
     vectorized!(simd => fill(simd, key, blocks, #[inline(always)] |_, group| {
-        let (front, back) = group.as_flattened().split_at(LANES);
-        u64x8::from_slice(simd, front).deinterleave(u64x8::from_slice(simd, back))
+        let (mut low, mut high) = ([u64x2::splat(simd, 0); 4], [u64x2::splat(simd, 0); 4]);
+        for (pair, blocks) in ORDER.as_chunks::<2>().0.iter().enumerate() {
+            let (a, b) = (u64x2::load_array(simd, group[blocks[0]]), u64x2::load_array(simd, group[blocks[1]]));
+            (low[pair], high[pair]) = (a.zip_low(b), a.zip_high(b));
+        }
+        words(joined(low), joined(high))
     }));
 }
 
 /// Writes the random blocks of the counters `first`, `first + step`, and so on.
 pub fn generate(key: u64, first: Block, step: Block, blocks: &mut [Block]) {
+    let stays_in_word = |half: u64| (half & WORD) + blocks.len() as u64 <= WORD;
+    // If only one word counts up, much of the first three rounds is the same for all blocks.
+    match step {
+        [1, 0] if stays_in_word(first[0]) => count_up::<0>(key, first, blocks),
+        [0, 1] if stays_in_word(first[1]) => count_up::<2>(key, first, blocks),
+        _ => {
+            for (index, block) in (0..).zip(&mut *blocks) {
+                *block = [0, 1].map(|half| first[half].wrapping_add(step[half].wrapping_mul(index)));
+            }
+            encrypt(key, blocks);
+        }
+    }
+}
+
+fn count_up<const COUNTING: usize>(key: u64, [low, high]: Block, blocks: &mut [Block]) {
     vectorized!(simd => {
-        let lanes = |half: usize| u64x8::from_fn(simd, |lane| first[half].wrapping_add(lane as u64 * step[half]));
-        let (low, high) = (lanes(0), lanes(1));
-        fill(simd, key, blocks, #[inline(always)] |index, _| (low + index * step[0], high + index * step[1]));
+        let first = words(u64x8::splat(simd, low), u64x8::splat(simd, high));
+        let lanes = first[COUNTING] + u64x8::load_array(simd, ORDER.map(|block| block as u64));
+        fill(simd, key, blocks, #[inline(always)] |index, _| {
+            let mut words = first;
+            words[COUNTING] = lanes + index;
+            words
+        });
     });
 }
 
-/// `counters` gives the halves of a group's counters, from its first index and present content.
+/// `counters` gives the words of a group's counters, from its first index and present content.
 #[inline(always)]
 fn fill<S: Simd>(
     simd: S,
     key: u64,
     blocks: &mut [Block],
-    counters: impl Fn(u64, &[Block; LANES]) -> (u64x8<S>, u64x8<S>),
+    counters: impl Fn(u64, &[Block; LANES]) -> Words<S>,
 ) {
     let round_keys = round_keys(simd, key);
     let (groups, rest) = blocks.as_chunks_mut::<LANES>();
     let mut index = 0;
     for group in groups {
-        encrypt_lanes(&round_keys, counters(index, group), group);
+        store(rounds(&round_keys, counters(index, group)), group);
         index += LANES as u64;
     }
     if !rest.is_empty() {
         let mut group = [[0; 2]; LANES];
         group[..rest.len()].copy_from_slice(rest);
-        encrypt_lanes(&round_keys, counters(index, &group), &mut group);
+        store(rounds(&round_keys, counters(index, &group)), &mut group);
         rest.copy_from_slice(&group[..rest.len()]);
     }
+}
+
+/// The words of eight blocks. Each sits in a 64-bit lane whose upper half is ignored, so a round
+/// needs no shuffle.
+pub(crate) type Words<S> = [u64x8<S>; 4];
+
+/// From the blocks' two numbers.
+#[inline(always)]
+pub(crate) fn words<S: Simd>(low: u64x8<S>, high: u64x8<S>) -> Words<S> {
+    [low, low >> 32, high, high >> 32]
 }
 
 /// The keys of the ten rounds, in every lane.
@@ -72,44 +107,67 @@ pub(crate) fn round_keys<S: Simd>(simd: S, key: u64) -> RoundKeys<S> {
     round_keys
 }
 
-/// The halves of eight blocks, from those of their counters. Each word sits in a 64-bit lane whose
-/// upper half is ignored, so a round needs no shuffle.
+/// Eight blocks, from their counters.
 #[inline(always)]
-pub(crate) fn rounds<S: Simd>(
-    round_keys: &RoundKeys<S>,
-    (low, high): (u64x8<S>, u64x8<S>),
-) -> (u64x8<S>, u64x8<S>) {
-    let mut words = [low, low >> 32, high, high >> 32];
+pub(crate) fn rounds<S: Simd>(round_keys: &RoundKeys<S>, words: Words<S>) -> Words<S> {
     // Written out, as the compiler keeps a loop, which is a fifth slower.
     let [k0, k1, k2, k3, k4, k5, k6, k7, k8, k9] = round_keys;
-    words = round(round(round(round(round(words, k0), k1), k2), k3), k4);
-    words = round(round(round(round(round(words, k5), k6), k7), k8), k9);
-    ((words[0] & WORD) | (words[1] << 32), (words[2] & WORD) | (words[3] << 32))
+    let words = round(round(round(round(round(words, k0), k1), k2), k3), k4);
+    round(round(round(round(round(words, k5), k6), k7), k8), k9)
 }
 
 #[inline(always)]
-fn round<S: Simd>(words: [u64x8<S>; 4], key: &[u64x8<S>; 2]) -> [u64x8<S>; 4] {
+fn round<S: Simd>(words: Words<S>, key: &[u64x8<S>; 2]) -> Words<S> {
     let first = (words[0] & WORD) * MULTIPLIERS[0];
     let second = (words[2] & WORD) * MULTIPLIERS[1];
     [(second >> 32) ^ (words[1] ^ key[0]), second, (first >> 32) ^ (words[3] ^ key[1]), first]
 }
 
 #[inline(always)]
-fn encrypt_lanes<S: Simd>(
-    round_keys: &RoundKeys<S>,
-    counters: (u64x8<S>, u64x8<S>),
-    out: &mut [Block; LANES],
-) {
-    let (low, high) = rounds(round_keys, counters);
-    let (front, back) = low.interleave(high);
-    let (out_front, out_back) = out.as_flattened_mut().split_at_mut(LANES);
-    front.store_slice(out_front);
-    back.store_slice(out_back);
+fn store<S: Simd>(words: Words<S>, out: &mut [Block; LANES]) {
+    let [w0, w1, w2, w3] = [pairs(words[0]), pairs(words[1]), pairs(words[2]), pairs(words[3])];
+    let mut blocks = [w0[0].bitcast::<u64x2<S>>(); LANES];
+    for pair in 0..4 {
+        let (low, high) = (w0[pair].unzip_low(w1[pair]), w2[pair].unzip_low(w3[pair]));
+        blocks[ORDER[2 * pair]] = low.unzip_low(high).bitcast();
+        blocks[ORDER[2 * pair + 1]] = low.unzip_high(high).bitcast();
+    }
+    for (out, &blocks) in out.as_chunks_mut::<4>().0.iter_mut().zip(blocks.as_chunks().0) {
+        joined(blocks).store_slice(out.as_flattened_mut());
+    }
+}
+
+#[inline(always)]
+fn pairs<S: Simd>(lanes: u64x8<S>) -> [u32x4<S>; 4] {
+    let (front, back) = lanes.split();
+    let ((a, b), (c, d)) = (front.split(), back.split());
+    [a.bitcast(), b.bitcast(), c.bitcast(), d.bitcast()]
+}
+
+#[inline(always)]
+fn joined<S: Simd>([a, b, c, d]: [u64x2<S>; 4]) -> u64x8<S> {
+    a.combine(b).combine(c.combine(d))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Some of these counters carry into the next word.
+    #[test]
+    fn counting_gives_the_blocks_of_each_counter_alone() {
+        for step in [[1, 0], [0, 1], [3, 1 << 32]] {
+            for first in [[5, 7 << 32], [WORD - 19, WORD - 19], [WORD - 9, u64::MAX - 9]] {
+                let mut blocks = [[0; 2]; 19];
+                generate(9, first, step, &mut blocks);
+                for (index, block) in (0..).zip(blocks) {
+                    let mut alone = [[0, 1].map(|half| first[half].wrapping_add(index * step[half]))];
+                    encrypt(9, &mut alone);
+                    assert_eq!([block], alone);
+                }
+            }
+        }
+    }
 
     #[test]
     fn gives_the_published_answers_in_every_lane() {

@@ -231,54 +231,61 @@ impl Fill<'_> {
     fn with(&self, mut sample: impl FnMut(&mut DrawRng, f64, f64) -> f64) -> Vec<f64> {
         const RUN: usize = 512;
         let total = self.draws.bounds.total();
-        let (mut values, mut places, mut blocks) = (Vec::with_capacity(total), [(0, 0); RUN], [[0; 2]; RUN]);
+        let (mut values, mut rows, mut counters) = (Vec::with_capacity(total), [0; RUN], [[0; 2]; RUN]);
         let (bounds, ids, [a, b]) = (self.draws.bounds, &self.batch.ids, self.parameters);
         for first in (0..total).step_by(RUN) {
             let count = RUN.min(total - first);
-            for (slot, (place, block)) in (first..).zip(places[..count].iter_mut().zip(&mut blocks)) {
-                *place = if let Bounds::Fixed { width: 1, .. } = bounds {
-                    (slot, 0)
-                } else {
-                    self.draws.locate(slot)
-                };
-                *block = Stream::private_counter(ids.get(place.0), place.1 as u64, 0);
+            let places = (first..first + count).zip(rows.iter_mut().zip(&mut counters));
+            let place =
+                |(row, draw): (usize, usize)| (row, Stream::private_counter(ids.get(row), draw as u64, 0));
+            match bounds {
+                Bounds::Fixed { width: 1, .. } => {
+                    places.for_each(|(slot, out)| (*out.0, *out.1) = place((slot, 0)))
+                }
+                _ => places.for_each(|(slot, out)| (*out.0, *out.1) = place(self.draws.locate(slot))),
             }
+            let mut blocks = counters;
             self.stream.encrypt(&mut blocks[..count]);
-            values.resize(first + count, 0.0);
-            for (value, (&(row, draw), &block)) in values[first..].iter_mut().zip(places.iter().zip(&blocks))
-            {
-                let mut rng =
-                    DrawRng { stream: self.stream, id: ids.get(row), draw: draw as u64, block, used: 0 };
-                *value = sample(&mut rng, a.get(row), b.get(row));
-            }
+            values.extend(rows[..count].iter().zip(counters.iter().zip(&mut blocks)).map(
+                |(&row, (counter, block))| {
+                    sample(
+                        &mut DrawRng { stream: &self.stream, counter, block, used: 0 },
+                        a.get(row),
+                        b.get(row),
+                    )
+                },
+            ));
         }
         values
     }
 }
 
 /// The private blocks of one draw, as a generator of 64-bit numbers.
-struct DrawRng {
-    stream: Stream,
-    id: u64,
-    draw: u64,
-    block: Block,
+struct DrawRng<'a> {
+    stream: &'a Stream,
+    /// That of its first block.
+    counter: &'a Block,
+    block: &'a mut Block,
     used: u32,
 }
 
-#[cold]
-fn later_block(stream: Stream, id: u64, draw: u64, number: u32) -> Block {
-    let mut block = [Stream::private_counter(id, draw, number)];
-    stream.encrypt(&mut block);
-    block[0]
+impl DrawRng<'_> {
+    #[cold]
+    #[inline(never)]
+    fn next_block(&mut self) {
+        let [id, draw] = *self.counter;
+        *self.block = Stream::private_counter(id, (draw as u32).into(), self.used / 2);
+        self.stream.encrypt(std::slice::from_mut(self.block));
+    }
 }
 
-impl rand_core::TryRng for DrawRng {
+impl rand_core::TryRng for DrawRng<'_> {
     type Error = Infallible;
 
     #[inline(always)]
     fn try_next_u64(&mut self) -> Result<u64, Infallible> {
         if self.used > 0 && self.used.is_multiple_of(2) {
-            self.block = later_block(self.stream, self.id, self.draw, self.used / 2);
+            self.next_block();
         }
         self.used += 1;
         Ok(if self.used.is_multiple_of(2) { self.block[1] } else { self.block[0] })

@@ -102,9 +102,9 @@ fn identify<S: Simd>(simd: S, gumbel: &Gumbel, bounds: &Bounds, rows: Range<usiz
 #[inline(always)]
 fn uniforms<S: Simd>(keys: &philox::RoundKeys<S>, children: u64x8<S>) -> f32x8<S> {
     let [_, high] = Stream::private_counter(0, 0, 0);
-    let (bits, _) = philox::rounds(keys, (children, u64x8::splat(children.simd, high)));
+    let [_, bits, ..] = philox::rounds(keys, philox::words(children, u64x8::splat(children.simd, high)));
     let (front, back) = bits.bitcast::<u32x16<S>>().split();
-    ((front.unzip_high(back) >> 8).cast_signed() + 1).to_float::<f32x8<S>>() * STEP
+    ((front.unzip_low(back) >> 8).cast_signed() + 1).to_float::<f32x8<S>>() * STEP
 }
 
 /// The logarithm of 0 comes out as -88, which is beyond all noise. On its own, the loop is short

@@ -117,8 +117,12 @@ pub(super) fn exponentiate<S: Simd, T: Real>(
 ) {
     let (chunks, rest) = logits.as_chunks::<8>();
     let (out_chunks, out_rest) = out.as_chunks_mut::<8>();
-    for (chunk, out) in chunks.iter().zip(out_chunks) {
-        exp::exp((T::doubles8(simd, chunk) - max) * inverse, precision).store_slice(out);
+    let mut powers = [f64x8::splat(simd, 0.0); 16];
+    for (tile, out) in chunks.chunks(powers.len()).zip(out_chunks.chunks_mut(powers.len())) {
+        for (chunk, out) in tile.iter().zip(&mut *out) {
+            ((T::doubles8(simd, chunk) - max) * inverse).store_slice(out);
+        }
+        exp::exp_tile(simd, &mut out[..tile.len()], &mut powers, precision);
     }
     if !rest.is_empty() {
         let last = T::doubles8(simd, &padded(rest, T::default()));

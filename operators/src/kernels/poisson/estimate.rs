@@ -1,5 +1,6 @@
 //! Estimates Poisson counts for a rate per draw, and says which are not certain.
 
+use arrow::util::bit_iterator::BitIndexIterator;
 use fearless_simd::{f32x8, f64x8, i32x8, i64x8, prelude::*, u32x8};
 
 use crate::kernels::Real;
@@ -10,6 +11,7 @@ const EXPANDED_FROM: f64 = 10.0;
 
 /// In vectors of eight.
 const TILE: usize = 32;
+const DRAWS: usize = 8 * TILE;
 
 /// With v = 2u - 1 and t = (1 - v²)^(1/4) from 0.17 to 1, the normal quantile is v times this
 /// polynomial in (t - 0.585) / 0.415, to within 6e-10. Highest power first.
@@ -48,38 +50,80 @@ pub(super) fn estimate<S: Simd>(
     out: &mut [i64],
     mut open: impl FnMut(usize),
 ) {
-    let (mut uniforms, mut scratch) = ([[0.0; 8]; TILE], [[f64x8::splat(simd, 0.0); TILE]; 2]);
+    let (mut uniforms, mut scratch) = ([0.0; DRAWS], [[f64x8::splat(simd, 0.0); TILE]; 2]);
+    let (mut order, mut sorted, mut counts) = ([0u8; DRAWS], [[0.0; DRAWS]; 2], [0; DRAWS]);
     // Short passes over a tile overlap far better in the processor than one long chain does.
-    for (tile, (rates, out)) in rates.chunks(8 * TILE).zip(out.chunks_mut(8 * TILE)).enumerate() {
-        let (first, rates, out) = (tile * 8 * TILE, rates.as_chunks::<8>().0, out.as_chunks_mut::<8>().0);
+    for (first, (rates, out)) in (0..).step_by(DRAWS).zip(rates.chunks(DRAWS).zip(out.chunks_mut(DRAWS))) {
         let digits = digits[0][first..].iter().zip(&digits[1][first..]);
-        for (uniform, (&high, &low)) in uniforms.as_flattened_mut().iter_mut().zip(digits) {
+        for (uniform, (&high, &low)) in uniforms.iter_mut().zip(digits) {
             // The middle of the interval that the digits leave open.
             *uniform = (f64::from(high) * 65536.0 + f64::from(low) + 0.5) / 4_294_967_296.0;
         }
-        let (mut large, mut proven) = ([0; TILE], [0; TILE]);
-        for (large, rates) in large.iter_mut().zip(rates) {
-            *large = f64x8::from_slice(simd, rates).simd_ge(EXPANDED_FROM).to_bitmask();
+        let mut are_small = [0; TILE];
+        for (lanes, rates) in are_small.iter_mut().zip(rates.as_chunks::<8>().0) {
+            *lanes = f64x8::from_slice(simd, rates).simd_lt(EXPANDED_FROM).to_bitmask() as u8;
         }
-        if large != [0; TILE] {
-            expand(simd, rates, &uniforms, &mut scratch, out, &mut proven);
-        }
-        for (at, (rates, out)) in rates.iter().zip(out).enumerate() {
-            let mut proven = proven[at] & large[at];
-            if large[at] != 0xFF {
-                let rate = f64x8::from_slice(simd, rates);
-                let small = rate.simd_lt(EXPANDED_FROM);
-                let rate = f64::singles8(simd, &small.select(rate, f64x8::splat(simd, 0.0)).to_array());
-                let (counts, certain) = sum(rate, f64::singles8(simd, &uniforms[at]));
-                let (low, high) = counts.widen();
-                small.select(low.combine(high), i64x8::from_slice(simd, out)).store_slice(out);
-                proven |= certain & !large[at];
+        let words: [u64; TILE / 8] = bytemuck::cast(are_small);
+        let small = words.iter().map(|word| word.count_ones() as usize).sum();
+        let mixed = small > 0 && small < rates.len();
+        if mixed {
+            // With the small rates first, only one vector needs both methods.
+            let mut to = 0u8;
+            for lanes in [are_small, are_small.map(|lanes| !lanes)] {
+                for at in BitIndexIterator::new(&lanes, 0, rates.len()) {
+                    let place = usize::from(to);
+                    (order[place], sorted[0][place], sorted[1][place]) = (at as u8, rates[at], uniforms[at]);
+                    to = to.wrapping_add(1);
+                }
             }
-            if proven != 0xFF {
-                (0..8).filter(|lane| proven >> lane & 1 == 0).for_each(|lane| open(first + 8 * at + lane));
+        }
+        let (rates, uniforms, counted) = match mixed {
+            true => (&sorted[0][..rates.len()], &sorted[1], &mut counts[..rates.len()]),
+            false => (rates, &uniforms, &mut *out),
+        };
+        let proven = in_order(
+            simd,
+            rates.as_chunks().0,
+            uniforms.as_chunks().0,
+            small,
+            &mut scratch,
+            counted.as_chunks_mut().0,
+        );
+        if mixed {
+            counts[..out.len()].iter().zip(&order).for_each(|(&count, &at)| out[usize::from(at)] = count);
+        }
+        for (vector, &proven) in
+            proven[..rates.len() / 8].iter().enumerate().filter(|&(_, &proven)| proven != 0xFF)
+        {
+            for at in (0..8).filter(|lane| proven >> lane & 1 == 0).map(|lane| 8 * vector + lane) {
+                open(first + if mixed { order[at].into() } else { at });
             }
         }
     }
+}
+
+/// Estimates a tile whose first `small` rates are summed. Returns the lanes that are certain.
+#[inline(always)]
+fn in_order<S: Simd>(
+    simd: S,
+    rates: &[[f64; 8]],
+    uniforms: &[[f64; 8]],
+    small: usize,
+    scratch: &mut [[f64x8<S>; TILE]; 2],
+    out: &mut [[i64; 8]],
+) -> [u64; TILE] {
+    let (mut proven, large) = ([0; TILE], small / 8);
+    expand(simd, &rates[large..], &uniforms[large..], scratch, &mut out[large..], &mut proven[large..]);
+    for (at, (rates, out)) in rates[..small.div_ceil(8)].iter().zip(out).enumerate() {
+        let rate = f64x8::from_slice(simd, rates);
+        let small = rate.simd_lt(EXPANDED_FROM);
+        let rate = f64::singles8(simd, &small.select(rate, f64x8::splat(simd, 0.0)).to_array());
+        let (counts, certain) = sum(rate, f64::singles8(simd, &uniforms[at]));
+        let (low, high) = counts.widen();
+        small.select(low.combine(high), i64x8::from_slice(simd, out)).store_slice(out);
+        proven[at] = (certain & small.to_bitmask()) | (proven[at] & !small.to_bitmask());
+    }
+    proven
 }
 
 /// The Cornish-Fisher expansion of the quantile, with the bound on its error that Giles gives
@@ -88,10 +132,10 @@ pub(super) fn estimate<S: Simd>(
 fn expand<S: Simd>(
     simd: S,
     rates: &[[f64; 8]],
-    uniforms: &[[f64; 8]; TILE],
+    uniforms: &[[f64; 8]],
     [normals, inverses]: &mut [[f64x8<S>; TILE]; 2],
     out: &mut [[i64; 8]],
-    proven: &mut [u64; TILE],
+    proven: &mut [u64],
 ) {
     const TO_INTEGER: f64 = (1u64 << 52) as f64;
     for (at, rates) in rates.iter().enumerate() {

@@ -125,6 +125,10 @@ mod tests {
             let draws = Draws { bounds: &bounds, uniforms: Uniforms::Given(&uniforms) };
             prop_assert_eq!(&Poisson::default().draw(PerRow::Same(rate), &draws), &expected);
             prop_assert_eq!(&Poisson::default().draw(PerRow::Each(&[rate; 1500]), &draws), &expected);
+
+            let mixed: Vec<_> = noise.iter().map(|&share| if share < 0.5 { rate } else { 20.0 * share - 5.0 }).collect();
+            let expected = mixed.iter().zip(&uniforms).map(|(&rate, &uniform)| exact::quantile(rate, uniform, 0));
+            prop_assert_eq!(Poisson::default().draw(PerRow::Each(&mixed), &draws), expected.collect::<Vec<_>>());
         }
     }
 }

@@ -85,7 +85,7 @@ impl Sums {
                 _ => add_outlier(outliers, (group, exponent), amount),
             }
         };
-        if groups.windows(2).take(64).filter(|pair| pair[0] != pair[1]).count() > 16 {
+        if groups.windows(2).take(64).filter(|pair| pair[0] != pair[1]).count() > 2 {
             return each_valid(
                 groups,
                 values,

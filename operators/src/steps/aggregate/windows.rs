@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
@@ -181,33 +181,40 @@ impl Serial for Windows {
         {
             self.close()?;
         }
-        let (rows, given) = (self.step.rows(batch, status)?, batch.column(&self.clock.column)?);
+        let (mut rows, given) = (self.step.rows(batch, status)?, batch.column(&self.clock.column)?);
         status.skip(given.nulls());
         let (opened, times) = (self.open_from, cast(given, &DataType::Int64)?);
         // Runs of rows, each with its first and last windows.
-        let (mut runs, mut alike) = (Vec::<((i64, i64), u32, u32)>::new(), 0..0);
-        for (row, time) in times.as_primitive::<Int64Type>().iter().enumerate() {
-            match (time, runs.last_mut()) {
+        let mut runs = Vec::<((i64, i64), u32, u32)>::new();
+        let (times, mut row) = (times.as_primitive::<Int64Type>(), 0);
+        while row < times.len() {
+            let (time, mut end) = (times.value(row), row + 1);
+            match times.is_valid(row).then(|| self.clock.windows(time)).flatten() {
                 _ if !status.is_good(row) => {}
-                (None, _) => status.report(row, &self.clock.column, Fault::WindowRange),
-                (Some(time), Some((.., end))) if *end == row as u32 && alike.contains(&time) => *end += 1,
-                (Some(time), _) => match self.clock.windows(time) {
-                    None => status.report(row, &self.clock.column, Fault::WindowRange),
-                    Some((first, last)) if first > last => self.open_from = self.open_from.max(first),
-                    Some((first, _)) if first < self.open_from => {
-                        status.report(row, &self.clock.column, Fault::Late)
-                    }
-                    Some((first, last)) => {
-                        (self.open_from, alike) = (first, self.clock.alike(time));
-                        runs.push(((first, last), row as u32, row as u32 + 1));
-                    }
-                },
+                None => status.report(row, &self.clock.column, Fault::WindowRange),
+                Some((first, last)) if first > last => self.open_from = self.open_from.max(first),
+                Some((first, _)) if first < self.open_from => {
+                    status.report(row, &self.clock.column, Fault::Late)
+                }
+                Some((first, last)) => {
+                    let (alike, later) = (self.clock.alike(time), &times.values()[end..]);
+                    end += (end..)
+                        .zip(later)
+                        .take_while(|&(row, time)| {
+                            alike.contains(time) && status.is_good(row) && times.is_valid(row)
+                        })
+                        .count();
+                    self.open_from = first;
+                    runs.push(((first, last), row as u32, end as u32));
+                }
             }
+            row = end;
         }
         runs.sort_unstable();
-        let mut order = Vec::with_capacity(batch.rows());
-        runs.iter().for_each(|&(_, start, end)| order.extend(start..end));
-        let (rows, mut done) = (rows.take(order)?, 0);
+        let mut done = runs.first().map_or(0, |run| run.1 as usize);
+        if runs.windows(2).any(|pair| pair[0].2 != pair[1].1) {
+            (rows, done) = (rows.take(runs.iter().flat_map(|&(_, start, end)| start..end).collect())?, 0);
+        }
         for same in runs.chunk_by(|a, b| a.0 == b.0) {
             let count: usize = same.iter().map(|&(_, start, end)| (end - start) as usize).sum();
             let pane = self.panes.entry(same[0].0).or_insert_with(|| Pane::new(&self.step.functions));
