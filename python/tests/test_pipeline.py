@@ -47,6 +47,13 @@ def test_a_prepared_pipeline_carries_scans_on_and_closes_groups():
     assert [prepared.process(DATA)["last"].to_pylist() for _ in range(2)] == [[3, 5], [6, 10]]
 
 
+def test_a_prepared_pipeline_counts_the_bad_rows_that_it_leaves_out():
+    windows = sl.Pipeline(on_error="null").aggregate(window={"time": "x", "size": 4}, columns={"n": "count()"})
+    prepared = windows.prepare(DATA.schema)
+    assert prepared.process(DATA)["n"].to_pylist() == [1, 1]
+    assert prepared.bad_rows == 1
+
+
 def test_tables_files_and_errors(tmp_path):
     pipeline = (
         sl.Pipeline(seed=1)

@@ -104,6 +104,22 @@ fn what_is_ambiguous_or_broken_is_named() {
 }
 
 #[test]
+fn a_row_of_totals_is_not_taken_for_data() {
+    let long = format!("offer,weight\n{}TOTAL:,200000\n", "a,1\n".repeat(200_000));
+    for (text, line) in [("offer;note;weight\n1;;0,3\n2;x;0,7\n;;\nGrand Total;;1\n\n", 5), (&long, 200_002)]
+    {
+        assert_contains(&read("a.csv", text).unwrap_err().to_string(), &[&format!("line {line} is a total")]);
+    }
+    for data in ["Shell,3\nBP,2\nTotal,4\n", "Shell,3\nTotal,3\n", "Shell,3\nBP,2\nTotal,5\nEni,1\n"] {
+        assert_eq!(read("a.csv", format!("firm,weight\n{data}")).unwrap().num_rows(), data.lines().count());
+    }
+    let scratch = Scratch::new();
+    scratch.put("in.csv", "firm,weight\nShell,3\nBP,2\nTotal,5\n");
+    let result = scratch.reproducibly("cumsum in.csv --input weight --types firm=string");
+    assert_eq!(texts(&result["cumsum"]), ["3", "5", "10"]);
+}
+
+#[test]
 fn what_is_written_reads_back_and_text_stays_text() {
     let scratch = Scratch::new();
     let input = table([

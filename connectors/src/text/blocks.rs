@@ -38,6 +38,17 @@ impl Blocks {
         self.cells = BLOCK_CELLS;
     }
 
+    /// The start and the length of a block, in a file whose last record ends at `end`.
+    fn span(&self, index: usize, end: u64) -> (u64, u64) {
+        let start = self.all[index].0;
+        (start, self.all.get(index + 1).map_or(end, |next| next.0) - start)
+    }
+
+    /// The [`span`](Self::span) of each.
+    pub(super) fn spans(&self, end: u64) -> impl Iterator<Item = (u64, u64)> {
+        (0..self.all.len()).map(move |index| self.span(index, end))
+    }
+
     /// Counts a record that starts at this byte, and gives this many cells.
     pub(super) fn note(&mut self, start: u64, cells: usize) {
         match self.all.last_mut() {
@@ -75,13 +86,12 @@ impl Source for TextFile {
             (self.file.clone(), self.blocks.clone(), self.decode.clone(), wanted.clone(), self.end);
         let opened = file.guard(|| file.open())?;
         Ok(Split::chain((0..blocks.all.len()).map(move |index| {
-            let ((start, rows), end) =
-                (blocks.all[index], blocks.all.get(index + 1).map_or(end, |next| next.0));
+            let ((start, length), rows) = (blocks.span(index, end), blocks.all[index].1);
             let (own, opened, decode, wanted) =
                 (file.clone(), opened.clone(), decode.clone(), wanted.clone());
             let split = Split::decoded_whole(file.name.clone(), rows, size, move || {
                 own.guard(|| {
-                    let batch = decode(&opened.copy(start, end - start)?, &wanted)?;
+                    let batch = decode(&opened.copy(start, length)?, &wanted)?;
                     Ok(Some(batch)
                         .filter(|batch| batch.num_rows() as u64 == rows)
                         .ok_or("it changed during the run")?)

@@ -12,6 +12,7 @@ use super::grid::Grid;
 use super::reading::Reading;
 use super::records::{Records, whole_records};
 use super::survey::Survey;
+use super::totals::last_row_adds_up;
 use super::types::{ColumnTypes, DECLARE, find_column};
 use crate::Failure;
 use crate::codec::InputFile;
@@ -23,12 +24,13 @@ pub(super) fn open(file: InputFile, usual_separator: u8, types: &ColumnTypes) ->
     let opened = file.open()?;
     let dialect =
         sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual_separator).ok_or(NO_HEADER)?;
-    let Survey { names, mut guesses, blocks } = Survey::of(&opened, dialect)?;
+    let Survey { names, mut guesses, blocks, mut total } = Survey::of(&opened, dialect)?;
     if names.is_empty() {
         return Err(NO_HEADER.into());
     }
     for (name, example) in types.examples() {
         let at = find_column(names.iter(), name);
+        total = total.filter(|_| at != Some(0));
         let guess = &mut guesses
             [at.ok_or_else(|| format!("in `types`: {}", Unknown::new("column", name, &names)))?];
         guess.see(0, &example.as_str().map_or_else(|| example.to_string(), String::from));
@@ -47,6 +49,15 @@ pub(super) fn open(file: InputFile, usual_separator: u8, types: &ColumnTypes) ->
     let (own, header) = (schema.clone(), names.clone());
     let mut readings = vec![Reading::Empty; names.len()];
     columns.iter().for_each(|&(at, reading, _)| readings[at] = reading);
+    if let Some(line) = total
+        && last_row_adds_up(&opened, &blocks, dialect.separator, &readings)?
+    {
+        let column = &names[0];
+        return Err(format!(
+            "line {line} is a total of the rows above it; delete it, or to read it as data declare `{column}` a string in `types`"
+        )
+        .into());
+    }
     let admit = Box::new(move |text: &[u8], line| admit(text, line, dialect.separator, &header, &readings));
     let decode = move |block: &[u8], wanted: &SchemaRef| {
         let grid = Grid::new(block, dialect.separator, names.len())?;

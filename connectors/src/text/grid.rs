@@ -62,7 +62,7 @@ impl<'a> Grid<'a> {
         (self.starts.len() - 1) / self.width
     }
 
-    pub(super) fn column(&self, at: usize) -> impl ExactSizeIterator<Item = &str> {
+    pub(super) fn column(&self, at: usize) -> impl ExactSizeIterator<Item = &str> + DoubleEndedIterator {
         let (text, gap) = (&*self.text, 1 + if at + 1 == self.width { self.return_bytes } else { 0 });
         (0..self.rows()).map(move |row| {
             let cell = row * self.width + at;

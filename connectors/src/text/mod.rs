@@ -17,6 +17,7 @@ mod reading;
 mod records;
 mod shape;
 mod survey;
+mod totals;
 mod types;
 mod write;
 

@@ -11,6 +11,7 @@ use super::grid::Grid;
 use super::guess::Guess;
 use super::lines::{line_ends, whole_lines};
 use super::records::{Records, whole_records};
+use super::totals;
 use crate::Failure;
 use crate::codec::Opened;
 
@@ -23,6 +24,8 @@ pub(super) struct Survey {
     pub(super) names: Vec<String>,
     pub(super) guesses: Vec<Guess>,
     pub(super) blocks: Blocks,
+    /// The line of the last row, if its first cell calls it a total.
+    pub(super) total: Option<u64>,
 }
 
 /// The text that is in hand.
@@ -71,6 +74,8 @@ impl Survey {
         for (at, guess) in self.guesses.iter_mut().enumerate() {
             (window.line..).zip(grid.column(at)).for_each(|(line, cell)| guess.see(line, cell));
         }
+        let (last, label) = grid.column(0).enumerate().next_back()?;
+        self.total = totals::is_label(label).then_some(window.line + last as u64);
         self.blocks.note_whole(window.offset, grid.rows() as u64);
         Some(lines.len())
     }
@@ -94,6 +99,7 @@ impl Survey {
                 self.guesses = vec![Guess::anything(); self.names.len()];
             } else if let Some(cells) = record.cells_under(&self.names)? {
                 self.guesses.iter_mut().zip(cells).for_each(|(guess, cell)| guess.see(line, cell));
+                self.total = totals::is_label(&cells[0]).then_some(line);
                 self.blocks.note(window.offset + record.span.start as u64, self.names.len());
             }
         }
