@@ -246,10 +246,10 @@ impl Pipeline {
         Ok(Job { tables, on_error: self.on_error.unwrap_or_default(), ..self.job.clone() })
     }
 
-    fn reading(&self) -> ReadOptions {
+    fn reading(&self, threads: usize) -> ReadOptions {
         let waits = |sink: &SinkEntry| !matches!(&sink.destination, Some(Destination::Path(path)) if !is_waited_for(path));
         let stream = self.reading.stream.or((!self.sinks.iter().any(waits)).then_some(false));
-        ReadOptions { stream, lenient: self.on_error == Some(OnError::Null), ..self.reading.clone() }
+        ReadOptions { stream, threads, lenient: self.on_error == Some(OnError::Null), ..self.reading.clone() }
     }
 
     /// Plans, taking the pipeline's spelling for columns of text files.
@@ -274,9 +274,14 @@ impl Pipeline {
     /// Opens the source and checks every setting against it. No rows are read, and nothing is
     /// written.
     pub fn check(&self) -> Result<Checked> {
+        self.check_on(1)
+    }
+
+    /// As [`check`](Self::check), with this many threads to find the types of text files.
+    pub fn check_on(&self, threads: usize) -> Result<Checked> {
         let source = match &self.input {
             Some(Input::Source(source)) => source.clone(),
-            Some(Input::Paths(paths)) => open_source(paths, &self.reading())?,
+            Some(Input::Paths(paths)) => open_source(paths, &self.reading(threads))?,
             None => return Err(Error::invalid("source", "there is none; give a path or a number of rows")),
         };
         let (plan, source) = self.plan(source)?;
@@ -300,7 +305,7 @@ impl Pipeline {
 
     /// Runs to the end of the source. A failed run leaves no files, but for the parts that a stream has published.
     pub fn run(&self, options: &RunOptions) -> Result<Summary> {
-        self.check()?.run(options)
+        self.check_on(options.workers)?.run(options)
     }
 
     /// Runs, and returns the rows.
@@ -315,7 +320,7 @@ impl Pipeline {
     /// ```
     pub fn collect(&self, options: &RunOptions) -> Result<RecordBatch> {
         let collected = Collect::default();
-        let checked = self.clone().sink(collected.clone()).check()?;
+        let checked = self.clone().sink(collected.clone()).check_on(options.workers)?;
         checked.run(options)?;
         let schema = checked.last_schema();
         arrow::compute::concat_batches(&schema, &collected.take())

@@ -46,7 +46,7 @@ impl Pipeline {
         let (places, taken_places) = crossbeam_channel::bounded(2);
         let destination = Some(Destination::Sink(Arc::new(Handover { batches: sender.clone(), places })));
         pipeline.sinks = vec![SinkEntry { destination, output, ..SinkEntry::default() }];
-        let checked = pipeline.check()?;
+        let checked = pipeline.check_on(options.workers)?;
         let schema = checked.last_schema();
         Ok(BatchStream {
             schema,

@@ -21,6 +21,8 @@ pub struct ReadOptions {
     pub kafka: Vec<(String, String)>,
     /// Whether a Kafka message that cannot be read is a row of nulls, and no failure.
     pub lenient: bool,
+    /// How many threads may share the pass that finds the types of text.
+    pub threads: usize,
 }
 
 /// How to write.

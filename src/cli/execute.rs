@@ -23,8 +23,8 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
     pipeline = preview.iter().cloned().fold(pipeline, Pipeline::sink);
     let (pipeline, _metrics) =
         with_metrics(pipeline, flags.metrics.as_deref().filter(|_| !processes::is_copy()))?;
-    let checked = pipeline.check()?;
     let mut options = flags.options();
+    let checked = pipeline.check_on(options.workers)?;
     let control = options.control.clone();
     on_signal(move || {
         control.stop();

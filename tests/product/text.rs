@@ -68,6 +68,35 @@ fn a_long_file_has_the_same_rows_and_lines_whatever_its_blocks_hold() {
     }
 }
 
+/// Workers share the pass that finds the types, and each of these lies in the middle of a share.
+#[test]
+fn types_and_lines_do_not_depend_on_the_workers() {
+    let (scratch, rows) = (Scratch::new(), 100_000);
+    let (wide, odd) = ("x".repeat(60), [(41_000, "2.5"), (63_000, "\"ten\"")]);
+    let cell = |row: usize, (at, odd): (usize, &str)| if row == at { odd.into() } else { row.to_string() };
+    let csv = (0..rows).map(|row| format!("{},{},{wide}\n", cell(row, odd[0]), cell(row, odd[1])));
+    let json = (0..rows).map(|row| {
+        format!("{{\"a\":{},\"b\":{},\"c\":\"{wide}\"}}\n\n", cell(row, odd[0]), cell(row, odd[1]))
+    });
+    let files = [
+        ("in.csv", format!("a,b,c\n{}", csv.collect::<String>()), 63_002),
+        ("in.jsonl", json.collect(), 126_001),
+    ];
+    for (name, text, line) in files {
+        for workers in [1, 2, 5] {
+            scratch.put(name, &text);
+            let result =
+                Pipeline::new().read([scratch.path(name)]).collect(&RunOptions::with_workers(workers));
+            let expected = (0..rows).map(|row| cell(row, odd[0]).parse().ok());
+            assert_eq!(&result.unwrap()["a"], &floats(expected));
+            let call = format!("cumsum {name} --input b --workers {workers}");
+            assert_contains(&scratch.fails(&call, 2), &[&format!("line {line} has")]);
+            scratch.put(name, format!("{text}1\n"));
+            assert_contains(&scratch.fails(&call, 1), &[&format!("line {} ", text.lines().count() + 1)]);
+        }
+    }
+}
+
 #[test]
 fn what_is_ambiguous_or_broken_is_named() {
     let scratch = Scratch::new();

@@ -13,18 +13,18 @@ use super::reading::Reading;
 use super::records::{Records, whole_records};
 use super::survey::Survey;
 use super::totals::last_row_adds_up;
-use super::types::{ColumnTypes, DECLARE, find_column};
-use crate::Failure;
+use super::types::{DECLARE, find_column};
 use crate::codec::InputFile;
+use crate::{Failure, ReadOptions};
 
 const NO_HEADER: &str = "it has no header line";
 const SNIFFED_BYTES: u64 = 4 << 20;
 
-pub(super) fn open(file: InputFile, usual_separator: u8, types: &ColumnTypes) -> Result<TextFile, Failure> {
-    let opened = file.open()?;
+pub(super) fn open(file: InputFile, usual_separator: u8, options: &ReadOptions) -> Result<TextFile, Failure> {
+    let (opened, types) = (file.open()?, &options.types);
     let dialect =
         sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual_separator).ok_or(NO_HEADER)?;
-    let Survey { names, mut guesses, blocks, mut total } = Survey::of(&opened, dialect)?;
+    let Survey { names, mut guesses, blocks, mut total } = Survey::of(&opened, dialect, options.threads)?;
     if names.is_empty() {
         return Err(NO_HEADER.into());
     }

@@ -31,7 +31,7 @@ const OTHERS: [Reading; 6] = [
 ];
 
 /// The readings that all of a column's values so far allow.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Guess {
     possible: Vec<Reading>,
     /// The line and text of the value that says most about the type.

@@ -15,9 +15,10 @@ use sortilege_operators::step::TYPE_NOTE;
 use super::blocks::{BLOCK_BYTES, BLOCK_CELLS, Blocks, MAX_RECORD_BYTES, TextFile};
 use super::reading::Reading;
 use super::shape::{NO_OBJECT, Shape};
+use super::skim::skim;
 use super::types::{ColumnTypes, DECLARE};
-use crate::Failure;
-use crate::codec::InputFile;
+use crate::codec::{InputFile, Opened};
+use crate::{Failure, ReadOptions};
 
 /// Python writes `NaN` and `Infinity`, which JSON lacks. This replaces them outside strings.
 fn replace_non_finite(text: &str, replacement: fn(&str) -> String) -> Cow<'_, str> {
@@ -54,43 +55,78 @@ fn objects(record: &[u8]) -> usize {
     memchr::memchr_iter(b'{', record).count()
 }
 
-/// Cuts the file into blocks, and returns them with its length. `cells` gets each record with its line.
-fn survey(
-    file: &InputFile,
-    mut cells: impl FnMut(u64, &str) -> Result<usize, String>,
+/// The lines of some text, each with its end.
+fn lines(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let line;
+        (line, text) =
+            text.split_at(memchr::memchr(b'\n', text.as_bytes()).map_or(text.len(), |end| end + 1));
+        Some(line).filter(|line| !line.is_empty())
+    })
+}
+
+/// Cuts the file into blocks, and returns them with its length. `see` adds a record and its line to
+/// what is `known`, and gives its cells.
+fn survey<K: Clone + PartialEq + Sync>(
+    (opened, threads): (&Opened, usize),
+    known: &mut K,
+    see: impl Fn(&mut K, u64, &str) -> Result<usize, String> + Sync,
 ) -> Result<(Blocks, u64), Failure> {
-    let mut reader = BufReader::new(file.open()?.reader(0));
-    let (mut blocks, mut text, mut end) = (Blocks::default(), String::new(), 0);
-    for line in 1.. {
+    let see_block = |known: &mut K, block: &[u8]| {
+        let (mut records, mut end, mut count) = (Vec::new(), 0, 0);
+        for line in lines(str::from_utf8(block).ok()?) {
+            (end, count) = (end + line.len(), count + 1);
+            if let Some(record) = Some(trimmed(line)).filter(|record| !record.is_empty()) {
+                records.push(((end - record.len()) as u64, see(known, 0, record).ok()?));
+            }
+        }
+        Some((count, records))
+    };
+    let mut reader = BufReader::new(opened.reader(0));
+    let (mut blocks, mut text, mut line, mut end, mut skimmed) = (Blocks::default(), String::new(), 0, 0, 0);
+    loop {
+        if end >= skimmed + BLOCK_BYTES {
+            skimmed = skim((opened, threads), end, known, see_block, |start, (count, records)| {
+                line += count;
+                records.into_iter().for_each(|(offset, cells)| blocks.note(start + offset, cells));
+            })?;
+            if std::mem::replace(&mut end, skimmed) < skimmed {
+                reader = BufReader::new(opened.reader(end));
+            }
+        }
         text.clear();
+        line += 1;
         let read = (&mut reader).take(MAX_RECORD_BYTES).read_line(&mut text);
         match read.map_err(|cause| format!("line {line}: {cause}"))? as u64 {
-            0 => break,
+            0 => return Ok((blocks, end)),
             MAX_RECORD_BYTES => return Err(format!("line {line}: a record may have at most 256 MiB").into()),
             length => end += length,
         }
         let record = trimmed(&text);
         if !record.is_empty() {
-            blocks.note(end - record.len() as u64, cells(line, record)?);
+            blocks.note(end - record.len() as u64, see(known, line, record)?);
         }
     }
-    Ok((blocks, end))
 }
 
-pub(super) fn open(file: InputFile, types: &ColumnTypes) -> Result<TextFile, Failure> {
-    let (mut shape, mut densest) = (Shape::Null, 0);
-    let (mut blocks, end) = survey(&file, |line, record| {
-        densest = densest.max(objects(record.as_bytes()) * BLOCK_BYTES as usize / record.len());
-        shape.see(line, &typical(record)).map(|()| 0).map_err(|problem| match problem == NO_OBJECT {
-            true => format!("line {line} {problem}"),
-            false => format!("line {line}: {problem}"),
-        })
-    })?;
+pub(super) fn open(file: InputFile, options: &ReadOptions) -> Result<TextFile, Failure> {
+    let (opened, mut known) = (file.open()?, (Shape::Null, 0));
+    let (mut blocks, end) =
+        survey((&opened, options.threads), &mut known, |(shape, densest), line, record| {
+            *densest = (objects(record.as_bytes()) * BLOCK_BYTES as usize / record.len()).max(*densest);
+            shape.see(line, &typical(record)).map(|()| 0).map_err(|problem| match problem == NO_OBJECT {
+                true => format!("line {line} {problem}"),
+                false => format!("line {line}: {problem}"),
+            })
+        })?;
+    let ((shape, densest), types) = (known, &options.types);
     let columns = Arc::new(JsonColumns::settle(shape, types)?);
     // An object gives a cell for each key that any has, and only now are those known.
     let width = columns.schema.flattened_fields().len();
     if densest * width > 4 * BLOCK_CELLS {
-        (blocks, _) = survey(&file, |_, record| Ok(objects(record.as_bytes()) * width))?;
+        (blocks, _) = survey((&opened, options.threads), &mut (), |(), _, record| {
+            Ok(objects(record.as_bytes()) * width)
+        })?;
     }
     let (schema, admitting) = (columns.schema.clone(), columns.clone());
     let admit = Box::new(move |text: &[u8], first_line: u64| {
@@ -181,7 +217,7 @@ impl JsonColumns {
     /// The wanted columns of whole lines.
     pub(crate) fn decode(&self, block: &[u8], wanted: &SchemaRef) -> Result<RecordBatch, Failure> {
         let text = replace_non_finite(str::from_utf8(block)?, |word| format!("\"{word}\""));
-        let rows = text.lines().filter(|line| !line.trim().is_empty()).count();
+        let rows = lines(&text).filter(|line| !line.trim().is_empty()).count();
         let stored = wanted.fields().iter().map(|field| match self.times.contains_key(field.name()) {
             true => Arc::new(Field::new(field.name(), DataType::Utf8, true)),
             false => field.clone(),

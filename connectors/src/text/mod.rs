@@ -16,6 +16,7 @@ mod pipe;
 mod reading;
 mod records;
 mod shape;
+mod skim;
 mod survey;
 mod totals;
 mod types;
@@ -28,12 +29,12 @@ pub(crate) use self::pipe::TextPipe;
 pub use self::types::ColumnTypes;
 pub(crate) use self::write::TextEncoding;
 use crate::codec::InputFile;
-use crate::{Failure, Format};
+use crate::{Failure, Format, ReadOptions};
 
 /// Opens a text file, or the start of a stream.
-pub(crate) fn open_text(file: InputFile, format: Format, types: &ColumnTypes) -> Result<TextFile, Failure> {
+pub(crate) fn open_text(file: InputFile, format: Format, options: &ReadOptions) -> Result<TextFile, Failure> {
     match format {
-        Format::JsonLines => json::open(file, types),
-        _ => csv::open(file, if format == Format::Tsv { b'\t' } else { b',' }, types),
+        Format::JsonLines => json::open(file, options),
+        _ => csv::open(file, if format == Format::Tsv { b'\t' } else { b',' }, options),
     }
 }

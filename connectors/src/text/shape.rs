@@ -16,7 +16,7 @@ const NESTING: &str = "mixes lists, objects and plain values";
 pub(super) const NO_OBJECT: &str = "is not one JSON object";
 
 /// What all of a column's values so far are.
-#[derive(Default)]
+#[derive(Default, Clone, PartialEq)]
 pub(super) enum Shape {
     #[default]
     Null,
@@ -48,6 +48,7 @@ impl Seen<'_> {
         Err(E::custom(""))
     }
 
+    #[inline(always)]
     fn scalar<E: de::Error>(self, own: Shape) -> Result<(), E> {
         match (&mut *self.shape, own) {
             (Shape::Null, own) | (Shape::Integer { .. }, own @ Shape::Float) => *self.shape = own,

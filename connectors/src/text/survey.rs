@@ -1,6 +1,6 @@
 //! The first pass over a delimited file.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use csv::StringRecord;
 
@@ -11,6 +11,7 @@ use super::grid::Grid;
 use super::guess::Guess;
 use super::lines::{line_ends, whole_lines};
 use super::records::{Records, whole_records};
+use super::skim::skim;
 use super::totals;
 use crate::Failure;
 use crate::codec::Opened;
@@ -38,7 +39,11 @@ struct Window {
 }
 
 impl Survey {
-    pub(super) fn of(opened: &Opened, Dialect { separator, header, .. }: Dialect) -> Result<Self, Failure> {
+    pub(super) fn of(
+        opened: &Opened,
+        Dialect { separator, header, .. }: Dialect,
+        threads: usize,
+    ) -> Result<Self, Failure> {
         let mut window = Window { text: Vec::new(), offset: header.0, line: header.1, is_last: false };
         let (mut survey, mut reader) = (Self::default(), opened.reader(window.offset));
         while !(window.is_last && window.text.is_empty()) {
@@ -48,11 +53,12 @@ impl Survey {
                 if held < BLOCK_BYTES { BLOCK_BYTES - held } else { held.min(MAX_RECORD_BYTES + 1 - held) };
             window.text.reserve(wanted.min(opened.length) as usize);
             window.is_last = (reader.by_ref().take(wanted).read_to_end(&mut window.text)? as u64) < wanted;
-            let used = match window.offset == 0 && window.text.starts_with(BYTE_ORDER_MARK) {
-                true => BYTE_ORDER_MARK.len(),
-                false => survey
-                    .take_plain(&window, separator)
-                    .map_or_else(|| survey.take_records(&window, separator), Ok)?,
+            let marked = window.offset == 0 && window.text.starts_with(BYTE_ORDER_MARK);
+            let plain = (!marked).then(|| survey.take_plain(&window, separator)).flatten();
+            let used = match plain {
+                _ if marked => BYTE_ORDER_MARK.len(),
+                Some(used) => used,
+                None => survey.take_records(&window, separator)?,
             };
             if used == 0 && window.text.len() as u64 > MAX_RECORD_BYTES {
                 return Err(format!(
@@ -63,6 +69,9 @@ impl Survey {
             window.line += line_ends(&window.text[..used]);
             window.offset += used as u64;
             window.text.drain(..used);
+            if plain.is_some() && survey.skim((opened, threads), separator, &mut window)? {
+                reader = opened.reader(window.offset);
+            }
         }
         Ok(survey)
     }
@@ -70,14 +79,25 @@ impl Survey {
     /// Takes in the whole lines if they are plain rows, and returns their length.
     fn take_plain(&mut self, window: &Window, separator: u8) -> Option<usize> {
         let lines = whole_lines(&window.text[..window.text.len().min(BLOCK_BYTES as usize)]);
-        let grid = Grid::plain(lines, separator, Some(self.names.len()).filter(|&width| width > 0)?)?;
-        for (at, guess) in self.guesses.iter_mut().enumerate() {
-            (window.line..).zip(grid.column(at)).for_each(|(line, cell)| guess.see(line, cell));
-        }
-        let (last, label) = grid.column(0).enumerate().next_back()?;
-        self.total = totals::is_label(label).then_some(window.line + last as u64);
-        self.blocks.note_whole(window.offset, grid.rows() as u64);
+        let (rows, is_total) = see_plain(&mut self.guesses, lines, separator, window.line)?;
+        self.total = is_total.then_some(window.line + rows - 1);
+        self.blocks.note_whole(window.offset, rows);
         Some(lines.len())
+    }
+
+    /// Moves the window past plain rows that tell nothing new, and says whether there were any.
+    fn skim(&mut self, file: (&Opened, usize), separator: u8, window: &mut Window) -> io::Result<bool> {
+        let see = |guesses: &mut Vec<_>, lines: &[u8]| see_plain(guesses, lines, separator, 0);
+        let end = skim(file, window.offset, &self.guesses, see, |start, (rows, is_total)| {
+            self.blocks.note_whole(start, rows);
+            window.line += rows;
+            self.total = is_total.then_some(window.line - 1);
+        })?;
+        let moved = end > window.offset;
+        if moved {
+            *window = Window { text: Vec::new(), offset: end, line: window.line, is_last: false };
+        }
+        Ok(moved)
     }
 
     /// Takes in the header, or else the whole records, and returns where the next one starts.
@@ -105,6 +125,15 @@ impl Survey {
         }
         Ok(text.len())
     }
+}
+
+/// If the lines are plain rows: how many, and whether the last is called a total.
+fn see_plain(guesses: &mut [Guess], lines: &[u8], separator: u8, first_line: u64) -> Option<(u64, bool)> {
+    let grid = Grid::plain(lines, separator, Some(guesses.len()).filter(|&width| width > 0)?)?;
+    for (at, guess) in guesses.iter_mut().enumerate() {
+        (first_line..).zip(grid.column(at)).for_each(|(line, cell)| guess.see(line, cell));
+    }
+    Some((grid.rows() as u64, grid.column(0).next_back().is_some_and(totals::is_label)))
 }
 
 fn header(record: &StringRecord) -> Result<Vec<String>, String> {
