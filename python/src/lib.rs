@@ -13,6 +13,9 @@ use sortilege::Error;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// A freed buffer of this many KiB goes back to the system at once. A batch of logits is smaller.
+const RETURNED_KIB: std::ffi::c_long = 256 << 10;
+
 /// How often a waiting call looks for Ctrl-C.
 const SIGNAL_CHECK: std::time::Duration = std::time::Duration::from_millis(50);
 
@@ -37,6 +40,15 @@ mod _native {
     use crate::pipeline::{Pipeline, Prepared};
     #[pymodule_export]
     use crate::stream::Stream;
+
+    #[pymodule_init]
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+        use libmimalloc_sys::{mi_option_arena_purge_immediate_size, mi_option_set_default};
+        // SAFETY: options may not be set while another thread uses them, and this module's own
+        // allocator has no other thread yet.
+        unsafe { mi_option_set_default(mi_option_arena_purge_immediate_size, crate::RETURNED_KIB) };
+        Ok(())
+    }
 
     /// Sets the threads that the array functions use; 0 means the cores available.
     #[pyfunction]
