@@ -48,7 +48,9 @@ def test_a_prepared_pipeline_carries_scans_on_and_closes_groups():
 
 
 def test_a_prepared_pipeline_counts_the_bad_rows_that_it_leaves_out():
-    windows = sl.Pipeline(on_error="null").aggregate(window={"time": "x", "size": 4}, columns={"n": "count()"})
+    windows = sl.Pipeline(on_error="null").aggregate(
+        window={"time": "x", "size": 4}, columns={"n": "count()"}
+    )
     prepared = windows.prepare(DATA.schema)
     assert prepared.process(DATA)["n"].to_pylist() == [1, 1]
     assert prepared.bad_rows == 1

@@ -126,6 +126,31 @@ def test_bad_rows_and_bad_clients_affect_no_one_else():
         assert 'sortilege_rows_total{step="step 1 (sample)"} 6' in metrics
 
 
+def test_the_streams_of_one_connection_are_answered_on_several_workers():
+    with serving(PICK, "--workers", "3") as server:
+        batch, client = requests(5), flight.connect(server.urls[0])
+        expected = ask_once(server, batch)
+        streams = [client.do_exchange(flight.FlightDescriptor.for_path("any")) for _ in range(7)]
+        for number, (writer, _) in enumerate(streams):
+            writer.begin(batch.schema)
+            for _ in range(3):
+                writer.write_batch(batch[number % 5 :])
+            writer.done_writing()
+        for number, (_, reader) in enumerate(streams):
+            assert reader.read_all().to_batches() == [expected[number % 5 :]] * 3
+
+
+def test_rows_that_no_answer_shows_are_counted_in_the_log(tmp_path):
+    step = "op = 'aggregate', window = { time = 'at', size = 10 }, columns = { n = 'count()' }"
+    with serving(job(tmp_path, f"step = [{{ {step} }}]")) as server:
+        late = pa.record_batch({"at": [25, 3, 4]})
+        stream = Stream(server, late.schema)
+        assert stream.ask(late)["n"].to_pylist() == [1]
+        stream.writer.close()
+        server.terminate()
+        assert "bad rows count=2" in server.stderr.read()
+
+
 def test_a_client_that_never_reads_holds_up_only_itself():
     with serving(PICK, "--workers", "1") as server:
         batch = requests(10_000, classes=2)

@@ -234,3 +234,35 @@ pub fn comparable(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let plain = doubles(column)?.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 });
     cast(&(Arc::new(plain) as ArrayRef), column.data_type())
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Int32Array, Int64Array};
+
+    use super::*;
+    use crate::random::child;
+
+    /// Batches of small keys alternate with short ones, and with ones that hold one other key.
+    #[test]
+    fn several_columns_are_numbered_as_their_keys_first_appear() {
+        let (mut groups, mut seen) = (Groups::default(), HashMap::new());
+        let odd = [Some(63), Some(64), Some(-1), Some(1 << 16), None];
+        for batch in 0..60u64 {
+            let key = |row: u64, column: u64| match child(batch, 0) % 700 == row && batch % 2 == column {
+                true => odd[batch as usize % 5],
+                false => Some((child(batch << 20 | row << 1 | column, 0) % (2 + batch / 20)) as i32),
+            };
+            let rows = 0..if batch % 7 == 0 { 10 } else { 300 };
+            let columns: [ArrayRef; 2] = [
+                Arc::new(rows.clone().map(|row| key(row, 0)).collect::<Int32Array>()),
+                Arc::new(rows.clone().map(|row| key(row, 1).map(i64::from)).collect::<Int64Array>()),
+            ];
+            let expected = rows.map(|row| {
+                let next = seen.len() as u32;
+                *seen.entry([key(row, 0), key(row, 1)]).or_insert(next)
+            });
+            let expected: Vec<_> = expected.collect();
+            assert_eq!(groups.assign(&columns, expected.len()).unwrap(), expected);
+        }
+    }
+}
