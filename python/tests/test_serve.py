@@ -140,6 +140,25 @@ def test_the_streams_of_one_connection_are_answered_on_several_workers():
             assert reader.read_all().to_batches() == [expected[number % 5 :]] * 3
 
 
+def test_a_slow_request_holds_up_no_other_and_keeps_its_place_when_cancelled(tmp_path):
+    step = "op = 'sample', logits = 'scores', method = 'gumbel', draws = 50_000"
+    pipeline = job(tmp_path, f"seed = 1\nkey = 'request'\nstep = [{{ {step} }}]")
+    with serving(pipeline, "--workers", "1", "--max-streams", "2") as server:
+        small, huge = (
+            pa.record_batch({"request": [1], "scores": [np.zeros(classes)]}) for classes in (1, 100_000)
+        )
+        slow, other = Stream(server, small.schema), Stream(server, small.schema)
+        slow.ask(small)
+        slow.writer.write_batch(huge)
+        # Five billion random numbers outlast all that follows.
+        for _ in range(20):
+            assert len(other.ask(small)) == 1
+        slow.reader.cancel()
+        for _ in range(20):
+            with pytest.raises(pa.ArrowException, match="at most 2 streams"):
+                ask_once(server, small)
+
+
 def test_rows_that_no_answer_shows_are_counted_in_the_log(tmp_path):
     step = "op = 'aggregate', window = { time = 'at', size = 10 }, columns = { n = 'count()' }"
     with serving(job(tmp_path, f"step = [{{ {step} }}]")) as server:

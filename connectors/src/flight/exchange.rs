@@ -1,5 +1,7 @@
 //! One client's stream: from its messages to the answers.
 
+use std::time::{Duration, Instant};
+
 use arrow::array::RecordBatch;
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::FlightData;
@@ -10,13 +12,16 @@ use tonic::Status;
 use super::Prepare;
 use crate::ipc::{Decoded, WholeMessages};
 
-/// Work on fewer bytes than this is done in place, as handing the thread's other streams over
-/// would take longer.
+/// Work within these limits is done in place, as handing the thread's other streams over would add
+/// much to it.
 const QUICK_BYTES: usize = 1 << 20;
+const QUICK_TIME: Duration = Duration::from_millis(1);
 
 pub(super) struct Exchange {
     prepare: Prepare,
     max_answer: usize,
+    /// Requests below this size have lately been quick.
+    quick_below: usize,
     requests: WholeMessages,
     prepared: Option<Prepared>,
     dictionaries: DictionaryTracker,
@@ -42,6 +47,7 @@ impl Exchange {
         Self {
             prepare,
             max_answer: 4 * max_message,
+            quick_below: 0,
             requests: WholeMessages::new("the request".into(), max_message),
             prepared: None,
             dictionaries: DictionaryTracker::new(false),
@@ -55,10 +61,17 @@ impl Exchange {
         if message.data_header.is_empty() {
             return Ok(Vec::new());
         }
-        let quick = message.data_body.len() < QUICK_BYTES;
-        let answer =
-            || catch_panic(|| self.decode(message)).unwrap_or_else(|panic| Err(Status::internal(panic)));
-        if quick { answer() } else { block_in_place(answer) }
+        let (bytes, quick_below) = (message.data_body.len(), self.quick_below);
+        let answer = || {
+            let start = Instant::now();
+            let answer = catch_panic(|| self.decode(message));
+            self.quick_below = match start.elapsed() < QUICK_TIME {
+                true => quick_below.max(2 * bytes).min(QUICK_BYTES),
+                false => 0,
+            };
+            answer.unwrap_or_else(|panic| Err(Status::internal(panic)))
+        };
+        if bytes < quick_below { answer() } else { block_in_place(answer) }
     }
 
     fn decode(&mut self, message: FlightData) -> Result<Vec<FlightData>, Status> {

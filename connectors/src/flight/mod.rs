@@ -172,14 +172,14 @@ impl Server {
             let service = FlightServiceServer::new(service).max_decoding_message_size(max_message);
             let service =
                 InterceptedService::new(service, move |request| authorize(request, expected.as_deref()));
-            let (door, mut sockets) = mpsc::channel(1);
+            let (door, mut sockets) = mpsc::unbounded_channel();
             let incoming =
                 stream::poll_fn(move |context| sockets.poll_recv(context)).map(TcpStream::from_std);
             let (router, draining) =
                 (self.builder.clone().add_service(service), reached(phase.clone(), Phase::Draining));
             (door, workers.spawn(home, router.serve_with_incoming_shutdown(incoming, draining)))
         };
-        let (doors, servers): (Vec<_>, Vec<_>) = (0..self.options.workers).map(start).unzip();
+        let (doors, servers): (Vec<_>, Vec<_>) = (0..workers.count()).map(start).unzip();
         self.listener.set_nonblocking(true)?;
         tokio::spawn(accept(tokio::net::TcpListener::from_std(self.listener)?, workers, doors));
         let serving = async {
@@ -209,7 +209,7 @@ impl Server {
 async fn accept(
     listener: tokio::net::TcpListener,
     workers: Workers,
-    doors: Vec<mpsc::Sender<std::net::TcpStream>>,
+    doors: Vec<mpsc::UnboundedSender<std::net::TcpStream>>,
 ) {
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     let (mut sockets, mut next) = (incoming.map(spoken).buffer_unordered(SILENT_CONNECTIONS), 0);
@@ -217,7 +217,7 @@ async fn accept(
         let Some(Ok(socket)) = socket.map(TcpStream::into_std) else { continue };
         let worker = workers.least_busy(next);
         next = worker + 1;
-        if doors[worker].send(socket).await.is_err() {
+        if doors[worker].send(socket).is_err() {
             break;
         }
     }

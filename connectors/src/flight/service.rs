@@ -76,7 +76,11 @@ impl FlightService for Service {
         let requests = Requests::new(request.into_inner(), self.phase.clone());
         let exchange = Exchange::new(self.prepare.clone(), self.max_message);
         let (answers, mut taken) = mpsc::channel(1);
+        // The place is held for as long as there is work or an answer.
+        let place = Arc::new(place);
+        let working = place.clone();
         self.workers.spawn_stream(self.home, async move {
+            let _place = working;
             let ended = tokio::select! {
                 biased;
                 ended = answer_all(requests, exchange, &answers) => ended,
@@ -87,7 +91,6 @@ impl FlightService for Service {
                 let _ = answers.send(Err(status)).await;
             }
         });
-        // The place is held for as long as an answer may be.
         let answers = stream::poll_fn(move |context| (&place, taken.poll_recv(context)).1);
         Ok(Response::new(answers.boxed()))
     }

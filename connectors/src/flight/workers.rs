@@ -7,6 +7,9 @@ use std::sync::Arc;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
+/// Each takes three descriptors. Slow requests get further threads.
+const MOST: usize = 64;
+
 /// A runtime, and a count of its streams: each holds a clone.
 type Worker = (Handle, Arc<()>);
 
@@ -18,9 +21,13 @@ impl Workers {
     pub(super) fn start(count: usize) -> io::Result<(Self, Vec<Runtime>)> {
         // Only this kind of runtime can go on with its other tasks while one blocks.
         let start = |_| Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let runtimes = (0..count).map(start).collect::<io::Result<Vec<_>>>()?;
+        let runtimes = (0..count.min(MOST)).map(start).collect::<io::Result<Vec<_>>>()?;
         let workers = runtimes.iter().map(|runtime| (runtime.handle().clone(), Arc::default()));
         Ok((Self(workers.collect()), runtimes))
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.0.len()
     }
 
     /// The first from `preferred` on that has the fewest streams.
