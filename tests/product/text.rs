@@ -32,6 +32,12 @@ fn a_file_as_people_save_it_reads_as_the_clean_one() {
 }
 
 #[test]
+fn joined_json_files_may_keep_their_byte_order_marks() {
+    let text = "\u{feff}{\"a\":\"x\"}\n\u{feff}\n\u{feff}{\"a\":\"\u{feff}y\"}\n";
+    assert_eq!(texts(&read("a.jsonl", text).unwrap()["a"]), ["x", "\u{feff}y"]);
+}
+
+#[test]
 fn a_type_that_changes_late_is_never_misread() {
     for (last, data_type, value) in [("2.5", DataType::Float64, "2.5"), ("\"x\"", DataType::Utf8, "x")] {
         let csv = format!("a\n{}{last}\n", "1\n".repeat(400_000));
@@ -144,7 +150,7 @@ fn a_row_of_totals_is_not_taken_for_data() {
     }
     let scratch = Scratch::new();
     scratch.put("in.csv", "firm,weight\nShell,3\nBP,2\nTotal,5\n");
-    let result = scratch.reproducibly("cumsum in.csv --input weight --types firm=string");
+    let result = scratch.reproducibly("cumsum in.csv --input weight --types firm=string --seed 1");
     assert_eq!(texts(&result["cumsum"]), ["3", "5", "10"]);
 }
 

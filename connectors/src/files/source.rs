@@ -100,7 +100,7 @@ fn open_file(file: InputFile, format: Format, options: &ReadOptions) -> Result<A
     Ok(match format {
         Format::Arrow | Format::ArrowStream => Arc::new(IpcFile::open(file)?),
         Format::Parquet => Arc::new(ParquetFile::open(file)?),
-        Format::Csv | Format::Tsv | Format::JsonLines => Arc::new(open_text(file, format, options)?),
+        Format::Csv | Format::Tsv | Format::JsonLines => Arc::new(open_text(file, format, options, true)?),
         Format::Npy => Arc::new(Npy::open(file)?),
     })
 }

@@ -20,7 +20,12 @@ use crate::{Failure, ReadOptions};
 const NO_HEADER: &str = "it has no header line";
 const SNIFFED_BYTES: u64 = 4 << 20;
 
-pub(super) fn open(file: InputFile, usual_separator: u8, options: &ReadOptions) -> Result<TextFile, Failure> {
+pub(super) fn open(
+    file: InputFile,
+    usual_separator: u8,
+    options: &ReadOptions,
+    whole: bool,
+) -> Result<TextFile, Failure> {
     let (opened, types) = (file.open()?, &options.types);
     let dialect =
         sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual_separator).ok_or(NO_HEADER)?;
@@ -49,12 +54,11 @@ pub(super) fn open(file: InputFile, usual_separator: u8, options: &ReadOptions) 
     let (own, header) = (schema.clone(), names.clone());
     let mut readings = vec![Reading::Empty; names.len()];
     columns.iter().for_each(|&(at, reading, _)| readings[at] = reading);
-    if let Some(line) = total
+    if let Some(line) = total.filter(|_| whole)
         && last_row_adds_up(&opened, &blocks, dialect.separator, &readings)?
     {
-        let column = &names[0];
         return Err(format!(
-            "line {line} is a total of the rows above it; delete it, or to read it as data declare `{column}` a string in `types`"
+            "line {line} is a total of the rows above it; delete it, or rename it if it is data"
         )
         .into());
     }

@@ -216,7 +216,12 @@ impl JsonColumns {
 
     /// The wanted columns of whole lines.
     pub(crate) fn decode(&self, block: &[u8], wanted: &SchemaRef) -> Result<RecordBatch, Failure> {
-        let text = replace_non_finite(str::from_utf8(block)?, |word| format!("\"{word}\""));
+        let mut text = Cow::from(str::from_utf8(block)?);
+        // Files that have been joined keep their byte order marks.
+        if memchr::memmem::find(block, "\u{feff}".as_bytes()).is_some() {
+            text = lines(&text).map(trimmed).collect::<String>().into();
+        }
+        let text = replace_non_finite(&text, |word| format!("\"{word}\""));
         let rows = lines(&text).filter(|line| !line.trim().is_empty()).count();
         let stored = wanted.fields().iter().map(|field| match self.times.contains_key(field.name()) {
             true => Arc::new(Field::new(field.name(), DataType::Utf8, true)),

@@ -31,10 +31,15 @@ pub(crate) use self::write::TextEncoding;
 use crate::codec::InputFile;
 use crate::{Failure, Format, ReadOptions};
 
-/// Opens a text file, or the start of a stream.
-pub(crate) fn open_text(file: InputFile, format: Format, options: &ReadOptions) -> Result<TextFile, Failure> {
+/// Opens a text file, which unless it is `whole` is the start of a stream.
+pub(crate) fn open_text(
+    file: InputFile,
+    format: Format,
+    options: &ReadOptions,
+    whole: bool,
+) -> Result<TextFile, Failure> {
     match format {
         Format::JsonLines => json::open(file, options),
-        _ => csv::open(file, if format == Format::Tsv { b'\t' } else { b',' }, options),
+        _ => csv::open(file, if format == Format::Tsv { b'\t' } else { b',' }, options, whole),
     }
 }

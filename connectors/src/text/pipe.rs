@@ -122,7 +122,7 @@ impl TextPipe {
             return Ok(Err(InputFile::spool(name, read.chain(arrivals))?));
         };
         let first: Vec<_> = arrivals.unread.drain(..length).collect();
-        let start = Arc::new(open_text(InputFile::spool(name, &first[..])?, format, options)?);
+        let start = Arc::new(open_text(InputFile::spool(name, &first[..])?, format, options, false)?);
         Ok(Ok(Self { start, rest: Mutex::new(Some((arrivals, 1 + line_ends(&first)))) }))
     }
 }
