@@ -1,6 +1,7 @@
 //! `kafka://` paths, against librdkafka's mock cluster.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::time::Duration;
 
 use sortilege::connectors::rdkafka::consumer::{BaseConsumer, Consumer};
@@ -70,8 +71,25 @@ fn hear(consumer: &BaseConsumer, draws: &mut BTreeMap<i64, f64>, count: usize) {
     });
 }
 
+/// Runs the named test in a process of its own, unless this is that process. To go down, the mock
+/// closes its port and binds it again, and aborts if a child that another test is starting holds it.
+fn ran_alone(test: &str) -> bool {
+    const ALONE: &str = "SORTILEGE_TEST_ALONE";
+    if std::env::var_os(ALONE).is_some() {
+        return false;
+    }
+    let mut own = Command::new(std::env::current_exe().unwrap());
+    let output = own.args(["--exact", &format!("kafka::{test}")]).env(ALONE, "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains(" 1 passed"), "{report}{}", stderr(&output));
+    true
+}
+
 #[test]
 fn every_row_arrives_with_its_one_draw_through_kills_and_outages() {
+    if ran_alone("every_row_arrives_with_its_one_draw_through_kills_and_outages") {
+        return;
+    }
     let (broker, mut draws) = (Broker::start(), BTreeMap::new());
     let job = format!(
         "uniform {} -o {} --checkpoint saved --kafka reconnect.backoff.max.ms=100",
@@ -183,6 +201,9 @@ fn a_message_that_does_not_fit_is_named_or_gives_nulls() {
 
 #[test]
 fn wrong_settings_and_lost_deliveries_are_errors() {
+    if ran_alone("wrong_settings_and_lost_deliveries_are_errors") {
+        return;
+    }
     let broker = Broker::start();
     let (scratch, url) = (&broker.scratch, broker.url("out"));
     let message =
