@@ -20,6 +20,9 @@ fn main() -> ExitCode {
     let Err(error) = catch_panic(cli::main).unwrap_or_else(|panic| Err(Error::Worker(panic))) else {
         return ExitCode::SUCCESS;
     };
+    if error.is_closed_output() {
+        return ExitCode::SUCCESS;
+    }
     let _ = writeln!(std::io::stderr(), "error: {error}");
     ExitCode::from(if matches!(error, Error::Pipeline { .. }) { 2 } else { 1 })
 }

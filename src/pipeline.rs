@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use sortilege_connectors::{Adaptation, Adapted, MemorySource, TextOptions};
 use sortilege_connectors::{
-    Collect, ColumnTypes, Format, ReadOptions, Renamed, RowsSource, WriteOptions, is_waited_for, open_sink,
+    Collect, ColumnTypes, Format, ReadOptions, RowsSource, WriteOptions, is_waited_for, open_sink,
     open_source,
 };
 use sortilege_engine::{Job, Meters, Output, OutputColumns, Place, Plan, Sink, Source, Step};
+use sortilege_operators::columns::{join_batches, memory};
 use sortilege_operators::step::{Names, Operator};
 
-use crate::tables::{respell_table, respelling};
 use crate::{Checked, Error, OnError, Prepared, Result, RunOptions, Summary, Table};
 
 /// A source, steps and sinks. Nothing is checked or opened until it is run.
@@ -41,6 +42,7 @@ pub(crate) struct SinkEntry {
     pub(crate) destination: Option<Destination>,
     pub(crate) format: Option<Format>,
     pub(crate) kafka: Vec<(String, String)>,
+    pub(crate) escape_formulas: Option<bool>,
     pub(crate) output: Output,
 }
 
@@ -96,6 +98,13 @@ impl Pipeline {
     pub fn types(mut self, types: ColumnTypes) -> Self {
         self.reading.types = types;
         self
+    }
+
+    /// Sets the source's `comment`, `decimal` or `dates`, as [`TextOptions::set`] does.
+    pub fn text_setting(mut self, setting: &str, value: &str) -> Result<Self> {
+        TextOptions::set(&mut self.reading.text, setting, value)
+            .map_err(|error| Place::default().blame("source", error))?;
+        Ok(self)
     }
 
     /// Says whether text from a pipe is taken as it comes, with the types of its first records, or
@@ -212,6 +221,13 @@ impl Pipeline {
         self
     }
 
+    /// Says whether the last sink puts an apostrophe before text that a spreadsheet would run as a
+    /// formula. It does by default, in CSV and TSV.
+    pub fn escape_formulas(mut self, escape: bool) -> Self {
+        self.last_sink().escape_formulas = Some(escape);
+        self
+    }
+
     /// Chooses the last sink's columns. Columns that nothing needs are never read.
     pub fn columns(mut self, columns: impl Into<Names>) -> Self {
         self.last_sink().output.columns = OutputColumns::Listed(columns.into().as_slice().to_vec());
@@ -252,7 +268,7 @@ impl Pipeline {
         ReadOptions { stream, threads, lenient: self.on_error == Some(OnError::Null), ..self.reading.clone() }
     }
 
-    /// Plans, taking the pipeline's spelling for columns of text files.
+    /// Plans, adapting the columns of text files to what the steps need.
     fn plan(&self, mut source: Arc<dyn Source>) -> Result<(Plan, Arc<dyn Source>)> {
         let (mut job, mut tried) = (self.job()?, HashSet::new());
         if job.key.is_empty() {
@@ -264,11 +280,29 @@ impl Pipeline {
                 Err(error) if tried.insert(error.to_string()) => error,
                 Err(error) => return Err(error),
             };
-            match respelling(&error, &source.schema()) {
-                Some((from, to)) => source = Arc::new(Renamed { source, from: from.into(), to: to.into() }),
-                None => respell_table(&error, &mut job.tables).ok_or(error)?,
+            if let Some(change) = Adaptation::for_error(&error, &source.schema()) {
+                source = Arc::new(Adapted::new(source, change));
+                continue;
             }
+            adapt_table(&mut job, error)?;
         }
+    }
+
+    /// The plan in words. Without a source, the steps are checked as a server would check a stream
+    /// that has the declared [`types`](Self::types).
+    pub fn explain(&self) -> Result<String> {
+        let mut pipeline = self.clone();
+        if self.input.is_none() {
+            if self.reading.types.is_empty() {
+                return Err(Error::invalid(
+                    "source",
+                    "there is none; give a path, or the columns of a request with --types",
+                ));
+            }
+            pipeline = pipeline.source(MemorySource::new(&self.reading.types.schema(), Vec::new()));
+            pipeline.on_error.get_or_insert(OnError::Null);
+        }
+        Ok(pipeline.check()?.plan().to_string())
     }
 
     /// Opens the source and checks every setting against it. No rows are read, and nothing is
@@ -287,14 +321,19 @@ impl Pipeline {
         let (plan, source) = self.plan(source)?;
         let mut paths = HashSet::new();
         let mut sinks = Vec::new();
-        for SinkEntry { destination, format, kafka, .. } in &self.sinks {
+        for SinkEntry { destination, format, kafka, escape_formulas, .. } in &self.sinks {
             sinks.push(match destination {
                 Some(Destination::Path(path)) if !paths.insert(std::path::absolute(path).ok()) => {
                     return Err(Error::invalid(path.display(), "two sinks write to it"));
                 }
                 Some(Destination::Path(path)) => Some(open_sink(
                     path,
-                    WriteOptions { format: *format, overwrite: self.overwrite, kafka: kafka.clone() },
+                    WriteOptions {
+                        format: *format,
+                        overwrite: self.overwrite,
+                        escape_formulas: *escape_formulas,
+                        kafka: kafka.clone(),
+                    },
                 )?),
                 Some(Destination::Sink(sink)) => Some(sink.clone()),
                 None => None,
@@ -323,8 +362,17 @@ impl Pipeline {
         let checked = self.clone().sink(collected.clone()).check_on(options.workers)?;
         checked.run(options)?;
         let schema = checked.last_schema();
-        arrow::compute::concat_batches(&schema, &collected.take())
-            .map_err(|cause| Error::write("the result", cause))
+        let batches = collected.take();
+        // A lone batch may be part of a mapped file, which can change afterwards.
+        let whole = match &batches[..] {
+            [only] if self.reads_files() => memory::copy_batch(only),
+            _ => join_batches(&schema, &batches),
+        };
+        whole.map_err(|cause| Error::write("the result", cause))
+    }
+
+    pub(crate) fn reads_files(&self) -> bool {
+        matches!(self.input, Some(Input::Paths(_)))
     }
 
     /// Checks the steps against a schema, for processing batches on the caller's thread.
@@ -342,6 +390,28 @@ impl Pipeline {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn prepare(&self, schema: &Schema) -> Result<Prepared> {
-        Prepared::new(&self.job()?, schema, &self.outputs().pop().unwrap_or_default())
+        prepared(self.job()?, schema, &self.outputs().pop().unwrap_or_default())
     }
+}
+
+/// As [`Prepared::new`], adapting the columns of tables to what the steps need.
+pub(crate) fn prepared(mut job: Job, schema: &Schema, output: &Output) -> Result<Prepared> {
+    let mut tried = HashSet::new();
+    loop {
+        match Prepared::new(&job, schema, output) {
+            Err(error) if tried.insert(error.to_string()) => adapt_table(&mut job, error)?,
+            result => return result,
+        }
+    }
+}
+
+/// Changes the first table in which that would mend a plan's error, or else returns the error.
+fn adapt_table(job: &mut Job, error: Error) -> Result<()> {
+    for table in &mut job.tables {
+        if let Some(change) = Adaptation::for_error(&error, table.data.schema_ref()) {
+            Arc::make_mut(table).data = change.apply(&table.data, &table.name)?;
+            return Ok(());
+        }
+    }
+    Err(error)
 }

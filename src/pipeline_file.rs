@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use sortilege_connectors::TextOptions;
 use sortilege_engine::{Output, OutputColumns, Place, Step};
 use sortilege_operators::step::{Binder, Names, Operator, Problem, SettingError, Unknown};
 use sortilege_operators::steps;
@@ -155,6 +156,7 @@ impl<'a> Document<'a> {
         pipeline.job.replications = source.take("replications")?;
         (pipeline.reading.format, pipeline.reading.kafka) = (source.format()?, source.pairs("kafka")?);
         pipeline.reading.stream = source.take("trickle")?;
+        pipeline.reading.text = source.text_options()?;
         for (column, name) in source.pairs("types")? {
             let declared = pipeline.reading.types.declare(&column, &name);
             declared.map_err(|unknown| source.blame(Problem::Unknown(unknown).at("types")))?;
@@ -177,9 +179,10 @@ impl<'a> Document<'a> {
             section.take::<String>("label")?,
             section.take::<Names>("group")?,
         );
+        let text = section.text_options()?;
         section.finish()?;
         let table = Table::read(self.path(&path.ok_or_else(|| section.blame(Problem::Missing.at("path")))?));
-        Ok(table.roles(weight, label, group.map_or(Vec::new(), |names| names.as_slice().to_vec())))
+        Ok(table.text(text).roles(weight, label, group.map_or(Vec::new(), |names| names.as_slice().to_vec())))
     }
 
     fn step(index: usize, mut step: Section) -> Result<Step> {
@@ -198,11 +201,13 @@ impl<'a> Document<'a> {
         let columns =
             sink.take::<Names>("columns")?.map(|names| OutputColumns::Listed(names.as_slice().to_vec()));
         let (format, after, kafka) = (sink.format()?, sink.take("after")?, sink.pairs("kafka")?);
+        let escape_formulas = sink.take("escape_formulas")?;
         sink.finish()?;
         Ok(SinkEntry {
             destination,
             format,
             kafka,
+            escape_formulas,
             output: Output { after, columns: columns.unwrap_or_default(), place: sink.place },
         })
     }
@@ -225,6 +230,16 @@ impl<'a> Section<'a> {
 
     fn take<T: DeserializeOwned>(&mut self, setting: &str) -> Result<Option<T>> {
         self.take_raw(setting).map(|value| self.parse(setting, value)).transpose()
+    }
+
+    fn text_options(&mut self) -> Result<TextOptions> {
+        let mut options = TextOptions::default();
+        for setting in TextOptions::SETTINGS {
+            if let Some(value) = self.take::<String>(setting)? {
+                options.set(setting, &value).map_err(|error| self.blame(error))?;
+            }
+        }
+        Ok(options)
     }
 
     fn format(&mut self) -> Result<Option<Format>> {

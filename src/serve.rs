@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sortilege_connectors::flight::{ServeOptions, Server};
 use sortilege_engine::Step;
 
-use crate::{Error, OnError, Pipeline, Prepared, Result};
+use crate::{Error, OnError, Pipeline, Result};
 
 impl Pipeline {
     /// Starts to listen. Each stream gets the steps as [`prepare`](Self::prepare) gives them, but
@@ -16,20 +16,24 @@ impl Pipeline {
         if job.replications.is_some() {
             return Err(Error::invalid("replications", "a server cannot replay its input"));
         }
-        if let Some(index) = job.steps.iter().position(|step| step.operator.is_random()) {
-            let refuse =
-                |problem| Err(Error::invalid(Step::label(index, job.steps[index].operator.op()), problem));
-            if job.seed.is_none() {
-                return refuse(
-                    "it is random, so a server needs a `seed`, for a retry to get the same answer",
-                );
-            }
-            if job.key.is_empty() {
-                return refuse(
-                    "it is random, so a server needs a `key`, for different requests to get different draws",
-                );
-            }
+        let refusal =
+            |index, problem| Error::invalid(Step::label(index, job.steps[index].operator.op()), problem);
+        if let Some(index) =
+            job.steps.iter().position(|step| step.operator.is_random()).filter(|_| job.seed.is_none())
+        {
+            return Err(refusal(
+                index,
+                "it is random, so a server needs a `seed`, for a retry to get the same answer",
+            ));
         }
-        Server::bind(options, Arc::new(move |schema| Prepared::new(&job, schema, &output)))
+        let by_identity =
+            |step: &Step| step.operator.is_random() && !step.operator.settings().contains_key("per");
+        if let Some(index) = job.steps.iter().position(by_identity).filter(|_| job.key.is_empty()) {
+            return Err(refusal(
+                index,
+                "it is random, so a server needs a `key`, for different requests to get different draws",
+            ));
+        }
+        Server::bind(options, Arc::new(move |schema| crate::pipeline::prepared(job.clone(), schema, &output)))
     }
 }

@@ -7,7 +7,9 @@ use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use crossbeam_channel::{Receiver, Select, Sender};
+use sortilege_engine::Run;
 use sortilege_engine::{Sink, Write, Writer};
+use sortilege_operators::columns::memory::copy_batch;
 
 use crate::columns::memory::batch_bytes;
 use crate::pipeline::{Destination, SinkEntry};
@@ -44,13 +46,17 @@ impl Pipeline {
         let mut pipeline = self.clone();
         let output = pipeline.sinks.pop().unwrap_or_default().output;
         let (places, taken_places) = crossbeam_channel::bounded(2);
-        let destination = Some(Destination::Sink(Arc::new(Handover { batches: sender.clone(), places })));
+        let destination = Some(Destination::Sink(Arc::new(Handover {
+            batches: sender.clone(),
+            places,
+            copies: self.reads_files(),
+        })));
         pipeline.sinks = vec![SinkEntry { destination, output, ..SinkEntry::default() }];
         let checked = pipeline.check_on(options.workers)?;
         let schema = checked.last_schema();
         Ok(BatchStream {
             schema,
-            control: options.control.clone(),
+            control: Control::default(),
             unstarted: Some((checked, options, sender)),
             receiver: Some(receiver),
             taken_places,
@@ -62,6 +68,8 @@ impl Pipeline {
 struct Handover {
     batches: Sender<Message>,
     places: Sender<()>,
+    /// Whether batches may be parts of a mapped file, which can change while the caller holds them.
+    copies: bool,
 }
 
 impl Sink for Handover {
@@ -72,6 +80,14 @@ impl Sink for Handover {
 
 impl Writer for Handover {
     fn encode(self: Arc<Self>, piece: Vec<RecordBatch>) -> Result<Write> {
+        let piece = match self.copies {
+            true => piece
+                .iter()
+                .map(copy_batch)
+                .collect::<Result<_, _>>()
+                .map_err(|cause| Error::write("the result", cause))?,
+            false => piece,
+        };
         let hand_over = move |batch: RecordBatch| {
             let placed = !is_large(&batch) || self.places.send(()).is_ok();
             (placed && self.batches.send(Ok(Some(batch))).is_ok()).then_some(()).ok_or(Error::Interrupted)
@@ -83,6 +99,7 @@ impl Writer for Handover {
 /// The batches of a run, in order. See [`Pipeline::stream`].
 pub struct BatchStream {
     schema: SchemaRef,
+    /// That of its own run, once that has started.
     control: Control,
     unstarted: Option<(Checked, RunOptions, Sender<Message>)>,
     /// `None` after the end or an error.
@@ -94,8 +111,9 @@ impl BatchStream {
     /// Waits for at most `time`, and says whether [`next_batch`](Self::next_batch) would return at once.
     pub fn wait(&mut self, time: Duration) -> Result<bool> {
         if let Some((checked, options, sender)) = self.unstarted.take() {
+            let run = checked.start(&options).inspect(|run| self.control = run.control());
             let started = std::thread::Builder::new()
-                .spawn(move || sender.send(checked.run(&options).map(|_| None)).is_ok());
+                .spawn(move || sender.send(run.and_then(Run::complete).map(|_| None)).is_ok());
             started.map_err(|cause| Error::Worker(cause.to_string()))?;
         }
         Ok(self.receiver.as_ref().is_none_or(|receiver| {
@@ -103,6 +121,11 @@ impl BatchStream {
             select.recv(receiver);
             select.ready_timeout(time).is_ok()
         }))
+    }
+
+    /// The bad rows so far under `on_error = "null"`, those that a step has left out included.
+    pub fn bad_rows(&self) -> u64 {
+        self.control.bad_rows()
     }
 
     /// The next batch, or `None` at the end.

@@ -1,13 +1,12 @@
-//! Shared tables, and the spelling of columns in text files.
+//! Shared tables.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
-use sortilege_connectors::{open_files, renamed};
+use sortilege_connectors::{ReadOptions, TextOptions, open_source};
 use sortilege_engine::read_all;
-use sortilege_operators::step::{self, Names, Problem, TYPE_NOTE};
+use sortilege_operators::step::{self, Names};
 
 use crate::{Error, Result};
 
@@ -30,6 +29,7 @@ pub struct Table {
     weight: Option<String>,
     label: Option<String>,
     group: Vec<String>,
+    text: TextOptions,
 }
 
 #[derive(Debug, Clone)]
@@ -41,7 +41,13 @@ enum Data {
 impl Table {
     /// The table in a file, a pattern's files or a directory.
     pub fn read(path: impl Into<PathBuf>) -> Self {
-        Self { data: Data::Path(path.into()), weight: None, label: None, group: Vec::new() }
+        Self {
+            data: Data::Path(path.into()),
+            weight: None,
+            label: None,
+            group: Vec::new(),
+            text: TextOptions::default(),
+        }
     }
 
     /// A table in memory.
@@ -70,33 +76,24 @@ impl Table {
         Self { weight, label, group, ..self }
     }
 
+    /// Says what cannot be told from a text file, such as which lines are comments.
+    pub fn text(self, text: TextOptions) -> Self {
+        Self { text, ..self }
+    }
+
     pub(crate) fn load(&self, name: &str) -> Result<Arc<step::Table>> {
         let data = match &self.data {
-            Data::Path(path) => read_all(open_files(std::slice::from_ref(path), None)?.as_ref())?,
+            Data::Path(path) => {
+                let options = ReadOptions { text: self.text, stream: Some(false), ..ReadOptions::default() };
+                let source = open_source(std::slice::from_ref(path), &options)?;
+                if source.is_endless() {
+                    return Err(Error::invalid(path.display(), "a table must have an end"));
+                }
+                read_all(source.as_ref())?
+            }
             Data::Batch(batch) => batch.clone(),
         };
         let Self { weight, label, group, .. } = self.clone();
         Ok(Arc::new(step::Table { name: name.into(), data, weight, label, group }))
     }
-}
-
-/// People retype the headers of text files. If `error` is about a column that such a file has in
-/// another letter case, this gives the name there and the name wanted.
-pub(crate) fn respelling<'a>(error: &'a Error, schema: &Schema) -> Option<(&'a str, &'a str)> {
-    let Error::Pipeline { problem, .. } = error else { return None };
-    let Problem::Unknown(unknown) = problem.as_ref() else { return None };
-    let from_text =
-        |name| schema.field_with_name(name).is_ok_and(|field| field.metadata().contains_key(TYPE_NOTE));
-    unknown.respelled_column().filter(|(found, wanted)| from_text(found) && schema.index_of(wanted).is_err())
-}
-
-/// Renames a column of the first table to which [`respelling`] applies, if any.
-pub(crate) fn respell_table(error: &Error, tables: &mut [Arc<step::Table>]) -> Option<()> {
-    tables.iter_mut().find_map(|table| {
-        let (from, to) = respelling(error, table.data.schema_ref())?;
-        let data =
-            RecordBatch::try_new(renamed(table.data.schema_ref(), from, to), table.data.columns().to_vec());
-        Arc::make_mut(table).data = data.ok()?;
-        Some(())
-    })
 }

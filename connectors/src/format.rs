@@ -21,7 +21,7 @@ pub enum Format {
     Csv,
     /// Tab-separated values.
     Tsv,
-    /// One JSON object on each line.
+    /// One JSON object on each line. An input may also be an array of objects.
     JsonLines,
 }
 
@@ -37,6 +37,7 @@ const NAMES: &[(&str, Format)] = &[
     ("tsv", Format::Tsv),
     ("jsonl", Format::JsonLines),
     ("ndjson", Format::JsonLines),
+    ("json", Format::JsonLines),
 ];
 
 impl Format {

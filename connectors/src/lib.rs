@@ -1,5 +1,6 @@
 //! Where Sortilege's data comes from and goes.
 
+mod adapted;
 mod codec;
 mod files;
 #[cfg(feature = "flight")]
@@ -15,11 +16,12 @@ mod npy;
 mod parquet;
 mod places;
 mod preview;
-mod renamed;
+
 mod rows;
 mod store;
 mod text;
 
+pub use adapted::{Adaptation, Adapted};
 pub use files::{FileSink, open_files};
 pub use format::Format;
 pub use memory::{Collect, MemorySource, ReaderSource};
@@ -29,9 +31,9 @@ pub use preview::{Preview, printable};
 /// The Kafka client, for its mock cluster and its names of settings.
 #[cfg(feature = "kafka")]
 pub use rdkafka;
-pub use renamed::{Renamed, renamed};
+
 pub use rows::RowsSource;
-pub use text::ColumnTypes;
+pub use text::{ColumnTypes, TextOptions};
 
 /// The cause of a failure to read or write, before the file's name is put to it.
 type Failure = Box<dyn std::error::Error + Send + Sync>;

@@ -6,7 +6,7 @@ use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{Schema, SchemaRef};
 use parking_lot::Mutex;
 use sortilege_engine::{Error, Result, Sink, Source, Split, Splits, Write, Writer, conform};
-use sortilege_operators::columns::memory::batch_bytes;
+use sortilege_operators::columns::memory::expanded_bytes;
 use sortilege_operators::step::BatchSize;
 
 const NAME: &str = "the input";
@@ -52,7 +52,7 @@ impl Source for MemorySource {
 
 fn slices(batch: &RecordBatch, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
     let batch = conform(batch, wanted).map_err(|cause| Error::read(NAME, cause))?;
-    let batch_rows = size.rows_of(batch_bytes(&batch) / batch.num_rows().max(1));
+    let batch_rows = size.rows_of(expanded_bytes(&batch) / batch.num_rows().max(1));
     Ok(Split::ranges(NAME.into(), batch.num_rows() as u64, batch_rows, move |rows| {
         Ok(batch.slice(rows.start as usize, (rows.end - rows.start) as usize))
     }))

@@ -3,6 +3,7 @@
 use std::io::{BufReader, Seek};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::OnceLock;
 
 use arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
 use arrow::buffer::Buffer;
@@ -15,7 +16,11 @@ use sortilege_operators::kernels::Bounds;
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
+use crate::codec::Region;
 use crate::codec::{InputFile, Opened};
+
+/// All of a Fortran-order array, which each batch needs parts of. It is mapped or downloaded once.
+type Whole = OnceLock<Result<Region, String>>;
 
 #[derive(Clone)]
 pub(crate) struct Npy {
@@ -81,11 +86,16 @@ impl Npy {
         self.shape.iter().product()
     }
 
-    fn column(&self, opened: &Opened, rows: Range<u64>) -> Result<ArrayRef, Failure> {
+    fn column(&self, opened: &Opened, whole: &Whole, rows: Range<u64>) -> Result<ArrayRef, Failure> {
         let bounds = Bounds::Fixed { rows: (rows.end - rows.start) as usize, width: self.width() };
         let row_bytes = (self.width() * self.element_bytes) as u64;
         let mut bytes = match self.column_major {
-            true => self.transposed(opened, rows)?,
+            true => {
+                let all = whole.get_or_init(|| {
+                    opened.region(self.data_start, self.rows * row_bytes).map_err(|cause| cause.to_string())
+                });
+                self.transposed(all.as_ref().map_err(Clone::clone)?, rows)
+            }
             false => {
                 opened
                     .region(self.data_start + rows.start * row_bytes, bounds.rows() as u64 * row_bytes)?
@@ -104,21 +114,22 @@ impl Npy {
     }
 
     /// Gathers rows from a Fortran-order array, in which axis 0 varies fastest.
-    fn transposed(&self, opened: &Opened, rows: Range<u64>) -> Result<Buffer, Failure> {
+    fn transposed(&self, all: &Region, rows: Range<u64>) -> Buffer {
         let (size, width) = (self.element_bytes, self.width());
-        let all = opened.region(self.data_start, self.rows * (width * size) as u64)?.bytes;
+
         let mut out = vec![0u8; (rows.end - rows.start) as usize * width * size];
         for element in 0..width {
             let (mut rest, mut lane) = (element, 0);
             for &axis in self.shape.iter().rev() {
                 (lane, rest) = (lane * axis + rest % axis, rest / axis);
             }
-            let lane = &all[(lane * self.rows as usize + rows.start as usize) * size..];
+            let lane = &all.bytes[(lane * self.rows as usize + rows.start as usize) * size..];
             for (row, value) in out.chunks_exact_mut(width * size).zip(lane.chunks_exact(size)) {
                 row[element * size..][..size].copy_from_slice(value);
             }
         }
-        Ok(out.into())
+        all.release_pages();
+        out.into()
     }
 }
 
@@ -133,10 +144,14 @@ impl Source for Npy {
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
         let (npy, wanted, opened) = (self.clone(), wanted.clone(), self.file.guard(|| self.file.open())?);
+        let whole = Whole::new();
         let batch_rows = size.rows_of(self.width() * self.element_bytes);
         Ok(Split::ranges(self.file.name.clone(), self.rows, batch_rows, move |rows| {
             npy.file.guard(|| {
-                Ok(conform(&RecordBatch::try_new(npy.schema(), vec![npy.column(&opened, rows)?])?, &wanted)?)
+                Ok(conform(
+                    &RecordBatch::try_new(npy.schema(), vec![npy.column(&opened, &whole, rows)?])?,
+                    &wanted,
+                )?)
             })
         }))
     }

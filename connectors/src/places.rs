@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sortilege_engine::{Error, Result, Sink, Source};
 
+use crate::TextOptions;
 use crate::{ColumnTypes, FileSink, Format, files};
 
 /// How to read.
@@ -14,6 +15,8 @@ pub struct ReadOptions {
     pub format: Option<Format>,
     /// For text, the types that its values must at least be read as.
     pub types: ColumnTypes,
+    /// For text, what cannot be told from the file.
+    pub text: TextOptions,
     /// Whether text from a pipe is taken as it comes, with the types of its first records, or else
     /// read to its end first. By default it is taken as it comes if it comes slowly.
     pub stream: Option<bool>,
@@ -32,6 +35,8 @@ pub struct WriteOptions {
     pub format: Option<Format>,
     /// Whether an existing output may be replaced.
     pub overwrite: bool,
+    /// As [`FileSink::escape_formulas`]; by default true.
+    pub escape_formulas: Option<bool>,
     /// librdkafka's settings.
     pub kafka: Vec<(String, String)>,
 }
@@ -60,9 +65,12 @@ pub fn open_source(paths: &[PathBuf], options: &ReadOptions) -> Result<Arc<dyn S
 /// The sink for a file, a directory, `-`, an `s3://` path or a `kafka://` topic.
 pub fn open_sink(path: &Path, options: WriteOptions) -> Result<Arc<dyn Sink>> {
     match kafka_url(path) {
-        None => {
-            Ok(Arc::new(FileSink { path: path.into(), format: options.format, overwrite: options.overwrite }))
-        }
+        None => Ok(Arc::new(FileSink {
+            path: path.into(),
+            format: options.format,
+            overwrite: options.overwrite,
+            escape_formulas: options.escape_formulas.unwrap_or(true),
+        })),
         #[cfg(feature = "kafka")]
         Some(url) => crate::kafka::topic_sink(url, options),
         #[cfg(not(feature = "kafka"))]

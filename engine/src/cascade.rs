@@ -5,9 +5,14 @@
 
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use sortilege_operators::columns::memory;
 use sortilege_operators::columns::memory::batch_bytes;
+use sortilege_operators::step::REPLICATION;
 use sortilege_operators::step::{Batch, BatchSize, Batches, Demand, Kernel, RowStatus};
 
+use crate::key_check::KeyCheck;
 use crate::plan::Node;
 use crate::state::{Slot, State};
 use crate::{Control, Error, Result};
@@ -33,6 +38,7 @@ pub(crate) struct Cascade {
     ahead: Option<Arc<Node>>,
     size: BatchSize,
     control: Control,
+    keys: Option<Arc<KeyCheck>>,
     /// Unfinished work, each with the index of the node it is for.
     stack: Vec<(usize, Work)>,
     /// The bytes that steps may make of what was last fed, and those that they have made.
@@ -47,6 +53,7 @@ impl Cascade {
         ahead: Option<Arc<Node>>,
         size: BatchSize,
         control: Control,
+        keys: Option<Arc<KeyCheck>>,
     ) -> Self {
         Self {
             nodes: nodes.to_vec(),
@@ -54,6 +61,7 @@ impl Cascade {
             ahead,
             size,
             control,
+            keys,
             stack: Vec::new(),
             allowance: None,
             made: 0,
@@ -106,13 +114,16 @@ impl Cascade {
         self.advance().inspect_err(|_| self.abandon())
     }
 
-    /// Drops the rest of the input, and the rows that steps hold.
+    /// Notes where the steps stand, before a request that may fail.
+    pub(crate) fn mark(&mut self) {
+        self.slots.iter().for_each(|slot| slot.lock().mark());
+    }
+
+    /// Drops the rest of the input and the rows that steps hold, and takes scans back to any mark.
     pub(crate) fn abandon(&mut self) {
         self.stack.clear();
         for (node, slot) in self.nodes.iter().zip(&self.slots) {
-            if let state @ State::Serial(_) = &mut *slot.lock() {
-                *state = State::start(node);
-            }
+            slot.lock().undo(node);
         }
     }
 
@@ -148,29 +159,50 @@ impl Cascade {
                     batch?
                 }
             };
-            let (rows, next) = (batch.rows(), self.nodes.get(index).or(self.ahead.as_ref()));
-            let bytes = next.map_or(0, |node| node.output_bytes(&batch));
             if is_new {
                 self.charge(&batch);
             }
-            if self.allowance.is_some_and(|allowed| self.made.saturating_add(bytes) >= allowed) {
+            let rows = batch.rows();
+            let next = self.nodes.get(index).or(self.ahead.as_ref());
+            let bytes = next.map_or(0, |node| node.output_bytes(&batch));
+
+            let over =
+                |bytes| self.allowance.is_some_and(|allowed| self.made.saturating_add(bytes) >= allowed);
+            // An estimate is an upper bound, so fewer rows at a time may stay within the allowance.
+            let too_large = rows > 1 && !over(0) && (bytes / 2 > self.size.bytes || over(bytes));
+            let mixed = || {
+                next.filter(|node| node.declared.single_replication).and_then(|_| replication_change(&batch))
+            };
+            if let Some(middle) = too_large.then_some(rows / 2).or_else(mixed) {
+                self.stack.push((index, Work::One(batch.slice(middle..rows))));
+                self.stack.push((index, Work::One(batch.slice(0..middle))));
+                continue;
+            }
+            if over(bytes) {
                 self.stack.push((index, Work::One(batch)));
                 break;
             }
-            if rows > 1 && bytes / 2 > self.size.bytes {
-                self.stack.push((index, Work::One(batch.slice(rows / 2..rows))));
-                self.stack.push((index, Work::One(batch.slice(0..rows / 2))));
-            } else if index == self.nodes.len() || rows == 0 {
+            if let Some(keys) = self.keys.as_ref().filter(|_| next.is_some_and(|node| node.checks_keys)) {
+                keys.observe(&batch)?;
+            }
+            if index == self.nodes.len() || rows == 0 {
                 batch.memo.release();
                 return Ok(Some(batch));
-            } else if let Some(error) = self.control.failure() {
-                // Steps that hold rows back can work for long without a result.
-                return Err(error.clone());
-            } else {
-                self.made = self.made.saturating_add(bytes);
-                let work = self.nodes[index].timed(|| self.apply(index, batch))?;
-                self.stack.push((index + 1, work));
             }
+            // Steps that hold rows back can work for long without a result.
+            self.control.check()?;
+            let work = self.nodes[index].timed(|| self.apply(index, batch))?;
+            if let (Work::One(result), Some(_)) = (&work, self.allowance) {
+                let added = self.nodes[index]
+                    .declared
+                    .adds
+                    .iter()
+                    .filter_map(|field| result.data.column_by_name(field.name()));
+                let kept: usize = added.map(|column| memory::expanded(column)).sum();
+                // What no later step needs has been dropped, but it was work all the same.
+                self.made = self.made.saturating_add(if kept == 0 { bytes } else { bytes.min(kept) });
+            }
+            self.stack.push((index + 1, work));
         }
         Ok(None)
     }
@@ -199,6 +231,13 @@ impl Cascade {
         let columns = columns.map_err(|error| node.failure(&batch, error))?;
         node.complete(batch, columns, status.into_bad_rows(), &self.control).map(Work::One)
     }
+}
+
+/// A row near the middle at which the column `replication` changes, if it does anywhere.
+fn replication_change(batch: &Batch) -> Option<usize> {
+    let numbers = batch.data.column_by_name(REPLICATION)?.as_primitive_opt::<Int64Type>()?.values();
+    let middle = numbers.len() / 2;
+    (middle.max(1)..numbers.len()).chain((1..middle).rev()).find(|&row| numbers[row] != numbers[row - 1])
 }
 
 /// The rows that a node makes of one batch.

@@ -1,27 +1,51 @@
 //! Watching and stopping a run from outside.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
+use parking_lot::Mutex;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// How often a waiting thread looks for a failure elsewhere.
 pub(crate) const POLL: Duration = Duration::from_millis(20);
 
-/// A handle on one run, which any thread may use.
+/// A handle on the runs that are given it, which any thread may use.
+///
+/// It ends those that are under way, or if none is, the next to start. It reports on the latest.
 #[derive(Debug, Clone, Default)]
 pub struct Control(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
-    failure: OnceLock<Error>,
+    failure: Mutex<Option<Error>>,
     stopping: AtomicBool,
     rows_read: AtomicU64,
     bad_rows: AtomicU64,
+    runs: Mutex<Runs>,
+}
+
+/// Each run has a control of its own, so that its failure does not outlive it.
+#[derive(Debug, Default)]
+struct Runs {
+    under_way: Vec<Control>,
+    latest: Option<Control>,
+}
+
+/// A run's place among those of a handle, which it gives up when this is dropped.
+pub(crate) struct Registration {
+    handle: Control,
+    pub(crate) own: Control,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.handle.0.runs.lock().under_way.retain(|run| !Arc::ptr_eq(&run.0, &self.own.0));
+    }
 }
 
 impl Control {
@@ -33,35 +57,60 @@ impl Control {
     /// Ends the run as [`cancel`](Self::cancel) does, but first lets a lone process keep what it has
     /// read: in its checkpoint, or in the parts of a stream.
     pub fn stop(&self) {
-        self.0.stopping.store(true, Relaxed);
+        self.each(|run| run.stopping.store(true, Relaxed));
+    }
+
+    /// Ends the run with this error. Only the first is kept; later ones tend to be its effects.
+    pub fn fail(&self, error: Error) {
+        self.each(|run| _ = run.failure.lock().get_or_insert_with(|| error.clone()));
+    }
+
+    /// Why the run is ending early, if it is.
+    pub fn failure(&self) -> Option<Error> {
+        let own = self.0.failure.lock().clone();
+        own.or_else(|| self.latest(|run| run.failure.lock().clone()))
+    }
+
+    /// The input rows read so far, with those before a resume and those left to other processes.
+    pub fn rows_read(&self) -> u64 {
+        self.latest(|run| run.rows_read.load(Relaxed))
+    }
+
+    /// The bad rows that were given null outputs so far.
+    pub fn bad_rows(&self) -> u64 {
+        self.latest(|run| run.bad_rows.load(Relaxed))
+    }
+
+    fn each(&self, change: impl Fn(&Shared)) {
+        match &self.0.runs.lock().under_way[..] {
+            [] => change(&self.0),
+            runs => runs.iter().for_each(|run| change(&run.0)),
+        }
+    }
+
+    fn latest<T>(&self, read: impl Fn(&Shared) -> T) -> T {
+        read(&self.0.runs.lock().latest.as_ref().unwrap_or(self).0)
+    }
+
+    /// Starts a run, which takes over any order that was waiting for one.
+    pub(crate) fn register(&self) -> Registration {
+        let mut runs = self.0.runs.lock();
+        let own = Self(Arc::new(Shared {
+            failure: self.0.failure.lock().take().into(),
+            stopping: self.0.stopping.swap(false, Relaxed).into(),
+            ..Shared::default()
+        }));
+        runs.under_way.push(own.clone());
+        runs.latest = Some(own.clone());
+        Registration { handle: self.clone(), own }
     }
 
     pub(crate) fn is_stopping(&self) -> bool {
         self.0.stopping.load(Relaxed)
     }
 
-    /// Why the run is ending early, if it is.
-    pub fn failure(&self) -> Option<&Error> {
-        self.0.failure.get()
-    }
-
-    /// The input rows read so far, with those before a resume and those left to other processes.
-    pub fn rows_read(&self) -> u64 {
-        self.0.rows_read.load(Relaxed)
-    }
-
-    /// The bad rows that were given null outputs so far.
-    pub fn bad_rows(&self) -> u64 {
-        self.0.bad_rows.load(Relaxed)
-    }
-
-    /// Ends the run with this error. Only the first is kept; later ones tend to be its effects.
-    pub fn fail(&self, error: Error) {
-        self.0.failure.get_or_init(|| error);
-    }
-
     pub(crate) fn check(&self) -> Result<()> {
-        self.failure().cloned().map_or(Ok(()), Err)
+        self.0.failure.lock().clone().map_or(Ok(()), Err)
     }
 
     /// The next message, unless the run fails first. `idle` is called now and then while waiting.
@@ -83,6 +132,11 @@ impl Control {
 
     pub(crate) fn count_bad(&self, rows: usize) {
         self.0.bad_rows.fetch_add(rows as u64, Relaxed);
+    }
+
+    /// For a request that failed, whose bad rows do not count.
+    pub(crate) fn reset_bad_rows(&self, rows: u64) {
+        self.0.bad_rows.store(rows, Relaxed);
     }
 }
 

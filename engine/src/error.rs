@@ -72,6 +72,15 @@ impl Error {
         Self::Write { output: output.to_string(), cause: cause.into().into() }
     }
 
+    /// Whether the reader of standard output has gone, as `head` does when it has seen enough.
+    pub fn is_closed_output(&self) -> bool {
+        let Self::Write { output, cause } = self else { return false };
+        output == "standard output"
+            && cause
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    }
+
     /// A failure of `step` that no single row caused.
     pub fn step(step: impl ToString, cause: impl Into<AnyError>) -> Self {
         Self::Step { step: step.to_string(), cause: cause.into().into() }

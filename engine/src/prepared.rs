@@ -1,27 +1,55 @@
 //! A pipeline that runs on the caller's thread, one batch at a time.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use arrow::datatypes::{Schema, SchemaRef};
 use parking_lot::Mutex;
+use sortilege_operators::columns::join_batches;
 use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::{Batch, BatchSize};
 
 use crate::cascade::Cascade;
-use crate::{Control, Error, Job, Output, Plan, Result, state};
+use crate::control::Control;
+use crate::error::{Error, Result};
+use crate::job::{Job, Output};
+use crate::key_check::KeyCheck;
+use crate::plan::Plan;
+use crate::state;
 
 /// The caller gets one batch back, so cutting one that is not huge would only add a copy.
 const SIZE: BatchSize = BatchSize { rows: usize::MAX, bytes: 1 << 29 };
 const ORIGIN: &str = "the input";
 
 /// A checked pipeline for a request path. It gives the values of a full run: rows are counted
-/// across calls, and scans carry on. Groups and windows close with each call.
+/// across calls, and scans carry on. Groups and windows close with each call, keys are checked within
+/// it, and one that fails changes nothing.
 pub struct Prepared {
     plan: Plan,
-    /// Never locked: it only lets threads share `self` for `process_at`.
-    cascade: Mutex<Cascade>,
+    /// Never locked: it only lets threads share `self` for slices.
+    session: Mutex<Session>,
     control: Control,
+}
+
+/// What lasts from one call to the next.
+struct Session {
+    cascade: Cascade,
+    control: Control,
+    /// Those of the current call, if the session checks them itself.
+    keys: Option<Arc<KeyCheck>>,
     rows: u64,
+}
+
+fn key_check(plan: &Plan) -> Option<Arc<KeyCheck>> {
+    plan.key_use.clone().map(|key| KeyCheck::new(key, false))
+}
+
+impl Session {
+    fn new(plan: &Plan, control: &Control, keys: Option<Arc<KeyCheck>>) -> Self {
+        let cascade =
+            Cascade::new(&plan.nodes, state::slots(&plan.nodes), None, SIZE, control.clone(), keys.clone());
+        Self { cascade, control: control.clone(), keys, rows: 0 }
+    }
 }
 
 impl Prepared {
@@ -33,7 +61,7 @@ impl Prepared {
         let plan = Plan::new(job, schema, std::slice::from_ref(output))?;
         plan.open_device()?;
         let control = Control::default();
-        Ok(Self { cascade: cascade(&plan, &control).into(), plan, control, rows: 0 })
+        Ok(Self { session: Session::new(&plan, &control, key_check(&plan)).into(), plan, control })
     }
 
     /// The schema of the results.
@@ -58,13 +86,14 @@ impl Prepared {
 
     /// As [`process`](Self::process), for a caller that must bound the work of a request.
     pub fn begin(&mut self, batch: &RecordBatch) -> Result<Answer<'_>> {
-        let first_row = self.rows;
-        self.rows = self.rows.wrapping_add(batch.num_rows() as u64);
-        Answer::begin(&self.plan, self.cascade.get_mut(), batch, first_row)
+        let session = self.session.get_mut();
+        session.cascade.mark();
+        session.keys.iter().for_each(|keys| drop(keys.take()));
+        Answer::begin(&self.plan, session, batch)
     }
 
     /// If no row's result depends on other rows, about how many bytes the steps read and write
-    /// for this batch. Its slices can then go to [`process_at`](Self::process_at) side by side.
+    /// for this batch. Its slices can then be processed side by side.
     pub fn divisible_bytes(&self, batch: &RecordBatch) -> Option<usize> {
         let rows = Batch::numbered(batch.clone(), ORIGIN.into(), 0);
         self.plan.nodes.iter().try_fold(batch_bytes(batch), |bytes, node| {
@@ -74,56 +103,97 @@ impl Prepared {
 
     /// Runs the steps on rows numbered from `first_row`, with no state before or after.
     pub fn process_at(&self, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
-        Answer::begin(&self.plan, &mut cascade(&self.plan, &self.control), batch, first_row)?.finish()
+        let slices = self.slices();
+        let result = slices.process_at(batch, first_row)?;
+        slices.finish().map(|()| result)
+    }
+
+    /// For one input that is processed in slices, whose keys are checked together.
+    pub fn slices(&self) -> Slices<'_> {
+        Slices { prepared: self, keys: key_check(&self.plan) }
     }
 }
 
-fn cascade(plan: &Plan, control: &Control) -> Cascade {
-    Cascade::new(&plan.nodes, state::slots(&plan.nodes), None, SIZE, control.clone())
+/// The work on the slices of one input, which threads may share.
+pub struct Slices<'a> {
+    prepared: &'a Prepared,
+    keys: Option<Arc<KeyCheck>>,
+}
+
+impl Slices<'_> {
+    /// As [`Prepared::process_at`].
+    pub fn process_at(&self, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
+        let Prepared { plan, control, .. } = self.prepared;
+        let own = Control::default();
+        let mut session =
+            Session { keys: None, rows: first_row, ..Session::new(plan, &own, self.keys.clone()) };
+        let result = Answer::begin(plan, &mut session, batch)?.finish()?;
+        control.count_bad(own.bad_rows() as usize);
+        Ok(result)
+    }
+
+    /// Fails if two rows of the slices have one key.
+    pub fn finish(self) -> Result<()> {
+        self.keys.map_or(Ok(()), |keys| keys.verdict())
+    }
 }
 
 /// The work on one batch. Dropping it unfinished is as a failure of that batch.
 pub struct Answer<'a> {
     plan: &'a Plan,
-    cascade: &'a mut Cascade,
+    session: &'a mut Session,
     results: Vec<RecordBatch>,
+    rows: u64,
+    /// The bad rows before this batch, until it has succeeded.
+    bad_rows_before: Option<u64>,
 }
 
 impl<'a> Answer<'a> {
-    fn begin(plan: &'a Plan, cascade: &'a mut Cascade, batch: &RecordBatch, first_row: u64) -> Result<Self> {
+    fn begin(plan: &'a Plan, session: &'a mut Session, batch: &RecordBatch) -> Result<Self> {
         let data = crate::source::conform(batch, &plan.input).map_err(|cause| Error::read(ORIGIN, cause))?;
-        cascade.feed_one(Batch::numbered(data, ORIGIN.into(), first_row));
-        cascade.close();
-        Ok(Self { plan, cascade, results: Vec::new() })
+        // Keys are checked within a request, so the rows of earlier ones must not count towards the check's limit.
+        let origin_start = if session.keys.is_some() { session.rows.wrapping_neg() } else { 0 };
+        session
+            .cascade
+            .feed_one(Batch { origin_start, ..Batch::numbered(data, ORIGIN.into(), session.rows) });
+        session.cascade.close();
+        let bad_rows_before = Some(session.control.bad_rows());
+        Ok(Self { plan, session, results: Vec::new(), rows: batch.num_rows() as u64, bad_rows_before })
     }
 
     /// Works on until the steps would have made about `bytes` of lists and new rows in all, and says
     /// whether all is done.
     pub fn advance(&mut self, bytes: Option<usize>) -> Result<bool> {
-        self.cascade.allow(bytes);
-        while let Some(batch) = self.cascade.next()? {
+        let cascade = &mut self.session.cascade;
+        cascade.allow(bytes);
+        while let Some(batch) = cascade.next()? {
             if batch.rows() > 0 {
                 self.results.push(self.plan.taps[0].project(&batch)?);
             }
         }
-        Ok(self.cascade.is_drained())
+        Ok(cascade.is_drained())
     }
 
     /// Does any work that is left, and gives the result.
     pub fn finish(mut self) -> Result<RecordBatch> {
         self.advance(None)?;
-        match self.results.len() {
-            1 => Ok(self.results.remove(0)),
-            _ => concat_batches(&self.plan.taps[0].schema, &self.results)
-                .map_err(|cause| Error::step("sink", cause)),
-        }
+        self.session.keys.iter().try_for_each(|keys| keys.verdict())?;
+        let result = match self.results.len() {
+            1 => self.results.remove(0),
+            _ => join_batches(&self.plan.taps[0].schema, &self.results)
+                .map_err(|cause| Error::step("sink", cause))?,
+        };
+        self.session.rows = self.session.rows.wrapping_add(self.rows);
+        self.bad_rows_before = None;
+        Ok(result)
     }
 }
 
 impl Drop for Answer<'_> {
     fn drop(&mut self) {
-        if !self.cascade.is_drained() {
-            self.cascade.abandon();
+        if let Some(bad_rows) = self.bad_rows_before {
+            self.session.cascade.abandon();
+            self.session.control.reset_bad_rows(bad_rows);
         }
     }
 }

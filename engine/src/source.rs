@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{cast, concat_batches};
+use arrow::compute::cast;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use sortilege_operators::columns::{batch_of, memory::batch_bytes, positions};
+use sortilege_operators::columns::{join_batches, memory};
 use sortilege_operators::step::BatchSize;
 
 use crate::{Error, Result};
@@ -33,6 +34,11 @@ pub trait Source: Send + Sync {
 
     /// Whether the input can be read only once, and may keep its reader waiting.
     fn is_live(&self) -> bool {
+        false
+    }
+
+    /// Whether it is known to be a stream with no end of its own. Its keys are then not checked.
+    fn is_endless(&self) -> bool {
         false
     }
 
@@ -184,5 +190,8 @@ pub fn read_all(source: &dyn Source) -> Result<RecordBatch> {
     for split in source.splits(&schema, BatchSize { rows: 1 << 16, bytes: 1 << 24 })? {
         batches.extend(split?.batches.collect::<Result<Vec<_>>>()?);
     }
-    concat_batches(&schema, &batches).map_err(|cause| Error::read("a table", cause))
+    // A copy does not change with a file that was mapped.
+    join_batches(&schema, &batches)
+        .and_then(|whole| memory::copy_batch(&whole))
+        .map_err(|cause| Error::read("a table", cause))
 }

@@ -10,15 +10,40 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use sortilege_operators::columns::{Stored, keys};
 use sortilege_operators::step::saved::SavedScan;
+use sortilege_operators::step::{Batch, RowStatus, ScanStep};
 use sortilege_operators::step::{Kernel, Scan, Serial, StepError};
 
 use crate::plan::Node;
-use crate::{Error, Result, differential};
+use crate::{Error, Result};
 
 pub(crate) enum State {
     None,
-    Scan(Box<dyn Scan>),
+    Scan(Scanner),
     Serial(Box<dyn Serial>),
+}
+
+/// The state of a scan within one replication.
+pub(crate) struct Scanner {
+    scan: Box<dyn Scan>,
+    replication: u64,
+    /// Its step, if it starts anew in each replication.
+    restart: Option<Arc<dyn ScanStep>>,
+    /// What a scan that cannot undo its own changes was at the last mark.
+    snapshot: Option<SavedScan>,
+}
+
+impl Scanner {
+    pub(crate) fn advance(
+        &mut self,
+        batch: &Batch,
+        status: &mut RowStatus,
+    ) -> Result<Vec<ArrayRef>, StepError> {
+        if let Some(step) = self.restart.as_ref().filter(|_| batch.replication != self.replication) {
+            self.scan = step.clone().start();
+            self.replication = batch.replication;
+        }
+        self.scan.advance(batch, status)
+    }
 }
 
 /// It outlasts the dataflow of a round. Only its worker locks it.
@@ -27,15 +52,19 @@ pub(crate) type Slot = Arc<Mutex<State>>;
 /// A piece of the state of the `step`-th step that has any.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Saved {
-    step: usize,
-    piece: Piece,
+    pub(crate) step: usize,
+    pub(crate) piece: Piece,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-enum Piece {
-    /// Key columns, and then the state of each key.
-    Scan(Stored),
+pub(crate) enum Piece {
+    Scan {
+        replication: u64,
+        /// Key columns, and then the state of each key.
+        rows: Stored,
+    },
     Serial(ByteBuf),
+    SerialOfFormat1(ByteBuf),
 }
 
 impl State {
@@ -43,8 +72,36 @@ impl State {
     pub(crate) fn start(node: &Node) -> Self {
         match &node.kernel {
             Kernel::Row(_) | Kernel::Expand(_) => Self::None,
-            Kernel::Scan(step) => Self::Scan(step.clone().start()),
-            Kernel::Serial(step) => Self::Serial(step.clone().start(differential::start)),
+            Kernel::Scan(step) => Self::Scan(Scanner {
+                scan: step.clone().start(),
+                replication: 0,
+                restart: node.restarts().then(|| step.clone()),
+                snapshot: None,
+            }),
+            Kernel::Serial(step) => Self::Serial(step.clone().start()),
+        }
+    }
+
+    /// Notes where it stands, before a request that may fail.
+    pub(crate) fn mark(&mut self) {
+        if let Self::Scan(Scanner { scan, snapshot, .. }) = self {
+            *snapshot = if scan.mark() { None } else { scan.save().ok() };
+        }
+    }
+
+    /// Drops the rows that it holds, and goes back to the last mark if there is one.
+    pub(crate) fn undo(&mut self, node: &Node) {
+        match (&mut *self, &node.kernel) {
+            (Self::Scan(Scanner { scan, snapshot, .. }), Kernel::Scan(step)) => match snapshot.take() {
+                None => scan.undo(),
+                Some(saved) => {
+                    let mut restored = step.clone().start();
+                    if restored.load(&saved).is_ok() {
+                        *scan = restored;
+                    }
+                }
+            },
+            _ => *self = Self::start(node),
         }
     }
 }
@@ -94,11 +151,14 @@ impl Shard {
             let piece = match state {
                 State::None => None,
                 State::Serial(serial) => Some(Piece::Serial(serial.save()?.into())),
-                State::Scan(scan) => {
+                State::Scan(Scanner { scan, replication, .. }) => {
                     let SavedScan { keys: mut columns, states } = scan.save()?;
                     let rows = arrow::array::Array::len(&states);
                     columns.push(Arc::new(states));
-                    (rows > 0).then(|| Stored::columns(columns, rows)).transpose()?.map(Piece::Scan)
+                    (rows > 0)
+                        .then(|| Stored::columns(columns, rows))
+                        .transpose()?
+                        .map(|rows| Piece::Scan { replication: *replication, rows })
                 }
             };
             saved.extend(piece.map(|piece| Saved { step, piece }));
@@ -111,17 +171,28 @@ impl Shard {
     pub(crate) fn load(&self, saved: &[Saved]) -> Result<()> {
         let mismatch = || ArrowError::SchemaError("the saved state is of another kind".into());
         self.each(|step, state| {
-            for Saved { piece, .. } in saved.iter().filter(|saved| saved.step == step) {
+            let pieces = saved.iter().filter(|saved| saved.step == step).map(|saved| &saved.piece);
+            // A worker that has had no rows of the current replication still holds those of an earlier one.
+            let current = pieces
+                .clone()
+                .filter_map(|piece| {
+                    if let Piece::Scan { replication, .. } = piece { Some(*replication) } else { None }
+                })
+                .max();
+            for piece in pieces {
                 match (&mut *state, piece) {
                     (State::Serial(serial), Piece::Serial(bytes)) => serial.load(bytes)?,
-                    (State::Scan(scan), Piece::Scan(Stored(all))) => {
+                    (State::Serial(serial), Piece::SerialOfFormat1(bytes)) => serial.load_format_1(bytes)?,
+                    (State::Scan(_), Piece::Scan { replication, .. }) if Some(*replication) != current => {}
+                    (State::Scan(scanner), Piece::Scan { replication, rows: Stored(all) }) => {
+                        scanner.replication = *replication;
                         let own = match all.columns() {
                             [] | [_] => all.clone(),
                             [keys @ .., _] => take_record_batch(all, &routes(keys, self.count)?[self.index])?,
                         };
                         let (states, keys) = own.columns().split_last().ok_or_else(mismatch)?;
                         let states = states.as_binary_opt().ok_or_else(mismatch)?.clone();
-                        scan.load(&SavedScan { keys: keys.to_vec(), states })?;
+                        scanner.scan.load(&SavedScan { keys: keys.to_vec(), states })?;
                     }
                     _ => return Err(mismatch().into()),
                 }

@@ -53,6 +53,27 @@ pub enum Fault {
     NullSetting { setting: String },
     #[error("`{setting}` is {value:?}, but must be {expected}")]
     OutOfRange { setting: String, value: f64, expected: String },
+    #[error(
+        "its key is also that of row {row} of {input}, so the two would share their random numbers; add a column to `key`, or give the step `per` if they are meant to"
+    )]
+    RepeatedKey { row: u64, input: String },
+    #[error(
+        "it is null for the empty periods, of which the first is {period}, so they would drop out; give the aggregate that made it `if_empty = 0`, or filter or coalesce it"
+    )]
+    EmptyPeriod { period: String },
+    #[error("`choice` varies within its group; if the column flags the chosen row, give it as `chosen`")]
+    ChoiceVaries,
+    #[error("`per` varies within its group")]
+    PerVaries,
+    #[error("`chosen` must flag one class, but flags {0}")]
+    Chosen(usize),
+    #[error("several classes have the label `{0}`, so without replacement it does not say which was taken")]
+    AmbiguousChoice(String),
+    #[error(
+        "{draws} draws for each of its {vectors} vectors are more than the {} that a row may have",
+        MAX_ROW_VALUES
+    )]
+    TooManyDraws { draws: usize, vectors: usize },
 }
 
 /// The bad rows that a kernel found, by their position in its input.

@@ -1,5 +1,7 @@
 """Turns a function's arguments into the columns of one step, and its columns into arrays."""
 
+import contextlib
+import math
 import sys
 from typing import Any
 
@@ -11,12 +13,15 @@ from . import _native
 EXTRA_OUTPUTS = ("index", "counts", "logprob", "raw_logprob", "entropy", "logsumexp")
 # Settings that have a value for each class.
 VECTORS = ("logits", "weights", "cdf")
+# Settings whose values are compared, so that none may be rounded.
+IDENTIFIERS = ("key", "by", "per", "match", "labels", "choice")
 # The narrow floats of torch and ml_dtypes, which NumPy lacks.
 ENCODINGS = {
     "bfloat16": "uint16",
     "float8_e4m3fn": "uint8",
     "float8_e4m3fnuz": "uint8",
     "float8_e5m2": "uint8",
+    "float8_e5m2fnuz": "uint8",
 }
 
 
@@ -27,12 +32,17 @@ def is_arrow(value: object) -> bool:
     )
 
 
+def is_empty_list(value: object) -> bool:
+    """Whether it is `[]` or `()`."""
+    return isinstance(value, list | tuple) and not value
+
+
 def to_numpy(value: Any, keep_encoded: bool = False) -> tuple[Any, str | None]:
     """The value as a NumPy array, with the encoding of its elements if they are narrow floats."""
     name = str(getattr(value, "dtype", "")).removeprefix("torch.")
     encoding = name if name in ENCODINGS and keep_encoded else None
     if hasattr(value, "detach"):
-        value = value.detach().cpu()
+        value = value.detach().cpu().resolve_conj().resolve_neg()
         if name in ENCODINGS:
             value = value.view(getattr(sys.modules["torch"], ENCODINGS[name])) if encoding else value.float()
         return np.from_dlpack(value), encoding
@@ -41,6 +51,24 @@ def to_numpy(value: Any, keep_encoded: bool = False) -> tuple[Any, str | None]:
     if name in ENCODINGS:
         return (value.view(ENCODINGS[name]) if encoding else value.astype(np.float32)), encoding
     return np.asarray(value), None
+
+
+def exact_array(name: str, values: Any) -> Any:
+    """Python's values as an array that holds each exactly, where NumPy would make floats or text of them."""
+    objects = np.asarray(values, dtype=object)
+    texts = [isinstance(value, str) for value in objects.flat if value is not None]
+    if any(texts) and not all(texts):
+        raise TypeError(f"`{name}` mixes text and numbers")
+    if any(texts):
+        return objects
+    exact = [value.item() if isinstance(value, np.generic) else value for value in objects.flat]
+    for dtype in (None, np.uint64):
+        with contextlib.suppress(OverflowError, TypeError, ValueError):
+            array = np.array(exact, dtype=dtype)
+            pairs = zip(array.tolist(), exact, strict=True)
+            if array.dtype.kind != "O" and all(a == b or math.isnan(a) for a, b in pairs):
+                return array.reshape(objects.shape)
+    raise ValueError(f"`{name}` has values that no one type of 64 bits holds; pass them as text")
 
 
 def to_column(array: Any) -> Any:
@@ -71,6 +99,9 @@ def from_native(result: Any, arrow: bool, single: bool) -> Any:
 
 def call(op: str, settings: dict[str, Any], seed: int | None, key: Any = None, rows: int = 1) -> Any:
     """Runs one step. Each setting that is an array becomes a column of that name."""
+    for name in EXTRA_OUTPUTS:
+        if not isinstance(settings.get(name), bool | np.bool_ | None):
+            raise TypeError(f"`{name}` must be True or False, but is {settings[name]!r}")
     outputs = [op, *(name for name in settings if name in EXTRA_OUTPUTS and settings[name])]
     step: dict[str, Any] = {name: name for name in outputs[1:]}
     columns: dict[str, Any] = {}
@@ -79,19 +110,22 @@ def call(op: str, settings: dict[str, Any], seed: int | None, key: Any = None, r
     for name, value in sorted({**settings, "key": key}.items(), key=lambda item: item[0] != main):
         if value is None or name in EXTRA_OUTPUTS:
             continue
-        if isinstance(value, str | dict) or name == "shape":
+        if isinstance(value, str | dict) or name == "shape" or (name == "per" and is_empty_list(value)):
             step[name] = value
             continue
         if is_arrow(value):
             columns[name], arrow = value, True
             continue
+        if name in IDENTIFIERS and (isinstance(value, list | tuple) or getattr(value, "dtype", 0) == "O"):
+            value = exact_array(name, value)
         array, encoding = to_numpy(value, keep_encoded=name in VECTORS)
         if name == main and name in VECTORS:
             single, leading = array.ndim == 1, array.shape[:-1]
             if encoding:
                 step["encoding"] = encoding
-        if array.ndim == 0 and name not in (main, "key", "uniforms", "choice"):
-            step[name] = array.item()
+        if array.ndim == 0 and name not in (main, "key", "per", "uniforms", "choice"):
+            # A float32 threshold of 0.3 means 0.3, as it does in a column.
+            step[name] = float(str(array)) if name in ("top_p", "min_p") else array.item()
         else:
             columns[name] = to_column(array[None] if single or array.ndim == 0 else array)
     rows = next(map(len, columns.values()), rows)

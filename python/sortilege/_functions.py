@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import call, is_arrow, to_numpy
+from ._arrays import call, is_arrow, is_empty_list, to_numpy
 from ._native import sample_plain
 
 Size = int | Sequence[int] | None
@@ -77,6 +77,11 @@ def shape_of(size: Size, *parameters: Any) -> tuple[int, ...]:
     return np.broadcast_shapes(size)
 
 
+def identifiers(key: Any, settings: dict[str, Any]) -> list[Any]:
+    """The arrays that identify rows, which have one value for each."""
+    return [array for array in (key, settings.get("per")) if array is not None and not is_empty_list(array)]
+
+
 def spread(parameter: Any, shape: tuple[int, ...]) -> Any:
     """A number, or one for each element of `shape`."""
     array = to_numpy(parameter)[0]
@@ -89,7 +94,7 @@ def poisson(
     """Poisson counts in the shape `size`, or that of `rate`. Each element is one row of the step."""
     if is_arrow(rate) or "draws" in settings:
         return call("poisson", {"rate": rate, **settings}, seed, key, math.prod(shape_of(size, 0)))
-    shape = shape_of(size, rate, *([] if key is None else [key]))
+    shape = shape_of(size, rate, *identifiers(key, settings))
     return np.reshape(
         call("poisson", {"rate": spread(rate, shape), **settings}, seed, key, math.prod(shape)), shape
     )[()]
@@ -109,7 +114,7 @@ def uniform(
 
     Arrays of bounds have one value for each row. bfloat16 comes back as its bits, in uint16.
     """
-    shape = shape_of(size, low, high, *([] if key is None else [key]))
+    shape = shape_of(size, low, high, *identifiers(key, settings))
     settings |= {"low": low, "high": high, "dtype": dtype_name(dtype), "shape": shape[1:]}
     return np.reshape(call("uniform", settings, seed, key, math.prod(shape[:1])), shape)[()]
 

@@ -17,6 +17,19 @@ def listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def given(**settings: str | None) -> dict[str, str]:
+    """The settings that are not None."""
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def importable(data: Any) -> object:
+    """The data in a form that Arrow's C interface takes. Polars exports its Null type with a spare buffer."""
+    polars = sys.modules.get("polars")
+    if polars and isinstance(data, polars.DataFrame) and any("Null" in str(kind) for kind in data.dtypes):
+        return _native.read_ipc(data.write_ipc_stream(None).getvalue())
+    return data
+
+
 def step_method(op: str) -> Callable[Concatenate["Pipeline", ...], "Pipeline"]:
     """The method that appends a step, with that step's own help."""
 
@@ -52,7 +65,7 @@ class Prepared:
 
         The result is a pyarrow batch if pyarrow has been imported, and else an Arrow capsule object.
         """
-        result = self._native.process(batch)
+        result = self._native.process(importable(batch))
         pyarrow = sys.modules.get("pyarrow")
         return pyarrow.record_batch(result) if pyarrow else result
 
@@ -113,9 +126,13 @@ class Pipeline:
         weight: str | None = None,
         label: str | None = None,
         group: Names = (),
+        comment: str | None = None,
+        decimal: str | None = None,
+        dates: str | None = None,
     ) -> Self:
-        """Adds a shared table, from a path or from Arrow."""
-        return self._of(self._native.table(name, data, weight, label, listed(group)))
+        """Adds a shared table, from a path or from Arrow. The last three settings are as in `run`."""
+        text = given(comment=comment, decimal=decimal, dates=dates)
+        return self._of(self._native.table(name, importable(data), weight, label, listed(group), text))
 
     def columns(self, names: Names) -> Self:
         """Chooses the result's columns. Columns that nothing needs are never read."""
@@ -125,8 +142,11 @@ class Pipeline:
         """Samples on "cpu", "rocm" or "cuda", with the same result. A missing device fails the run."""
         return self._of(self._native.device(name))
 
-    def _reading(self, data: object) -> _native.Pipeline:
-        return self._native if data is None else self._native.source(data)
+    def _reading(self, data: object, text: dict[str, str]) -> _native.Pipeline:
+        native = self._native if data is None else self._native.source(importable(data))
+        for setting, value in text.items():
+            native = native.text_setting(setting, value)
+        return native
 
     def run(
         self,
@@ -135,13 +155,20 @@ class Pipeline:
         workers: int | None = None,
         batch_rows: int | None = None,
         memory: int | None = None,
+        comment: str | None = None,
+        decimal: str | None = None,
+        dates: str | None = None,
     ) -> _native.Stream:
         """The result as a lazy Arrow stream, for `pyarrow.table`, `polars.DataFrame` or DuckDB.
 
         `data` is a path, a list of paths, any Arrow stream or a number of rows; by default the
         pipeline file's source. `memory` is in bytes. No file is written; see `write`.
+
+        For text files, `comment` starts the lines to leave out, `decimal` is the decimal mark, and
+        `dates` is "day-first" or "month-first".
         """
-        return self._reading(data).stream((workers, batch_rows, memory))
+        text = given(comment=comment, decimal=decimal, dates=dates)
+        return self._reading(data, text).stream((workers, batch_rows, memory))
 
     def write(
         self,
@@ -149,11 +176,15 @@ class Pipeline:
         data: object = None,
         *,
         overwrite: bool = False,
+        escape_formulas: bool | None = None,
         checkpoint: Path | None = None,
         checkpoint_every: float | None = None,
         workers: int | None = None,
         batch_rows: int | None = None,
         memory: int | None = None,
+        comment: str | None = None,
+        decimal: str | None = None,
+        dates: str | None = None,
     ) -> Summary:
         """Runs to the end, and writes to `path` or else to the pipeline file's sinks.
 
@@ -162,7 +193,10 @@ class Pipeline:
         """
         every = None if checkpoint_every is None else timedelta(seconds=checkpoint_every)
         how = (workers, batch_rows, memory)
-        return Summary(*self._reading(data).write(path, overwrite, how, checkpoint, every))
+        native = self._reading(data, given(comment=comment, decimal=decimal, dates=dates))
+        if escape_formulas is not None:
+            native = native.escape_formulas(escape_formulas)
+        return Summary(*native.write(path, overwrite, how, checkpoint, every))
 
     def prepare(self, schema: object) -> Prepared:
         """Checks the steps against an Arrow schema, for processing batches on the caller's thread."""

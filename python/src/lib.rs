@@ -37,7 +37,7 @@ mod _native {
     #[pymodule_export]
     use crate::arrays::{apply, sample_plain};
     #[pymodule_export]
-    use crate::pipeline::{Pipeline, Prepared};
+    use crate::pipeline::{Pipeline, Prepared, read_ipc};
     #[pymodule_export]
     use crate::stream::Stream;
 

@@ -1,5 +1,6 @@
 //! Pipelines, run or prepared.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -7,14 +8,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use pyo3_arrow::PyTable;
 use pyo3_arrow::input::AnyRecordBatch;
 use pyo3_arrow::{PyRecordBatch, PySchema};
-use sortilege::arrow::compute::concat_batches;
+use sortilege::arrow::ipc::reader::StreamReader;
+use sortilege::columns::join_batches;
+use sortilege::connectors::TextOptions;
 use sortilege::connectors::{MemorySource, ReaderSource};
 use sortilege::step::Binder;
 use sortilege::{Error, OnError, RunOptions, Table};
 
 use crate::stream::Stream;
+use crate::stream::warn_of_bad_rows;
 use crate::{SIGNAL_CHECK, raised, settings};
 
 /// Each method gives a new pipeline.
@@ -79,17 +84,30 @@ impl Pipeline {
         weight: Option<String>,
         label: Option<String>,
         group: Vec<String>,
+        text: HashMap<String, String>,
     ) -> PyResult<Self> {
+        let mut options = TextOptions::default();
+        for (setting, value) in &text {
+            options
+                .set(setting, value)
+                .map_err(|error| raised(Error::invalid(format!("table `{name}`"), error)))?;
+        }
         let table = match data.extract::<PathBuf>() {
-            Ok(path) => Table::read(path),
+            Ok(path) => Table::read(path).text(options),
             Err(_) => {
                 let (batches, schema) = data.extract::<AnyRecordBatch>()?.into_table()?.into_inner();
-                Table::of(
-                    concat_batches(&schema, &batches).map_err(|cause| raised(Error::read(name, cause)))?,
-                )
+                Table::of(join_batches(&schema, &batches).map_err(|cause| raised(Error::read(name, cause)))?)
             }
         };
         Ok(Self(self.0.clone().table(name, table.roles(weight, label, group))))
+    }
+
+    fn text_setting(&self, setting: &str, value: &str) -> PyResult<Self> {
+        self.0.clone().text_setting(setting, value).map(Self).map_err(raised)
+    }
+
+    fn escape_formulas(&self, escape: bool) -> Self {
+        Self(self.0.clone().escape_formulas(escape))
     }
 
     /// Takes a number of rows, a path, a list of paths or an Arrow stream as the source.
@@ -141,6 +159,7 @@ impl Pipeline {
         interrupt?;
         let summary =
             result.unwrap_or_else(|_| Err(Error::Worker("the run panicked".into()))).map_err(raised)?;
+        warn_of_bad_rows(py, summary.bad_rows)?;
         Ok((summary.seed, summary.rows_read, summary.rows_written, summary.bad_rows))
     }
 
@@ -149,6 +168,15 @@ impl Pipeline {
             .map(|prepared| Prepared(prepared.into()))
             .map_err(raised)
     }
+}
+
+/// The table in the bytes of an Arrow IPC stream.
+#[pyfunction]
+pub(crate) fn read_ipc(bytes: &[u8]) -> PyResult<PyTable> {
+    let read = StreamReader::try_new(bytes, None)
+        .and_then(|reader| Ok((reader.schema(), reader.collect::<Result<_, _>>()?)));
+    let (schema, batches) = read.map_err(|cause| raised(Error::read("the input", cause)))?;
+    PyTable::try_new(batches, schema)
 }
 
 /// Calls from several threads take turns.
@@ -166,7 +194,7 @@ impl Prepared {
         let process = || {
             self.0
                 .lock()
-                .process(&concat_batches(&schema, &batches).map_err(|cause| Error::read("the input", cause))?)
+                .process(&join_batches(&schema, &batches).map_err(|cause| Error::read("the input", cause))?)
         };
         py.detach(process).map(PyRecordBatch::new).map_err(raised)
     }

@@ -4,14 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use pyo3_arrow::PyRecordBatchReader;
+use pyo3_arrow::PySchema;
 use pyo3_arrow::ffi::to_schema_pycapsule;
 use sortilege::BatchStream;
+use sortilege::arrow::array::{Array, ArrayRef};
 use sortilege::arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
+use sortilege::arrow::compute::{CastOptions, cast_with_options};
+use sortilege::arrow::datatypes::Field;
 use sortilege::arrow::datatypes::SchemaRef;
 use sortilege::arrow::error::ArrowError;
+use sortilege::columns::{batch_of, nested};
 
 use crate::{SIGNAL_CHECK, raised};
 
@@ -38,9 +44,47 @@ fn next(py: Python, batches: &Mutex<BatchStream>) -> PyResult<Option<RecordBatch
             return Err(interrupt);
         }
         if py.detach(|| batches.lock().wait(SIGNAL_CHECK)).map_err(raised)? {
-            return py.detach(|| batches.lock().next_batch()).map_err(raised);
+            let batch = py.detach(|| batches.lock().next_batch()).map_err(raised)?;
+            if batch.is_none() {
+                warn_of_bad_rows(py, py.detach(|| batches.lock().bad_rows()))?;
+            }
+            return Ok(batch);
         }
     }
+}
+
+/// A row that `filter` or `aggregate` has left out would otherwise show nowhere.
+pub(crate) fn warn_of_bad_rows(py: Python, count: u64) -> PyResult<()> {
+    if count == 0 {
+        return Ok(());
+    }
+    let message = format!(
+        "{count} bad row{}; column `error` says why, for those that reach the result",
+        if count == 1 { "" } else { "s" }
+    );
+    PyErr::warn(py, &py.get_type::<PyUserWarning>(), &std::ffi::CString::new(message)?, 1)
+}
+
+/// The batch in the types that a reader has asked for. A value that they cannot hold is an error.
+fn converted(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let column = |column: &ArrayRef, field: &Field| {
+        let cast = cast_with_options(column, field.data_type(), &strict)?;
+        let drops_fractions = nested::leaf_type(field.data_type()).is_integer()
+            && !nested::leaf_type(column.data_type()).is_integer();
+        match drops_fractions
+            && cast_with_options(&cast, column.data_type(), &strict)?.to_data() != column.to_data()
+        {
+            true => Err(ArrowError::CastError(format!(
+                "column `{}` has values that {} cannot hold",
+                field.name(),
+                field.data_type()
+            ))),
+            false => Ok(cast),
+        }
+    };
+    let columns = batch.columns().iter().zip(schema.fields()).map(|(own, field)| column(own, field));
+    batch_of(schema.clone(), columns.collect::<Result<_, _>>()?, batch.num_rows())
 }
 
 #[pymethods]
@@ -65,8 +109,19 @@ impl Stream {
             });
             batch?.map_err(|message| ArrowError::ExternalError(message.replace('\0', "").into())).transpose()
         });
-        let reader =
-            PyRecordBatchReader::new(Box::new(RecordBatchIterator::new(pulled, self.schema.clone())));
-        Ok(Bound::new(py, reader)?.call_method1("__arrow_c_stream__", (requested_schema,))?.cast_into()?)
+        let requested = requested_schema
+            .as_ref()
+            .map(PySchema::from_arrow_pycapsule)
+            .transpose()?
+            .map(PySchema::into_inner);
+        let names =
+            |schema: &SchemaRef| schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>();
+        let schema = requested
+            .filter(|requested| names(requested) == names(&self.schema))
+            .unwrap_or_else(|| self.schema.clone());
+        let wanted = schema.clone();
+        let batches = pulled.map(move |batch| converted(batch?, &wanted));
+        let reader = PyRecordBatchReader::new(Box::new(RecordBatchIterator::new(batches, schema)));
+        Ok(Bound::new(py, reader)?.call_method0("__arrow_c_stream__")?.cast_into()?)
     }
 }

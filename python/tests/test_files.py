@@ -4,6 +4,7 @@ import datetime as dt
 import gzip
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -72,3 +73,36 @@ def test_what_cannot_be_read_is_refused_with_the_cause(tmp_path):
         with pytest.raises((OSError, ValueError), match=f"{name}: .*{cause}"):
             MAXIMA.write(tmp_path / "out.csv", tmp_path / name)
     assert pa.table(MAXIMA.columns("cummax").run(tmp_path / "months.parquet")).num_rows == 1
+
+
+@pytest.mark.parametrize("name", ["a.arrow", "a.npy"])
+def test_a_result_does_not_change_with_its_file(tmp_path, name):
+    values = np.arange(100_000)
+    path = tmp_path / name
+    if name == "a.npy":
+        np.save(path, values)
+    else:
+        feather.write_feather(pa.table({"values": values}), path, compression="uncompressed")
+    result = read(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert (result["values"].to_numpy() == values).all()
+
+
+@pytest.mark.parametrize("name", ["a.arrow", "a.arrows"])
+def test_slices_of_string_views_are_written_with_their_own_text(tmp_path, name):
+    texts = [f"{row:050}" for row in range(20_000)]
+    frame = pl.DataFrame({"text": texts, "list": [[text] for text in texts]})
+    sl.Pipeline().write(tmp_path / name, frame, batch_rows=200)
+    assert (tmp_path / name).stat().st_size < 3.5e6
+    assert pl.DataFrame(read(tmp_path / name)).equals(frame)
+
+
+def test_comments_in_sources_and_tables(tmp_path):
+    (path := tmp_path / "a.csv").write_text("name,w\na,1\n#b,5\nc,2\n")
+    job = (
+        sl.Pipeline(1)
+        .table("t", path, weight="w", label="name", comment="#")
+        .sample(table="t", temperature=0)
+    )
+    assert pa.table(job.run(path, comment="#"))["sample"].to_pylist() == ["c", "c"]

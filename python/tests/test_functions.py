@@ -154,3 +154,51 @@ def test_large_results_are_the_same_on_any_number_of_threads():
             np.testing.assert_array_equal(call(), alone)
     finally:
         sl.set_threads(0)
+
+
+def test_keys_keep_every_digit():
+    keys = [2**62 + 1, 2**62 + 2, 2**63 + 9]
+    draws = sl.uniform(key=keys, seed=1)
+    assert len(set(draws)) == 3
+    assert (draws == sl.uniform(key=np.array(keys, np.uint64), seed=1)).all()
+    assert sl.cumsum([1, 1, 1], by=keys).tolist() == [1, 1, 1]
+    with pytest.raises(TypeError, match="`key` mixes"):
+        sl.uniform(key=[1, "a"], seed=1)
+    with pytest.raises(ValueError, match="`key` has values"):
+        sl.uniform(key=[-1, 2**63 + 9], seed=1)
+
+
+def test_rows_share_draws_only_through_per():
+    with pytest.raises(ValueError, match="`per`"):
+        sl.uniform(key=[1, 1, 2], seed=1)
+    assert sl.uniform(per=[1, 1, 2], seed=1).tolist() == sl.uniform(key=[1, 2], seed=1)[[0, 0, 1]].tolist()
+    assert len(set(sl.poisson(1e6, size=4, per=[], seed=1))) == 1
+
+
+def test_further_results_are_asked_for_with_true():
+    with pytest.raises(TypeError, match="`logprob` must be True or False"):
+        sl.sample(LOGITS, logprob=5)
+
+
+def test_a_float32_threshold_means_what_was_written():
+    kept = sl.sample(np.zeros(10), top_p=np.float32(0.3), draws=10, replacement=False, at_most=True)
+    assert len(kept) == 3
+
+
+def test_a_tensor_that_is_negated_lazily_keeps_its_sign():
+    class Tensor:
+        """As torch's view of the imaginary part of a conjugate, whose memory has the other sign."""
+
+        def __init__(self, stored, sign):
+            self.stored, self.sign = stored, sign
+            self.__dlpack__, self.__dlpack_device__ = stored.__dlpack__, stored.__dlpack_device__
+
+        def detach(self):
+            return self
+
+        cpu = resolve_conj = detach
+
+        def resolve_neg(self):
+            return self.sign * self.stored
+
+    assert sl.sample(Tensor(np.array([[1.0, 50.0]]), -1), seed=1).tolist() == [0]

@@ -113,3 +113,29 @@ def test_a_checkpointed_write_keeps_its_seed(tmp_path):
     assert pl.read_parquet(tmp_path / "out/*.parquet")["uniform"].to_list() == list(
         sl.uniform(9, seed=first.seed)
     )
+
+
+def test_a_requested_type_that_cannot_hold_the_values_is_an_error():
+    def read(job, kind):
+        stream = job.columns("y").run(3)
+        return pa.RecordBatchReader.from_stream(stream, schema=pa.schema([("y", kind)])).read_all()
+
+    counts = sl.Pipeline(1).poisson(rate=1000, output="y")
+    assert read(counts, pa.int16())["y"].type == pa.int16()
+    for job in (counts, sl.Pipeline(1).uniform(output="y")):
+        with pytest.raises(pa.ArrowException, match=r"Int8"):
+            read(job, pa.int8())
+
+
+def test_polars_nulls_pass_through():
+    frame = pl.DataFrame({"user": ["a"], "x": [1], "nothing": [None], "none": [[None]]})
+    assert pl.DataFrame(RUNNING.run(frame)).drop("cumsum").equals(frame)
+
+
+def test_rows_that_are_left_out_are_counted_in_a_warning(tmp_path):
+    job = sl.Pipeline(on_error="null").aggregate(window={"time": "t", "size": 10}, columns={"n": "count()"})
+    late = pa.table({"t": [1, 20, 2, 3]})
+    with pytest.warns(UserWarning, match="2 bad rows"):
+        pa.table(job.run(late))
+    with pytest.warns(UserWarning, match="2 bad rows"):
+        job.write(tmp_path / "out.csv", late)

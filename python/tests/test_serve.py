@@ -260,3 +260,23 @@ def test_an_unsafe_server_does_not_start(tmp_path, text, flags, cause):
     call = [COMMAND, "serve", job(tmp_path, f"{text}\n[[step]]\nop = 'uniform'"), *flags]
     result = subprocess.run(call, check=False, capture_output=True, text=True, env={}, timeout=60)
     assert result.returncode == 2 and cause in result.stderr
+
+
+def test_compressed_calls_and_messages_of_metadata_alone_are_answered():
+    batch = requests(2000)
+    gzip = [("grpc.default_compression_algorithm", 2)]
+    with serving() as server:
+        assert ask_once(server, batch, generic_options=gzip) == ask_once(server, batch)
+        stream = Stream(server, batch.schema)
+        stream.writer.write_metadata(b"ping")
+        assert stream.reader.read_chunk().app_metadata == b"ping"
+
+
+def test_what_a_table_adds_counts_towards_the_answer(tmp_path):
+    (tmp_path / "t.csv").write_text(f"w,text\n1,{'x' * 40_000}\n")
+    text = "seed = 1\nkey = 'request'\ntable.t = { path = 't.csv', weight = 'w' }\n"
+    text += "step = [{ op = 'sample', table = 't', carry = 'text' }]"
+    with serving(job(tmp_path, text), "--max-message", "1MiB") as server:
+        assert ask_once(server, requests(50, 1)).num_rows == 50
+        with pytest.raises(pa.ArrowException, match="ask for less"):
+            ask_once(server, requests(40_000, 1))

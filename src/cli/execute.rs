@@ -43,10 +43,18 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
     if let Some(rows) = run.resumed_rows().filter(|_| !flags.quiet) {
         note(&format!("resuming after {}", count(rows, "row")));
     }
-    let summary = match !flags.quiet && io::stderr().is_terminal() {
+    let sinks = checked.plan().output_schemas().count();
+    let result = match !flags.quiet && io::stderr().is_terminal() {
         true => run_with_progress(run, checked.rows(), &options.control),
         false => run.complete(),
-    }?;
+    };
+    let summary = result.map_err(|error| match error.is_closed_output() && sinks > 1 {
+        // That is no quiet end if other outputs are lost with it.
+        true => {
+            Error::write("standard output", "its reader closed the pipe before the other sinks were finished")
+        }
+        false => error,
+    })?;
     if let Some(preview) = &preview {
         print(&format!("{}\n", preview.table()?))?;
     }

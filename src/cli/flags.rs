@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
+use sortilege::columns::parse_duration;
 use sortilege::connectors::ColumnTypes;
+use sortilege::connectors::TextOptions;
+use sortilege::step::Problem;
 use sortilege::{Device, Error, Format, Pipeline, Result, RunOptions};
 
 use super::processes::ProcessFlags;
@@ -28,6 +31,11 @@ pub(super) struct RunFlags {
     /// Read columns of text as these types, such as rate=float64,zip=string
     #[arg(long, value_name = "COLUMN=TYPE", value_delimiter = ',', value_parser = pair)]
     types: Vec<(String, String)>,
+    #[command(flatten)]
+    pub(super) text: TextFlags,
+    /// Whether CSV text that a spreadsheet would run as a formula gets an apostrophe (default true)
+    #[arg(long, value_name = "BOOL", hide_possible_values = true)]
+    escape_formulas: Option<bool>,
     /// Whether text from a pipe is taken as it comes (default: if it comes slowly)
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     trickle: Option<bool>,
@@ -68,14 +76,49 @@ pub(super) struct RunFlags {
     pub(super) processes: ProcessFlags,
 }
 
+/// What cannot be told from a text file.
+#[derive(Args)]
+pub(super) struct TextFlags {
+    /// Leave out lines of text that start with this character; with '' all lines are data
+    #[arg(long, value_name = "CHARACTER")]
+    comment: Option<String>,
+    /// The decimal mark of numbers in text, if they can be read two ways: . or ,
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<String>,
+    /// The order of dates in text, if they can be read two ways: day-first or month-first
+    #[arg(long, value_name = "ORDER")]
+    dates: Option<String>,
+}
+
+impl TextFlags {
+    /// The settings that are given, with their values.
+    fn given(&self) -> impl Iterator<Item = (&str, &str)> {
+        let values = [&self.comment, &self.decimal, &self.dates];
+        TextOptions::SETTINGS
+            .into_iter()
+            .zip(values)
+            .filter_map(|(setting, value)| Some((setting, value.as_deref()?)))
+    }
+
+    pub(super) fn options(&self) -> Result<TextOptions> {
+        let mut options = TextOptions::default();
+        for (setting, value) in self.given() {
+            options
+                .set(setting, value)
+                .map_err(|error| Error::pipeline(format!("--{setting}"), *error.problem))?;
+        }
+        Ok(options)
+    }
+}
+
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected name=value")
 }
 
 /// Such as `500ms` or `2min`, or a number of seconds.
-pub(super) fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+pub(super) fn duration(text: &str) -> Result<Duration, Problem> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.map_or_else(|| humantime::parse_duration(text), Ok)
+    seconds.map_or_else(|| parse_duration(text), Ok)
 }
 
 impl RunFlags {
@@ -99,6 +142,11 @@ impl RunFlags {
                 .map_err(|unknown| Error::pipeline("--types", unknown))?;
             pipeline = pipeline.types(types);
         }
+        pipeline = self
+            .text
+            .given()
+            .try_fold(pipeline, |pipeline, (setting, value)| pipeline.text_setting(setting, value))?;
+        pipeline = self.escape_formulas.into_iter().fold(pipeline, Pipeline::escape_formulas);
         pipeline = self.trickle.into_iter().fold(pipeline, Pipeline::trickle);
         pipeline =
             self.kafka.iter().fold(pipeline, |pipeline, (setting, value)| pipeline.kafka(setting, value));

@@ -103,8 +103,8 @@ pub(crate) fn main() -> Result<()> {
         }
         Command::Doctor(flags) => doctor::run(&flags),
         Command::Explain { pipeline, flags } => {
-            let checked = flags.apply(Pipeline::from_toml(pipeline)?)?.check()?;
-            execute::print(&format!("workers: {}\n{}", flags.options().workers, checked.plan()))
+            let plan = flags.apply(Pipeline::from_toml(pipeline)?)?.explain()?;
+            execute::print(&format!("workers: {}\n{plan}", flags.options().workers))
         }
     }
 }

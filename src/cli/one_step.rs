@@ -110,7 +110,10 @@ pub(super) fn run(step: &StepInfo, matches: &ArgMatches) -> Result<()> {
     };
     let mut pipeline = Pipeline::new().key(flags.key).on_error(on_error);
     if let Some(Value::String(path)) = settings.get_mut("table") {
-        let table = TableFlags::from_arg_matches(matches).unwrap_or_else(|error| error.exit()).table(path);
+        let table = TableFlags::from_arg_matches(matches)
+            .unwrap_or_else(|error| error.exit())
+            .table(path)
+            .text(flags.run.text.options()?);
         // The output stores the settings, and should not give a path away.
         *path = Path::new(path).file_name().unwrap_or_default().to_string_lossy().into();
         pipeline = pipeline.table(path, table);

@@ -20,6 +20,9 @@ use crate::{Error, Pipeline, Result, RunOptions};
 /// Less work than this, in bytes read and written, is not worth a task.
 const TASK_BYTES: usize = 1 << 20;
 
+/// More than this is a mistake, which would otherwise end in the process being killed for its memory.
+const MAX_BYTES: usize = 256 << 30;
+
 /// Threads, with the process that started them.
 type Pool = (u32, Arc<ThreadPool>);
 
@@ -88,8 +91,15 @@ fn tasks(rows: usize, bytes: usize) -> (Vec<usize>, usize) {
 pub fn apply(pipeline: &Pipeline, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
     let prepared = pipeline.prepare(batch.schema_ref())?;
     let (rows, bytes) = (batch.num_rows(), prepared.divisible_bytes(batch).unwrap_or(0));
+    if bytes > MAX_BYTES {
+        return Err(Error::invalid(
+            "the result",
+            format!("it would take about {} GiB, and one call may make {}", bytes >> 30, MAX_BYTES >> 30),
+        ));
+    }
+    let slices = prepared.slices();
     let process = |first: usize, each: usize| {
-        prepared.process_at(&batch.slice(first, each.min(rows - first)), first as u64)
+        slices.process_at(&batch.slice(first, each.min(rows - first)), first as u64)
     };
     let (firsts, each) = tasks(rows, bytes);
     if firsts.len() > 1
@@ -104,10 +114,14 @@ pub fn apply(pipeline: &Pipeline, batch: &RecordBatch) -> Result<Vec<RecordBatch
                 .collect()
         })?;
         if let Some(whole) = whole {
-            return Ok(vec![whole]);
+            return slices.finish().map(|()| vec![whole]);
         }
     }
-    map_parallel(firsts, |first| process(first, each))?.into_iter().collect()
+    // These start afresh, as keys that the attempt above has seen would count as repeats.
+    let slices = prepared.slices();
+    let process = |first: usize| slices.process_at(&batch.slice(first, each.min(rows - first)), first as u64);
+    let pieces = map_parallel(firsts, process)?.into_iter().collect::<Result<_>>()?;
+    slices.finish().map(|()| pieces)
 }
 
 /// One class from each row of `classes` logits: what the step `sample` gives with no other

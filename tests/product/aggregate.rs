@@ -18,7 +18,8 @@ fn recomputed(values: &[Option<f64>]) -> Vec<f64> {
         let rank = (known.len() as f64 - 1.0) * level;
         known.get(rank as usize).map_or(NAN, |low| low + (known[rank.ceil() as usize] - low) * rank.fract())
     };
-    let tail: Vec<_> = known.iter().copied().filter(|&value| value >= quantile(0.75)).collect();
+    // Four copies of each value make a quarter of them whole.
+    let tail: Vec<_> = known.iter().rev().flat_map(|&value| [value; 4]).take(known.len()).collect();
     vec![
         values.len() as f64,
         known.len() as f64,
@@ -84,7 +85,12 @@ fn each_quantile_is_right_whichever_others_are_asked_for() {
             format!("op = 'aggregate', columns = {{ a = 'quantile(x, {low})', b = 'quantile(x, {high})' }}");
         let result = run(&[&quantiles], &input);
         assert_eq!([numbers(&result["a"])[0], numbers(&result["b"])[0]], ranks.map(|rank| sorted[rank]));
-        let tail: Vec<_> = sorted.iter().copied().filter(|&value| value >= sorted[ranks[0]]).collect();
+        let tail: Vec<_> = sorted
+            .iter()
+            .rev()
+            .flat_map(|&value| [value; 300])
+            .take((301 * (300 - ranks[0])).max(1))
+            .collect();
         let result = run(&[&format!("op = 'aggregate', columns = {{ t = 'tail_mean(x, {low})' }}")], &input);
         assert!((numbers(&result["t"])[0] - mean(&tail)).abs() < 1e-12, "{low}");
     }

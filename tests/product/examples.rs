@@ -83,5 +83,24 @@ fn score_gives_back_the_logged_propensities() {
     let result = example("slates/slates");
     assert_eq!(&result["logged"], &result["rescored"]);
     assert_eq!(texts(&result["slot"]).concat(), "01201012012012012");
-    assert_eq!(numbers(&result["propensity"])[4], 1.0);
+    assert_eq!(numbers(&result["given_earlier"])[4], 1.0);
+}
+
+/// The policy to evaluate fills the slots uniformly, and the reward is 1 for a mug in the second slot.
+#[test]
+fn an_off_policy_estimate_from_the_slates_is_unbiased() {
+    let replications = 20_000;
+    let job =
+        Pipeline::from_toml(format!("{EXAMPLES}/slates/slates.toml")).unwrap().replications(replications);
+    let log = job.collect(&RunOptions::default()).unwrap();
+    let [requests, slots, items] = ["request", "slot", "slate"].map(|name| texts(&log[name]));
+    // The first request has five candidates.
+    let estimate = |propensity: &str, target: f64| {
+        let rows = numbers(&log[propensity]).into_iter().enumerate();
+        let rewarded =
+            rows.filter(|&(row, _)| requests[row] == "r-100" && slots[row] == "1" && items[row] == "mug");
+        rewarded.map(|(_, logged)| target / logged).sum::<f64>() / replications as f64
+    };
+    assert_close(&[estimate("prefix_propensity", 1.0 / 20.0)], &[0.2], 0.05);
+    assert!(estimate("given_earlier", 0.2) < 0.17);
 }

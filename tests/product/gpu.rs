@@ -289,3 +289,30 @@ fn a_failure_of_any_call_is_named_and_leaves_no_output() {
     assert_contains(&failing("hiprtcCompileProgram", 1), &["do not compile for gfx90a", "error: something"]);
     assert_eq!(machine.0.list(""), ["in.arrow", "lib", "log"]);
 }
+
+#[test]
+fn a_compiler_that_is_too_new_for_the_driver_is_passed_over() {
+    let machine = Machine::with(&["libcuda.so.1"]);
+    let call = || {
+        let mut command = machine.command("poisson --rows 9 --rate 1 --seed 1 --device cuda", "sm_90");
+        command.env("GPU_DRIVER", "12080");
+        command
+    };
+    symlink(tools().join("nvidia/cu13/lib/libnvrtc.so.13"), machine.0.path("lib/libnvrtc.so.13")).unwrap();
+    assert_contains(&fails(&mut call()), &["CUDA 12", "install nvrtc 12"]);
+    symlink(test_library("gpu_runtime"), machine.0.path("lib/libnvrtc.so.12")).unwrap();
+    succeeds(&mut call());
+}
+
+#[test]
+fn a_runtime_that_the_process_has_loaded_is_the_one_that_is_used() {
+    let machine = Machine::with(&[]);
+    let bundle = Machine::with(&COMPILERS);
+    let bundled = bundle.0.path("lib/libamdhip64.so");
+    std::fs::copy(test_library("gpu_runtime"), &bundled).unwrap();
+    succeeds(
+        machine
+            .command("poisson --rows 9 --rate 1 --seed 1 --device rocm", "gfx90a")
+            .env("LD_PRELOAD", bundled),
+    );
+}

@@ -182,6 +182,52 @@ fn arrow_messages_keep_their_types_and_large_batches_are_divided() {
 }
 
 #[test]
+fn until_end_stops_where_the_topic_ended_at_the_start() {
+    let broker = Broker::start();
+    broker.send(numbered(0..30));
+    let collected = sortilege::connectors::Collect::default();
+    let job = sortilege::Pipeline::new()
+        .read([format!("{}?until=end", broker.url("in"))])
+        .sink(collected)
+        .check()
+        .unwrap();
+    broker.send(numbered(30..90));
+    assert_eq!(job.run(&sortilege::RunOptions::default()).unwrap().rows_read, 30);
+}
+
+#[test]
+fn a_bookmark_knows_its_cluster_and_one_of_format_1_still_serves() {
+    let brokers = [Broker::start(), Broker::start()];
+    let open = |broker: &Broker| {
+        let path = format!("{}?until=end", broker.url("in")).into();
+        sortilege::connectors::open_source(&[path], &Default::default()).unwrap()
+    };
+    brokers.iter().for_each(|broker| broker.send(numbered(0..30)));
+    let bookmark = open(&brokers[0]).bookmark(0);
+    assert_contains(
+        &open(&brokers[1]).seek(&bookmark).unwrap_err().to_string(),
+        &["the checkpoint is for cluster"],
+    );
+    let source = open(&brokers[0]);
+    source.seek(br#"{"0":4,"1":10,"2":0}"#).unwrap();
+    assert_eq!(sortilege::engine::read_all(source.as_ref()).unwrap().num_rows(), 16);
+}
+
+#[test]
+fn a_failed_login_gives_its_cause() {
+    let broker = Broker::start();
+    let login = [
+        "security.protocol=sasl_plaintext",
+        "sasl.mechanism=PLAIN",
+        "sasl.username=me",
+        "sasl.password=hunter2",
+    ];
+    let message =
+        broker.scratch.fails(&format!("uniform {} --kafka {}", broker.url("in"), login.join(" --kafka ")), 1);
+    assert!(message.contains("SASL") && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
 fn a_message_that_does_not_fit_is_named_or_gives_nulls() {
     let broker = Broker::start();
     broker.send([" \u{feff}{\"n\": 1}", r#"{"n": 2.5, "note": "a"}"#, "not JSON"]);

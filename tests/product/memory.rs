@@ -69,6 +69,52 @@ fn one_huge_row_group_or_batch_fits_the_budget() {
 }
 
 #[test]
+fn steps_that_widen_rows_are_sized_by_what_they_give() {
+    let scratch = Scratch::new();
+    let long = "x".repeat(16_000);
+    // One entry is far longer than the rest, and it is the one that is drawn.
+    let texts = strings((0..1000).map(|row| if row == 0 { &long } else { "" }));
+    let weights = floats((0..1000).map(|row| f64::from(row == 0)));
+    scratch.write(
+        "t.arrow",
+        &[table([
+            ("id", integers(0..1000)),
+            ("text", texts),
+            ("w", weights),
+            ("list", lists((0..1000).map(|row| vec![0.0; if row == 0 { 2000 } else { 0 }]))),
+        ])],
+    );
+    let rows = "source.rows = 20_000\ntable.t = { path = 't.arrow', weight = 'w', label = 'id' }";
+    let literal = format!("op = 'derive', columns = {{ y = \"'{long}' || row\" }}");
+    let test = format!("op = 'filter', where = \"'{long}' || row <> ''\"");
+    for (source, steps) in [
+        (rows, &["op = 'sample', table = 't', carry = 'text'"][..]),
+        (rows, &["op = 'sample', table = 't', carry = 'list'"]),
+        (rows, &["op = 'sample', table = 't'", "op = 'lookup', table = 't', match = 'sample'"]),
+        (rows, &[&literal]),
+        (rows, &[&test]),
+        (
+            "source.path = 't.arrow'",
+            &["op = 'derive', columns = { r = '20000 * w' }", "op = 'events', rate = 'r'"],
+        ),
+    ] {
+        scratch.put("job.toml", pipeline_text(source, steps));
+        assert_finishes_within_limit(scratch.command(&format!("run job.toml {BUDGET} -o /dev/null")));
+    }
+}
+
+#[test]
+fn the_limit_on_draws_is_for_a_whole_tensor() {
+    let input = tensors(floats(vec![0.0; 20_000]), &[10_000, 2]);
+    assert_contains(
+        &failure(&["op = 'sample', logits = 'x', draws = 100000000"], &input),
+        &["10000 vectors"],
+    );
+    let steps = ["op = 'derive', columns = { n = '100000000' }", "op = 'sample', logits = 'x', draws = 'n'"];
+    assert_contains(&failure(&steps, &input), &["row 0", "10000 vectors"]);
+}
+
+#[test]
 fn a_slow_reader_holds_back_a_step_with_many_draws() {
     assert_streams_within_limit("sample --rows 1000000000 --logits row,row --draws 100000");
 }

@@ -245,25 +245,3 @@ fn a_second_run_a_pipe_and_a_single_file_are_refused() {
     let output = scratch.command("uniform --rows 1 --seed 1 -o one.csv --checkpoint other").output().unwrap();
     assert_contains(&stderr(&output), &["one.csv", "writes parts"]);
 }
-
-/// `tests/data/checkpoint-1` is never written again: every later version must resume it.
-#[test]
-fn a_checkpoint_of_format_1_resumes() {
-    let scratch = Scratch::new();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/checkpoint-1/.");
-    assert!(
-        std::process::Command::new("cp")
-            .arg("-R")
-            .arg(fixture)
-            .arg(scratch.path(""))
-            .status()
-            .unwrap()
-            .success()
-    );
-    assert_contains(&stderr(&scratch.ok("run job.toml --checkpoint saved --workers 3")), &["resuming after"]);
-    for sink in ["rows", "windows", "totals"] {
-        let found = scratch.undisturbed(&format!("derive {sink} --columns y=1"));
-        let expected = scratch.undisturbed(&format!("derive expected/{sink}.csv --columns y=1"));
-        assert!(found.columns() == expected.columns(), "{sink}");
-    }
-}

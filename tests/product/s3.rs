@@ -87,6 +87,7 @@ fn jobs_read_write_and_resume_in_a_bucket() {
     every_format_is_read(&server);
     files_are_written_whole_and_kept(&server);
     parts_survive_kills(&server);
+    a_profile_gives_the_keys_and_the_endpoint(&server);
 
     let message = |arguments: &str, secret| {
         stderr(&server.command(arguments).env("AWS_SECRET_ACCESS_KEY", secret).output().unwrap())
@@ -97,6 +98,24 @@ fn jobs_read_write_and_resume_in_a_bucket() {
     );
     let refused = message("cumsum s3://data/in/1.csv --input at", "wrong-secret");
     assert!(refused.contains("403") && !refused.contains("wrong-secret"), "{refused}");
+}
+
+fn a_profile_gives_the_keys_and_the_endpoint(server: &Server) {
+    server.scratch.put("config", format!("[profile work]\nendpoint_url = {}\n", server.endpoint));
+    server
+        .scratch
+        .put("credentials", "[work]\naws_access_key_id = test-key\naws_secret_access_key=test-secret\n");
+    let read = |profile| {
+        let mut command = server.scratch.command("inspect s3://data/probe.csv");
+        command.env_clear().envs([
+            ("AWS_CONFIG_FILE", "config"),
+            ("AWS_SHARED_CREDENTIALS_FILE", "credentials"),
+            ("AWS_PROFILE", profile),
+        ]);
+        command.output().unwrap()
+    };
+    assert!(read("work").status.success(), "{}", stderr(&read("work")));
+    assert_contains(&stderr(&read("play")), &["`play`", "no such profile"]);
 }
 
 fn every_format_is_read(server: &Server) {

@@ -69,8 +69,8 @@ fn a_long_file_has_the_same_rows_and_lines_whatever_its_blocks_hold() {
         let result = read("a.csv", &text).unwrap();
         assert_eq!(&result["row"], &integers((0..220_000).map(Some)));
         assert!(texts(&result["name"]).into_iter().eq((0..220_000).map(name)));
-        let line = format!("line {} has 1 cells", text.lines().count() + 1);
-        assert_contains(&read("a.csv", text + "1").unwrap_err().to_string(), &[&line]);
+        let line = format!("line {} has 3 cells", text.lines().count() + 1);
+        assert_contains(&read("a.csv", text + "1,2,3").unwrap_err().to_string(), &[&line]);
     }
 }
 
@@ -97,7 +97,7 @@ fn types_and_lines_do_not_depend_on_the_workers() {
             assert_eq!(&result.unwrap()["a"], &floats(expected));
             let call = format!("cumsum {name} --input b --workers {workers}");
             assert_contains(&scratch.fails(&call, 2), &[&format!("line {line} has")]);
-            scratch.put(name, format!("{text}1\n"));
+            scratch.put(name, format!("{text}1,2,3,4\n"));
             assert_contains(&scratch.fails(&call, 1), &[&format!("line {} ", text.lines().count() + 1)]);
         }
     }
@@ -115,10 +115,9 @@ fn what_is_ambiguous_or_broken_is_named() {
         ),
         ("x,y\n01/02/2024,a\n", "cummax --input x", 2, "whose day may come first or second"),
         ("x,y\n1,a\nten,b\n", "filter --where x>1", 2, "line 3 has `ten`"),
-        ("x,y\r\n1,a\r\n2\r\n3,c\r\n", "uniform", 1, "line 3 has 1 cells"),
-        ("Title\r\n\r\nx,y\r\n1,\"a\r\nb\"\r\n\r\n2\r\n", "uniform", 1, "line 7 has 1 cells"),
+        ("x,y\r\n1,a\r\n2,b,b\r\n3,c\r\n", "uniform", 1, "line 3 has 3 cells"),
+        ("Title\r\n\r\nx,y\r\n1,\"a\r\nb\"\r\n\r\n2,b,b\r\n", "uniform", 1, "line 7 has 3 cells"),
         ("x,y\n1,a\n\n\nten,b\n", "filter --where x>1", 2, "line 5 has `ten`"),
-        ("x,y\n1,a\n2\n3,c\n", "uniform", 1, "line 3 has 1 cells"),
         ("x,y\n1,\"a\n2,b\n", "uniform", 1, "line 2 has a quote that is not closed"),
         ("1.5,2\n3,4\n", "uniform", 1, "must name the columns"),
         ("x,x\n1,2\n", "uniform", 1, "two columns named `x`"),

@@ -4,12 +4,35 @@ use std::fs::File;
 use std::io::BufWriter;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Schema};
+use sortilege_operators::columns::nested;
 use sortilege_operators::step::BatchSize;
 
 use crate::Failure;
 
 /// What an [`Encoding`] writes to.
 pub(crate) type Out = BufWriter<File>;
+
+/// How deep lists and structs may be nested in a column. Readers of Arrow and Parquet give up a little
+/// beyond this.
+pub(crate) const MAX_NESTING: usize = 48;
+
+/// Refuses a schema that could be written but not read back.
+pub(crate) fn check_nesting(schema: &Schema) -> Result<(), Failure> {
+    fn depth(data_type: &DataType) -> usize {
+        match data_type {
+            DataType::Struct(members) => {
+                1 + members.iter().map(|member| depth(member.data_type())).max().unwrap_or(0)
+            }
+            DataType::Map(entries, _) => 1 + depth(entries.data_type()),
+            other => nested::item(other).map_or(0, |item| 1 + depth(item.data_type())),
+        }
+    }
+    match schema.fields().iter().find(|field| depth(field.data_type()) > MAX_NESTING) {
+        Some(deep) => Err(format!("column `{}` is nested more than {MAX_NESTING} deep", deep.name()).into()),
+        None => Ok(()),
+    }
+}
 
 /// How a format turns batches into files.
 pub(crate) trait Encoding: Send + Sync + 'static {

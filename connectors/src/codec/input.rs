@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ const MAP_FROM: u64 = 1 << 17;
 /// Longer ranges of an object go through a temporary file, and are mapped from there.
 const SPOOL_FROM: u64 = 32 << 20;
 /// The least and the most that a [`Cursor`] asks of an object at a time.
-const WINDOW: (u64, u64) = (16 << 10, 8 << 20);
+const WINDOW: (u64, u64) = (16 << 10, 16 << 20);
 /// A file up to this size is known by its content, and a larger one by when it was last changed.
 const HASHED_BYTES: u64 = 1 << 20;
 
@@ -63,7 +64,11 @@ impl InputFile {
     pub(crate) fn spool(name: Arc<str>, mut pipe: impl Read) -> Result<Self, Failure> {
         let mut file = tempfile::tempfile()?;
         io::copy(&mut pipe, &mut file)?;
-        Ok(Self { name, location: Location::Open(Content::File(Arc::new(file))) })
+        Ok(Self::temporary(name, file))
+    }
+
+    pub(crate) fn temporary(name: Arc<str>, file: File) -> Self {
+        Self { name, location: Location::Open(Content::File(Arc::new(file))) }
     }
 
     pub(crate) fn open(&self) -> Result<Opened, Failure> {
@@ -136,6 +141,18 @@ impl Opened {
         Ok(bytes.into())
     }
 
+    /// Several ranges, which of an object are fetched side by side.
+    pub(crate) fn copy_all(&self, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
+        ranges.iter().try_for_each(|range| self.check(range.start, range.end - range.start))?;
+        match &self.content {
+            Content::Object(object) => object.get_all(ranges),
+            Content::File(_) => ranges
+                .iter()
+                .map(|range| Ok(self.copy(range.start, range.end - range.start)?.into()))
+                .collect(),
+        }
+    }
+
     pub(crate) fn region(&self, start: u64, length: u64) -> io::Result<Region> {
         self.check(start, length)?;
         let file = match &self.content {
@@ -204,7 +221,7 @@ impl Read for Cursor {
                     self.ahead = object.get(
                         self.position..self.opened.length.min(self.position.saturating_add(self.window)),
                     )?;
-                    self.window = WINDOW.1.min(2 * self.window);
+                    self.window = WINDOW.1.min(16 * self.window);
                 }
                 (&mut self.ahead).reader().read(buffer)?
             }

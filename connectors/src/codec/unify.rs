@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::columns::{batch_of, nested};
+use sortilege_operators::step::TYPE_NOTE;
 
 use crate::Failure;
 
@@ -21,12 +22,18 @@ pub(crate) fn first(schema: &Schema) -> Result<Schema, Failure> {
     distinct_names(schema)?;
     let usual = |own: &DataType| match own {
         DataType::Dictionary(_, values) if values.is_primitive() => values.as_ref().clone(),
-        DataType::ListView(item) | DataType::LargeListView(item) => DataType::LargeList(item.clone()),
-        other => other.clone(),
+        other => without_list_views(other),
     };
     let fields =
         schema.fields().iter().map(|field| retype(field, &usual).as_ref().clone().with_nullable(true));
     Ok(Schema::new_with_metadata(fields.collect::<Vec<_>>(), schema.metadata().clone()))
+}
+
+pub(crate) fn without_list_views(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::ListView(item) | DataType::LargeListView(item) => DataType::LargeList(item.clone()),
+        other => other.clone(),
+    }
 }
 
 /// The schema that holds the rows of the files so far and of one more, with the metadata they share.
@@ -44,8 +51,11 @@ pub(crate) fn merge(so_far: &Schema, next: &Schema) -> Result<Schema, Failure> {
         let tensors = [field.as_ref(), other]
             .iter()
             .any(|field| nested::shape(field).len() > 1 && field.extension_type_name().is_some());
-        let common =
-            common_type(before, now).filter(|_| !tensors || nested::shape(field) == nested::shape(other));
+        // In text, uint64 means that some values are beyond int64.
+        let long_ids = field.metadata().contains_key(TYPE_NOTE)
+            && [[before, now], [now, before]].contains(&[&DataType::Int64, &DataType::UInt64]);
+        let common = if long_ids { Some(DataType::Decimal128(38, 0)) } else { common_type(before, now) }
+            .filter(|_| !tensors || nested::shape(field) == nested::shape(other));
         match common
             .ok_or_else(|| format!("column `{name}` has type {now}, but {before} in the files before it"))?
         {
@@ -69,7 +79,11 @@ fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
         (Dictionary(_, values), other) | (other, Dictionary(_, values)) => common_type(values, other)?,
         // These may be the codes of small floats, which must not be taken for numbers.
         (UInt8 | UInt16, other) | (other, UInt8 | UInt16) if other.is_floating() => return None,
+        (DataType::UInt64, other) | (other, DataType::UInt64) if other.is_unsigned_integer() => {
+            DataType::UInt64
+        }
         _ if a.is_integer() && b.is_integer() => Int64,
+        _ if let Some(exact) = common_decimal(a, b) => exact,
         _ if a.is_numeric() && b.is_numeric() => Float64,
         _ if a.is_string() && b.is_string() => LargeUtf8,
         (Timestamp(unit, zone), Timestamp(other, other_zone)) if zone == other_zone => {
@@ -86,6 +100,25 @@ fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
             }
         }
     })
+}
+
+/// The decimal type that holds the values of two types of decimals or integers.
+fn common_decimal(a: &DataType, b: &DataType) -> Option<DataType> {
+    let digits = |data_type: &DataType| match *data_type {
+        DataType::Decimal32(precision, scale)
+        | DataType::Decimal64(precision, scale)
+        | DataType::Decimal128(precision, scale)
+        | DataType::Decimal256(precision, scale) => Some((i16::from(precision) - i16::from(scale), scale)),
+        _ => data_type.is_integer().then_some((20, 0)),
+    };
+    let (a_whole, a_scale) = digits(a)?;
+    let (b_whole, b_scale) = digits(b)?;
+    let scale = a_scale.max(b_scale).max(0);
+    match a_whole.max(b_whole) + i16::from(scale) {
+        ..=38 => Some(DataType::Decimal128(38, scale)),
+        39..=76 => Some(DataType::Decimal256(76, scale)),
+        _ => None,
+    }
 }
 
 /// The batch with its columns cast to those of `wanted`. A value that does not fit is an error.
@@ -114,6 +147,17 @@ pub(crate) fn retype(field: &FieldRef, change: &impl Fn(&DataType) -> DataType) 
 pub(crate) fn retype_all(schema: &Schema, change: impl Fn(&DataType) -> DataType) -> SchemaRef {
     let fields: Vec<_> = schema.fields().iter().map(|field| retype(field, &change)).collect();
     Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
+}
+
+/// As [`retype_dictionaries`], but ordered dictionaries stay as they are.
+pub(crate) fn retype_unordered(schema: &Schema, change: fn(&DataType) -> DataType) -> SchemaRef {
+    let changed = retype_dictionaries(schema, change);
+    let fields = schema
+        .fields()
+        .iter()
+        .zip(changed.fields())
+        .map(|(own, changed)| if super::is_ordered(own) { own } else { changed });
+    Arc::new(Schema::new_with_metadata(fields.cloned().collect::<Vec<_>>(), schema.metadata().clone()))
 }
 
 /// The schema with each dictionary type replaced by what `change` makes of its values' type.

@@ -87,6 +87,12 @@ pub(super) fn is_bookkeeping(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(['_', '.']))
 }
 
+/// A `.json` file among others tends to hold settings, so it is read only if it is named.
+fn is_data(path: &Path) -> bool {
+    Format::of_path(path).is_ok()
+        && !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
+
 fn list(store: &dyn Store, directory: &Path, format: Option<Format>, files: &mut Vec<Located>) -> Result<()> {
     let failed = |cause| Error::read(directory.display(), cause);
     if let Some(parts) = manifest::listed(store, directory).map_err(failed)? {
@@ -100,7 +106,7 @@ fn list(store: &dyn Store, directory: &Path, format: Option<Format>, files: &mut
         }
         if entry.bytes.is_none() {
             list(store, &path, format, files)?;
-        } else if format.is_some() || Format::of_path(&path).is_ok() {
+        } else if format.is_some() || is_data(&path) {
             files.push((path.clone(), path));
         }
     }

@@ -26,12 +26,14 @@ pub struct FileSink {
     pub format: Option<Format>,
     /// Whether an existing output may be replaced.
     pub overwrite: bool,
+    /// Whether delimited text that a spreadsheet would run as a formula gets an apostrophe before it.
+    pub escape_formulas: bool,
 }
 
 impl FileSink {
     /// A sink that keeps an existing output.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), format: None, overwrite: false }
+        Self { path: path.into(), format: None, overwrite: false, escape_formulas: true }
     }
 
     fn is_stdout(&self) -> bool {
@@ -49,6 +51,14 @@ impl FileSink {
         let failed = |cause| Error::write(&name, cause);
         if named.as_ref().is_ok_and(|&format| format == Format::Npy) {
             return Err(Error::invalid(name, ".npy is for input only"));
+        }
+        if self.format.is_none()
+            && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+        {
+            return Err(Error::invalid(
+                name,
+                "the output has one JSON object on each line, so name it .jsonl",
+            ));
         }
         let implied = staging.refuse_parts(&name).is_err() && path.extension().is_none() && !path.exists();
         if !self.is_stdout()
@@ -92,11 +102,19 @@ impl Sink for FileSink {
     fn open_staged(&self, schema: &SchemaRef, staging: &Staging) -> Result<Arc<dyn Writer>> {
         let ((format, target), name) = (self.target(staging)?, self.name());
         match format {
-            Format::Arrow => FileWriter::open(name, target, Ok(IpcFileEncoding::new(schema))),
-            Format::ArrowStream => FileWriter::open(name, target, Ok(IpcStreamEncoding(schema.clone()))),
+            Format::Arrow => FileWriter::open(name, target, IpcFileEncoding::new(schema)),
+            Format::ArrowStream => FileWriter::open(name, target, IpcStreamEncoding::new(schema)),
             Format::Parquet => FileWriter::open(name, target, ParquetEncoding::new(schema)),
-            Format::Csv => FileWriter::open(name, target, Ok(TextEncoding::new(schema, Some(',')))),
-            Format::Tsv => FileWriter::open(name, target, Ok(TextEncoding::new(schema, Some('\t')))),
+            Format::Csv => FileWriter::open(
+                name,
+                target,
+                Ok(TextEncoding::new(schema, Some(',')).escape_formulas(self.escape_formulas)),
+            ),
+            Format::Tsv => FileWriter::open(
+                name,
+                target,
+                Ok(TextEncoding::new(schema, Some('\t')).escape_formulas(self.escape_formulas)),
+            ),
             Format::JsonLines => FileWriter::open(name, target, Ok(TextEncoding::new(schema, None))),
             Format::Npy => unreachable!("it has no target"),
         }

@@ -9,6 +9,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
+use super::manifest::parse_part;
 use super::{partitions, paths};
 use crate::codec::{InputFile, guard, unify};
 use crate::ipc::{IpcFile, IpcPipe};
@@ -30,7 +31,10 @@ pub(crate) fn open_with(paths: &[PathBuf], options: &ReadOptions) -> Result<Arc<
         let object = store::of(path)?.object(path).map_err(|cause| Error::read(path.display(), cause))?;
         let stored = (path != Path::new("-") && (object.is_some() || path.is_file()))
             .then(|| InputFile::at(path, object));
-        let (name, source) = open(path, stored.clone(), options)?;
+        // Parts that Sortilege wrote have no comments, though earlier releases did not quote a `#`.
+        let is_part = path.file_name().and_then(|name| parse_part(name.to_str()?)).is_some();
+        let text = if is_part { options.text.without_comments() } else { options.text };
+        let (name, source) = open(path, stored.clone(), &ReadOptions { text, ..options.clone() })?;
         fingerprinted.push(stored.map(|stored| (stored, partitions.folders.clone())));
         let source = partitions.add_to(source);
         let own = source.schema();
@@ -123,6 +127,10 @@ impl Source for Files {
 
     fn is_live(&self) -> bool {
         self.files.iter().any(|file| file.is_live())
+    }
+
+    fn is_endless(&self) -> bool {
+        self.files.iter().any(|file| file.is_endless())
     }
 
     fn fingerprint(&self) -> Result<Option<Fingerprint>> {

@@ -72,7 +72,7 @@ fn failure(name: &str, cause: Failure) -> Error {
         .find_map(|error| error.downcast_ref::<io::Error>())
     {
         Some(error) if error.kind() == ErrorKind::BrokenPipe => {
-            Error::write(name, "its reader closed the pipe")
+            Error::write(name, io::Error::new(ErrorKind::BrokenPipe, "its reader closed the pipe"))
         }
         Some(error) => Error::write(name, io::Error::new(error.kind(), error.to_string())),
         None => Error::write(name, cause),

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::FlightData;
 use sortilege_engine::{Error, Prepared, catch_panic};
+use sortilege_operators::columns::memory::without_spare_text;
 use tokio::task::block_in_place;
 use tonic::Status;
 
@@ -57,9 +58,11 @@ impl Exchange {
 
     /// The messages that answer one. A batch's `app_metadata` comes back with its answer.
     pub(super) fn answer(&mut self, message: FlightData) -> Result<Vec<FlightData>, Status> {
-        // The descriptor may come alone.
+        // The descriptor may come alone, and so may metadata, which a client then waits to get back.
         if message.data_header.is_empty() {
-            return Ok(Vec::new());
+            let echo = (!message.app_metadata.is_empty())
+                .then(|| FlightData::new().with_app_metadata(message.app_metadata));
+            return Ok(echo.into_iter().collect());
         }
         let (bytes, quick_below) = (message.data_body.len(), self.quick_below);
         let answer = || {
@@ -92,7 +95,8 @@ impl Exchange {
                 ])
             }
             Decoded::Batch(batch) => {
-                let result = self.process(&batch)?;
+                let result = without_spare_text(&self.process(&batch)?)
+                    .map_err(|cause| Status::internal(cause.to_string()))?;
                 let encoded = IpcDataGenerator::default().encode(
                     &result,
                     &mut self.dictionaries,

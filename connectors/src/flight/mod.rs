@@ -18,6 +18,7 @@ use sortilege_engine::{Control, Error, Prepared, Result};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, watch};
+use tonic::codec::CompressionEncoding;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, ServerTlsConfig};
@@ -169,7 +170,10 @@ impl Server {
         let expected = token.filter(|token| !token.is_empty()).map(|token| format!("Bearer {token}"));
         let start = |home| {
             let (service, expected) = (Service { home, ..service.clone() }, expected.clone());
-            let service = FlightServiceServer::new(service).max_decoding_message_size(max_message);
+            let service = FlightServiceServer::new(service)
+                .max_decoding_message_size(max_message)
+                .accept_compressed(CompressionEncoding::Gzip)
+                .accept_compressed(CompressionEncoding::Deflate);
             let service =
                 InterceptedService::new(service, move |request| authorize(request, expected.as_deref()));
             let (door, mut sockets) = mpsc::unbounded_channel();

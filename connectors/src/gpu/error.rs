@@ -11,6 +11,11 @@ pub enum GpuError {
     /// A library is too old.
     #[error("the runtime lacks {0}; it may be too old")]
     Symbol(&'static str),
+    /// Every compiler that is installed makes code for a later driver.
+    #[error(
+        "the driver supports CUDA {0}, and only a later nvrtc is installed; install nvrtc {0}, or update the driver"
+    )]
+    DriverTooOld(i32),
     /// The runtime is there, but sees no GPU.
     #[error("the runtime finds no device")]
     NoDevice,

@@ -46,29 +46,57 @@ pub(super) unsafe fn symbol<T: Copy>(library: &Library, name: &'static str) -> R
     unsafe { library.get::<T>(name) }.map(|symbol| *symbol).map_err(|_| GpuError::Symbol(name))
 }
 
-/// The first of `names` under the directory that `root` names, then on the system's path, and then
-/// in the `usual` directory. It is never unloaded, as runtimes keep threads of their own.
-fn load(names: &[&'static str], root: &'static str, usual: &str) -> Result<Library, GpuError> {
-    use libloading::os::unix::{Library as Loader, RTLD_LAZY};
-    const RTLD_NODELETE: c_int = 0x1000;
-    let below = |root: PathBuf| [root.join("lib"), root.join("lib64")];
-    let directories = std::env::var_os(root)
-        .into_iter()
-        .flat_map(|root| below(root.into()))
-        .chain([PathBuf::new()])
-        .chain(below(usual.into()));
-    let mut cause = "it is not installed".to_string();
-    for path in directories.flat_map(|directory| names.iter().map(move |name| directory.join(name))) {
-        // SAFETY: this runs the initializers of a GPU runtime that the user has installed.
-        match unsafe { Loader::open(Some(&path), RTLD_LAZY | RTLD_NODELETE) } {
-            Ok(library) => return Ok(library.into()),
-            Err(error) if path.is_absolute() && path.exists() => {
-                cause = std::error::Error::source(&error).unwrap_or(&error).to_string()
+/// The file of a library that this process has loaded, whatever its version.
+fn loaded(name: &str) -> Option<PathBuf> {
+    let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+    let mut paths = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
+    paths.find(|path| {
+        path.file_name().is_some_and(|file| file.as_encoded_bytes().starts_with(name.as_bytes()))
+    })
+}
+
+/// Where a vendor's libraries are looked for.
+struct Search {
+    /// The variable that names their directory, and the usual one.
+    root: &'static str,
+    usual: &'static str,
+    /// A library whose neighbours come before all those, if the process has loaded it.
+    runtime: &'static str,
+}
+
+impl Search {
+    /// The first of `names` that is `fit`. The last name has no version. One that the process already has
+    /// comes first, as a second runtime beside torch's would not share its devices. Nothing is ever unloaded,
+    /// as runtimes keep threads of their own.
+    fn load(
+        &self,
+        names: &[&'static str],
+        mut fit: impl FnMut(&Library) -> bool,
+    ) -> Result<Library, GpuError> {
+        use libloading::os::unix::{Library as Loader, RTLD_LAZY};
+        const RTLD_NODELETE: c_int = 0x1000;
+        let library = names[names.len() - 1];
+        let below = |root: PathBuf| [root.join("lib"), root.join("lib64")];
+        let beside = loaded(self.runtime).and_then(|path| Some(path.parent()?.into()));
+        let named = std::env::var_os(self.root).into_iter().flat_map(|root| below(root.into()));
+        let directories =
+            beside.into_iter().chain(named).chain([PathBuf::new()]).chain(below(self.usual.into()));
+        let mut cause = "it is not installed".to_string();
+        for path in loaded(library)
+            .into_iter()
+            .chain(directories.flat_map(|directory| names.iter().map(move |name| directory.join(name))))
+        {
+            // SAFETY: this runs the initializers of a GPU runtime that the user has installed.
+            match unsafe { Loader::open(Some(&path), RTLD_LAZY | RTLD_NODELETE) }.map(Library::from) {
+                Ok(library) if fit(&library) => return Ok(library),
+                Err(error) if path.is_absolute() && path.exists() => {
+                    cause = std::error::Error::source(&error).unwrap_or(&error).to_string()
+                }
+                _ => {}
             }
-            Err(_) => {}
         }
+        Err(GpuError::Missing { library, cause, root: self.root })
     }
-    Err(GpuError::Missing { library: names[names.len() - 1], cause, root })
 }
 
 /// The text before the first zero.
@@ -92,7 +120,7 @@ impl Rocm {
     const ARCHITECTURE_AT: usize = 1160;
 
     fn load(names: &[&'static str]) -> Result<Library, GpuError> {
-        load(names, "ROCM_PATH", "/opt/rocm")
+        Search { root: "ROCM_PATH", usual: "/opt/rocm", runtime: "libamdhip64.so" }.load(names, |_| true)
     }
 
     /// hiprtc crashes on an architecture that its code object manager does not list.
@@ -188,9 +216,7 @@ impl Cuda {
     /// `CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR` and `_MINOR`.
     const CAPABILITY: [c_uint; 2] = [75, 76];
 
-    fn load(names: &[&'static str]) -> Result<Library, GpuError> {
-        load(names, "CUDA_PATH", "/usr/local/cuda")
-    }
+    const SEARCH: Search = Search { root: "CUDA_PATH", usual: "/usr/local/cuda", runtime: "libnvrtc.so" };
 }
 
 impl Vendor for Cuda {
@@ -203,11 +229,27 @@ impl Vendor for Cuda {
     }
 
     fn runtime(&self) -> Result<Library, GpuError> {
-        Self::load(&["libcuda.so.1"])
+        Self::SEARCH.load(&["libcuda.so.1"], |_| true)
     }
 
     fn compiler(&self) -> Result<Library, GpuError> {
-        Self::load(&["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"])
+        // A driver runs the code of any compiler up to its own major version.
+        let mut version = 0;
+        // SAFETY: this is the function's type.
+        let stated = self
+            .runtime()
+            .and_then(|driver| unsafe { call!(&driver, "cuDriverGetVersion", *mut c_int: &mut version) });
+        let supported = if matches!(stated, Ok(0)) { version / 1000 } else { c_int::MAX };
+        let mut too_new = false;
+        let found = Self::SEARCH.load(&["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"], |compiler| {
+            let [mut major, mut minor] = [0; 2];
+            // SAFETY: this is the function's type.
+            let _ =
+                unsafe { call!(compiler, "nvrtcVersion", *mut c_int: &mut major, *mut c_int: &mut minor) };
+            too_new |= major > supported;
+            major <= supported
+        });
+        found.map_err(|missing| if too_new { GpuError::DriverTooOld(supported) } else { missing })
     }
 
     fn status_name(&self, driver: &Driver, status: c_int) -> Option<String> {

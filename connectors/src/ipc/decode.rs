@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{read_dictionary, read_record_batch};
 use sortilege_engine::{RecordBatches, Result, Split, Splits};
+use sortilege_operators::columns::memory;
 use sortilege_operators::step::BatchSize;
 
 use super::message::Header;
@@ -98,7 +99,10 @@ impl Decoder {
 
     /// Decoding copies nothing, so all workers can take slices of the same batch.
     fn sliced(self, header: Header, body: Region, rows: u64) -> Splits {
-        let batch_rows = self.size.rows_of((header.body_bytes / rows.max(1)) as usize);
+        // A sink may write each row's entry of a dictionary out in full.
+        let entry_bytes: usize =
+            self.dictionaries.values().map(|values| memory::bytes(values) / values.len().max(1)).sum();
+        let batch_rows = self.size.rows_of((header.body_bytes / rows.max(1)) as usize + entry_bytes);
         let (name, pages) = (self.name.clone(), body.clone());
         let batch = LazyLock::new(move || self.decode(&header, &body));
         Split::ranges(name, rows, batch_rows, move |rows| {

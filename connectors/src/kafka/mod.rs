@@ -6,8 +6,10 @@ mod source;
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::client::{Client, ClientContext};
+use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use sortilege_engine::{Error, Result};
 
@@ -17,6 +19,33 @@ use crate::{Failure, Format};
 
 /// How long a broker may take to answer when a run starts.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Keeps the reason for which the client could not connect, which a request that times out does not give.
+#[derive(Default)]
+struct Trouble(Mutex<Option<String>>);
+
+impl Trouble {
+    fn explain(&self, failure: Failure) -> Failure {
+        match &*self.0.lock() {
+            Some(reason) => format!("{failure}: {reason}").into(),
+            None => failure,
+        }
+    }
+}
+
+impl ClientContext for Trouble {
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF) => {}
+            Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL) => {
+                *self.0.lock() = Some(reason.into())
+            }
+            _ => _ = self.0.lock().get_or_insert_with(|| reason.into()),
+        }
+    }
+}
+
+impl ConsumerContext for Trouble {}
 
 /// `kafka://HOST:PORT[,HOST:PORT]/TOPIC[?option&option]`
 #[derive(Clone)]

@@ -12,6 +12,7 @@ use rdkafka::util::Timeout;
 use sortilege_engine::{Error, Part, Result, Sink, Staging, Write, Writer};
 use sortilege_operators::columns::Stored;
 
+use super::Trouble;
 use super::{PATIENCE, Topic};
 use crate::codec::Encoding;
 use crate::text::TextEncoding;
@@ -31,9 +32,13 @@ pub(crate) fn topic_sink(url: &str, options: WriteOptions) -> Result<Arc<dyn Sin
 
 /// Keeps the first reason for which a message was not delivered.
 #[derive(Default)]
-struct Deliveries(OnceLock<KafkaError>);
+struct Deliveries(OnceLock<KafkaError>, Trouble);
 
-impl ClientContext for Deliveries {}
+impl ClientContext for Deliveries {
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.1.error(error, reason);
+    }
+}
 
 impl ProducerContext for Deliveries {
     type DeliveryOpaque = ();
@@ -54,7 +59,7 @@ impl Sink for TopicSink {
         match topic.partitions(producer.client(), PATIENCE) {
             // The broker is still making the topic.
             Err(cause) if cause.downcast_ref() != Some(&RDKafkaErrorCode::LeaderNotAvailable) => {
-                Err(Error::write(&topic.url, cause))
+                Err(Error::write(&topic.url, producer.context().1.explain(cause)))
             }
             _ => Ok(Arc::new(TopicWriter { topic, producer, json: TextEncoding::new(schema, None) })),
         }

@@ -9,9 +9,11 @@ use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
+use serde::{Deserialize, Serialize};
 use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits, conform};
 use sortilege_operators::step::BatchSize;
 
+use super::Trouble;
 use super::messages::{Columns, Message};
 use super::{PATIENCE, Topic};
 use crate::codec::guard;
@@ -37,10 +39,22 @@ const FATAL: [Code; 9] = [
 /// The next offset to read in each partition.
 type Offsets = BTreeMap<i32, i64>;
 
+/// What a checkpoint holds. Those of format 1 hold the offsets alone.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Bookmark {
+    offsets: Offsets,
+    /// Another cluster may have a topic of the same name.
+    cluster: Option<String>,
+    /// Under `until=end`, where the partitions ended when the job began.
+    ends: Option<Offsets>,
+}
+
 struct Reader {
     topic: Topic,
-    consumer: BaseConsumer,
+    consumer: BaseConsumer<Trouble>,
     offsets: Offsets,
+    cluster: Option<String>,
+    ends: Option<Offsets>,
     /// The partitions whose ends have been reached once.
     exhausted: BTreeSet<i32>,
     refreshed: Instant,
@@ -58,18 +72,29 @@ impl Reader {
             .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "true")
             .set("auto.offset.reset", "error");
-        let consumer: BaseConsumer = config.create().map_err(|error| topic.refuse(error))?;
-        let offsets = guard(&topic.url, || {
-            let offset = |partition| {
+        let consumer: BaseConsumer<_> =
+            config.create_with_context(Trouble::default()).map_err(|error| topic.refuse(error))?;
+        let mut offsets = Offsets::new();
+        let mut ends = Offsets::new();
+        guard(&topic.url, || {
+            let partitions = topic.partitions(consumer.client(), PATIENCE).map_err(|cause| {
+                // The client reports its troubles only when it is polled.
+                (0..100).take_while(|_| consumer.poll(Duration::from_millis(10)).is_some()).for_each(drop);
+                consumer.context().explain(cause)
+            });
+            for partition in partitions? {
                 let (low, high) = consumer.fetch_watermarks(&topic.name, partition, PATIENCE)?;
-                Ok((partition, if at_end { high } else { low }))
-            };
-            topic.partitions(consumer.client(), PATIENCE)?.into_iter().map(offset).collect()
+                offsets.insert(partition, if at_end { high } else { low });
+                ends.insert(partition, high);
+            }
+            Ok(())
         })?;
         Ok(Self {
             topic: topic.clone(),
+            cluster: consumer.client().fetch_cluster_id(PATIENCE),
             consumer,
             offsets,
+            ends: topic.has("until=end").then_some(ends),
             exhausted: BTreeSet::new(),
             refreshed: Instant::now(),
             warned: None,
@@ -86,12 +111,22 @@ impl Reader {
     }
 
     fn is_exhausted(&self) -> bool {
-        self.offsets.keys().all(|partition| self.exhausted.contains(partition))
+        self.offsets.iter().all(|(partition, &offset)| {
+            self.exhausted.contains(partition) || self.is_past_end(*partition, offset)
+        })
+    }
+
+    fn is_past_end(&self, partition: i32, offset: i64) -> bool {
+        self.ends.as_ref().is_some_and(|ends| ends.get(&partition).is_none_or(|&end| offset >= end))
+    }
+
+    fn bookmark(&self) -> Bookmark {
+        Bookmark { offsets: self.offsets.clone(), cluster: self.cluster.clone(), ends: self.ends.clone() }
     }
 
     /// The messages that are there, or the first to come soon.
     fn poll(&mut self, size: BatchSize) -> Result<Vec<Message>, Failure> {
-        if self.refreshed.elapsed() > REFRESH {
+        if self.ends.is_none() && self.refreshed.elapsed() > REFRESH {
             let known = self.offsets.len();
             for partition in
                 self.topic.partitions(self.consumer.client(), Duration::from_secs(1)).unwrap_or_default()
@@ -109,6 +144,13 @@ impl Reader {
             && let Some(event) = self.consumer.poll(std::mem::take(&mut wait))
         {
             match event {
+                Ok(message) if self.is_past_end(message.partition(), message.offset()) => {
+                    self.exhausted.insert(message.partition());
+                    // Messages may keep coming faster than they are passed over.
+                    if self.is_exhausted() {
+                        break;
+                    }
+                }
                 Ok(message) => {
                     let (partition, offset) = (message.partition(), message.offset());
                     self.offsets.insert(partition, offset + 1);
@@ -138,6 +180,9 @@ impl Reader {
                         tracing::warn!("{}: {code}; trying again", self.topic.url);
                         self.warned = Some(Instant::now());
                     }
+                }
+                Err(error @ KafkaError::MessageConsumption(Code::Authentication)) => {
+                    return Err(self.consumer.context().explain(error.into()));
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -173,8 +218,8 @@ struct TopicSource {
     topic: Topic,
     columns: Arc<Columns>,
     reader: Mutex<Option<Reader>>,
-    /// The offsets after each count of rows that a bookmark may still be asked for.
-    marks: Arc<Mutex<VecDeque<(u64, Offsets)>>>,
+    /// Where it stood after each count of rows that a bookmark may still be asked for.
+    marks: Arc<Mutex<VecDeque<(u64, Bookmark)>>>,
 }
 
 impl Topic {
@@ -194,7 +239,7 @@ pub(crate) fn open_topic(url: &str, options: &ReadOptions) -> Result<Arc<dyn Sou
         guard(url, || reader.first_message(topic.has("until=end")))
     });
     let columns = Arc::new(Columns::new(&topic, options, first.transpose()?.as_ref())?);
-    let marks = Arc::new(Mutex::new([(0, reader.offsets.clone())].into()));
+    let marks = Arc::new(Mutex::new([(0, reader.bookmark())].into()));
     Ok(Arc::new(TopicSource { topic, columns, reader: Mutex::new(Some(reader)), marks }))
 }
 
@@ -205,6 +250,10 @@ impl Source for TopicSource {
 
     fn is_live(&self) -> bool {
         true
+    }
+
+    fn is_endless(&self) -> bool {
+        !self.topic.has("until=end")
     }
 
     fn key(&self) -> Vec<String> {
@@ -221,13 +270,27 @@ impl Source for TopicSource {
         while marks.get(1).is_some_and(|&(later, _)| later <= rows) {
             marks.pop_front();
         }
-        marks.front().and_then(|(_, offsets)| serde_json::to_vec(offsets).ok()).unwrap_or_default()
+        marks.front().and_then(|(_, mark)| serde_json::to_vec(mark).ok()).unwrap_or_default()
     }
 
     fn seek(&self, bookmark: &[u8]) -> Result<()> {
-        let saved: Offsets =
-            serde_json::from_slice(bookmark).map_err(|cause| Error::read(&self.topic.url, cause))?;
+        let offsets_alone =
+            |_| serde_json::from_slice(bookmark).map(|offsets| Bookmark { offsets, ..Bookmark::default() });
+        let mark = serde_json::from_slice(bookmark)
+            .or_else(offsets_alone)
+            .map_err(|cause| Error::read(&self.topic.url, cause))?;
+        let Bookmark { offsets: saved, cluster, ends } = mark;
         if let Some(reader) = &mut *self.reader.lock() {
+            if let Some((then, now)) = cluster.zip(reader.cluster.as_ref()).filter(|(then, now)| then != *now)
+            {
+                return Err(Error::invalid(
+                    &self.topic.url,
+                    format!("the checkpoint is for cluster {then}, but this is cluster {now}"),
+                ));
+            }
+            if reader.ends.is_some() && ends.is_some() {
+                reader.ends = ends;
+            }
             if let Some(gone) = saved.keys().find(|partition| !reader.offsets.contains_key(partition)) {
                 return Err(Error::invalid(&self.topic.url, format!("it no longer has partition {gone}")));
             }
@@ -236,7 +299,7 @@ impl Source for TopicSource {
                 .offsets
                 .iter_mut()
                 .for_each(|(partition, offset)| *offset = saved.get(partition).copied().unwrap_or(0));
-            *self.marks.lock() = [(0, reader.offsets.clone())].into();
+            *self.marks.lock() = [(0, reader.bookmark())].into();
         }
         Ok(())
     }
@@ -256,7 +319,7 @@ impl Source for TopicSource {
                 rows += batch.num_rows() as u64;
                 let mut marks = marks.lock();
                 marks.pop_back_if(|&mut (earlier, _)| earlier == rows);
-                marks.push_back((rows, reader.offsets.clone()));
+                marks.push_back((rows, reader.bookmark()));
                 Ok(Split {
                     first_row,
                     ..Split::decoded_whole(url.clone(), rows - first_row, size, move || Ok(batch))

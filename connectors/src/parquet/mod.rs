@@ -1,5 +1,8 @@
 //! Apache Parquet.
 
+mod chunks;
+mod footer;
+mod ordered;
 mod read;
 mod write;
 

@@ -1,83 +1,37 @@
 //! Reads row groups in batches of bounded size.
 
-use std::io::BufReader;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
-use bytes::Bytes;
+use arrow::datatypes::SchemaRef;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
-use parquet::basic::{ConvertedType, Type};
+use parquet::basic::Type;
+use parquet::column::page::Page;
 use parquet::column::page::PageReader;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 use sortilege_engine::{Result, Source, Split, Splits, conform};
 use sortilege_operators::step::BatchSize;
 
+use super::chunks::Windowed;
+use super::footer::{self, load, refuse_intervals};
 use crate::Failure;
-use crate::codec::{Cursor, InputFile, Opened, retype};
+use crate::codec::{InputFile, Opened};
 
 /// A row group is shared out in splits of this many batches, or of this many pages if those are
 /// larger, provided that the file says where its pages start.
 const SPLIT_LENGTH: usize = 8;
+/// A reader fetches about this many batches' size of an object at a time.
+const REMOTE_BATCHES: usize = 4;
 
 pub(crate) struct ParquetFile {
     file: InputFile,
     schema: SchemaRef,
     rows: u64,
-}
-
-fn has_arrow_schema(metadata: &ArrowReaderMetadata) -> bool {
-    metadata
-        .metadata()
-        .file_metadata()
-        .key_value_metadata()
-        .into_iter()
-        .flatten()
-        .any(|pair| pair.key == ARROW_SCHEMA_META_KEY)
-}
-
-/// Spark's timestamps are read in microseconds, as nanoseconds would wrap around after 2262.
-fn load(opened: &Opened, options: ArrowReaderOptions) -> Result<ArrowReaderMetadata, Failure> {
-    let metadata = ArrowReaderMetadata::load(opened, options.clone())?;
-    let (stored, mut fields) = (metadata.parquet_schema(), metadata.schema().fields().to_vec());
-    let sparks: Vec<_> = (0..stored.num_columns())
-        .filter(|&leaf| stored.column(leaf).physical_type() == Type::INT96)
-        .collect();
-    if sparks.is_empty() || has_arrow_schema(&metadata) {
-        return Ok(metadata);
-    }
-    let coarser = |own: &DataType| match own {
-        DataType::Timestamp(TimeUnit::Nanosecond, None) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        other => other.clone(),
-    };
-    for root in sparks.into_iter().map(|leaf| stored.get_column_root_idx(leaf)) {
-        fields[root] = retype(&fields[root], &coarser);
-    }
-    Ok(ArrowReaderMetadata::try_new(
-        metadata.metadata().clone(),
-        options.with_schema(Arc::new(Schema::new(fields))),
-    )?)
-}
-
-fn refuse_intervals(metadata: &ArrowReaderMetadata, mask: &ProjectionMask) -> Result<(), Failure> {
-    for (at, leaf) in metadata.parquet_schema().columns().iter().enumerate() {
-        if mask.leaf_included(at)
-            && leaf.converted_type() == ConvertedType::INTERVAL
-            && !has_arrow_schema(metadata)
-        {
-            let advice = "leave it out, or save it as a number";
-            let name = leaf.path().string();
-            return Err(
-                format!("column `{name}` holds intervals, whose months would be lost; {advice}").into()
-            );
-        }
-    }
-    Ok(())
 }
 
 impl ParquetFile {
@@ -88,7 +42,7 @@ impl ParquetFile {
         }
         let metadata = load(&opened, ArrowReaderOptions::new())?;
         let rows = metadata.metadata().file_metadata().num_rows().try_into()?;
-        Ok(Self { file, schema: metadata.schema().clone(), rows })
+        Ok(Self { file, schema: footer::schema(&metadata), rows })
     }
 }
 
@@ -134,7 +88,8 @@ impl Reading {
         for (_, column) in
             metadata.columns().iter().enumerate().filter(|(leaf, _)| self.mask.leaf_included(*leaf))
         {
-            let (bytes, pages) = (decoded_bytes(column), self.page_count(column, rows)?);
+            let bytes = decoded_bytes(column).max(self.repeated_text_bytes(column, rows)?);
+            let pages = self.page_count(column, rows)?;
             group_bytes = group_bytes.saturating_add(bytes);
             // A page is held both compressed and decompressed.
             let stored = column.uncompressed_size().saturating_add(column.compressed_size());
@@ -154,6 +109,70 @@ impl Reading {
             let batches = Box::new(Batches { reading: self.clone(), group, rows, batch_rows, reader: None });
             Ok(Split { origin, first_row: 0, rows: count, decoding_bytes, batches })
         })))
+    }
+
+    /// What the entries of a dictionary of text take once each value has its own, if the footer does not say.
+    fn repeated_text_bytes(&self, column: &ColumnChunkMetaData, rows: usize) -> Result<usize, Failure> {
+        let values = column.num_values().max(0) as usize;
+        let is_unknown =
+            column.column_type() == Type::BYTE_ARRAY && column.unencoded_byte_array_data_bytes().is_none();
+        if !is_unknown || values.saturating_mul(column.uncompressed_size().max(0) as usize) <= self.size.bytes
+        {
+            return Ok(0);
+        }
+        let mut pages = SerializedPageReader::new(Arc::new(self.opened.clone()), column, rows, None)?;
+        let first =
+            pages.peek_next_page()?.filter(|page| page.is_dict).map(|_| pages.get_next_page()).transpose()?;
+        let Some(Some(Page::DictionaryPage { buf, num_values, .. })) = first else { return Ok(0) };
+        // Each entry is its length and then its text.
+        let mut rest = &buf[..];
+        let mut longest = 0;
+        while let Some((length, after)) = rest.split_first_chunk() {
+            let length = u32::from_le_bytes(*length) as usize;
+            longest = longest.max(length);
+            rest = after.get(length..).unwrap_or_default();
+        }
+        // The longest entry may be the commonest, but taking it for all would make batches of a few rows.
+        Ok(values.saturating_mul((buf.len() / num_values.max(1) as usize).max(longest / 8)))
+    }
+
+    fn reader(
+        &self,
+        group: usize,
+        rows: &Range<usize>,
+        batch_rows: usize,
+    ) -> Result<ParquetRecordBatchReader, Failure> {
+        if !self.opened.is_remote() {
+            return self.reader_of(self.opened.clone(), group, rows, batch_rows);
+        }
+        let columns = self.metadata.metadata().row_group(group).columns().iter().enumerate();
+        let chunks =
+            columns.filter(|(leaf, _)| self.mask.leaf_included(*leaf)).map(|(_, column)| column.byte_range());
+        let chunks: Vec<_> = chunks.map(|(start, length)| start..start + length).collect();
+        let window_bytes = (REMOTE_BATCHES * self.size.bytes / chunks.len().max(1)).max(1 << 16) as u64;
+        self.reader_of(
+            Windowed::new(self.opened.clone(), chunks, window_bytes, rows.start == 0)?,
+            group,
+            rows,
+            batch_rows,
+        )
+    }
+
+    fn reader_of(
+        &self,
+        bytes: impl ChunkReader + 'static,
+        group: usize,
+        rows: &Range<usize>,
+        batch_rows: usize,
+    ) -> Result<ParquetRecordBatchReader, Failure> {
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
+            .with_row_groups(vec![group])
+            .with_projection(self.mask.clone())
+            .with_batch_size(batch_rows);
+        if rows.len() as i64 != self.metadata.metadata().row_group(group).num_rows() {
+            builder = builder.with_offset(rows.start).with_limit(rows.len());
+        }
+        Ok(builder.build()?)
     }
 
     /// An estimate from the first page's header, since the footer does not say.
@@ -202,18 +221,7 @@ impl Iterator for Batches {
         (!self.rows.is_empty()).then(|| {
             reading.file.guard(|| {
                 if self.reader.is_none() {
-                    let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-                        reading.opened.clone(),
-                        reading.metadata.clone(),
-                    )
-                    .with_row_groups(vec![self.group])
-                    .with_projection(reading.mask.clone())
-                    .with_batch_size(self.batch_rows);
-                    if self.rows.len() as i64 != reading.metadata.metadata().row_group(self.group).num_rows()
-                    {
-                        builder = builder.with_offset(self.rows.start).with_limit(self.rows.len());
-                    }
-                    self.reader = Some(builder.build()?);
+                    self.reader = Some(reading.reader(self.group, &self.rows, self.batch_rows)?);
                 }
                 let batch = self.reader.as_mut().and_then(Iterator::next).transpose()?;
                 let batch = batch.filter(|batch| batch.num_rows() <= self.rows.len());
@@ -227,23 +235,5 @@ impl Iterator for Batches {
 
     fn size_hint(&self) -> (usize, Option<usize>) {
         (0, Some(self.rows.len()))
-    }
-}
-
-impl Length for Opened {
-    fn len(&self) -> u64 {
-        self.length
-    }
-}
-
-impl ChunkReader for Opened {
-    type T = BufReader<Cursor>;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::new(self.reader(start)))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        Ok(self.copy(start, length as u64)?.into())
     }
 }

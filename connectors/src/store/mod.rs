@@ -2,6 +2,8 @@
 
 mod disk;
 #[cfg(feature = "s3")]
+mod profile;
+#[cfg(feature = "s3")]
 mod s3;
 
 use std::fmt::Debug;
@@ -45,7 +47,12 @@ pub(crate) trait Object: Debug + Send + Sync {
     fn length(&self) -> u64;
     /// It changes when the content does.
     fn tag(&self) -> String;
-    fn get(&self, range: Range<u64>) -> io::Result<bytes::Bytes>;
+    /// The requests are made side by side, several of them for a long range.
+    fn get_all(&self, ranges: &[Range<u64>]) -> io::Result<Vec<bytes::Bytes>>;
+
+    fn get(&self, range: Range<u64>) -> io::Result<bytes::Bytes> {
+        Ok(self.get_all(&[range])?.pop().unwrap_or_default())
+    }
 }
 
 pub(crate) fn is_remote(path: &Path) -> bool {

@@ -9,13 +9,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::TryStreamExt;
+use object_store::BackoffConfig;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
+use super::profile;
 use super::{Entry, Object, Store};
 use crate::Failure;
 
@@ -33,8 +36,26 @@ const CREDENTIALS: [&[Setting]; 5] = [
     &[Setting::MetadataEndpoint],
 ];
 
+/// A long range is fetched in pieces of this size, this many at a time.
+const DOWNLOAD_BYTES: u64 = 4 << 20;
+const DOWNLOADS: usize = 8;
+
+/// The settings of a profile that count as credentials, and the others.
+const PROFILE_KEYS: [(&str, Setting); 3] = [
+    ("aws_access_key_id", Setting::AccessKeyId),
+    ("aws_secret_access_key", Setting::SecretAccessKey),
+    ("aws_session_token", Setting::Token),
+];
+const PROFILE_PLACE: [(&str, &[Setting]); 2] = [
+    ("region", &[Setting::Region, Setting::DefaultRegion]),
+    ("endpoint_url", &[Setting::Endpoint, Setting::S3Endpoint]),
+];
+
+/// The `AWS_` variables and the profile, as they were when a client was made.
+type Environment = [BTreeMap<String, String>; 2];
+
 /// By process, as a fork does not inherit a runtime's threads, and by name.
-static BUCKETS: Mutex<BTreeMap<(u32, String), Bucket>> = Mutex::new(BTreeMap::new());
+static BUCKETS: Mutex<BTreeMap<(u32, String), (Environment, Bucket)>> = Mutex::new(BTreeMap::new());
 
 #[derive(Debug, Clone)]
 pub(super) struct Bucket {
@@ -61,16 +82,54 @@ fn found<T>(result: object_store::Result<T>) -> io::Result<Option<T>> {
 
 impl Bucket {
     pub(super) fn of(path: &Path) -> Result<Arc<dyn Store>, Failure> {
-        let (mut buckets, name) = (BUCKETS.lock(), (std::process::id(), split(path)?.0.to_string()));
-        if !buckets.contains_key(&name) {
-            buckets.insert(name.clone(), Self::connect(&name.1)?);
-        }
-        Ok(Arc::new(buckets[&name].clone()))
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        let environment =
+            [variables.filter(|(name, _)| name.starts_with("AWS_")).collect(), profile::read()?];
+        let name = (std::process::id(), split(path)?.0.to_string());
+        let mut buckets = BUCKETS.lock();
+        let bucket = match buckets.get(&name) {
+            Some((same, bucket)) if *same == environment => bucket.clone(),
+            earlier => {
+                let start = || {
+                    tokio::runtime::Builder::new_multi_thread()
+                        .worker_threads(2)
+                        .enable_all()
+                        .build()
+                        .map(Arc::new)
+                };
+                let client = Arc::new(Self::connect(&name.1, &environment[1])?);
+                Self {
+                    client,
+                    runtime: earlier.map_or_else(start, |(_, bucket)| Ok(bucket.runtime.clone()))?,
+                }
+            }
+        };
+        buckets.insert(name, (environment, bucket.clone()));
+        Ok(Arc::new(bucket))
     }
 
-    fn connect(name: &str) -> Result<Self, Failure> {
-        let retry = RetryConfig { retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
-        let mut builder = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry);
+    /// Variables go over the profile.
+    fn connect(name: &str, profile: &BTreeMap<String, String>) -> Result<AmazonS3, Failure> {
+        // Only the time limits the retries.
+        let backoff = BackoffConfig { max_backoff: Duration::from_secs(5), ..BackoffConfig::default() };
+        let retry = RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: Duration::from_secs(60) };
+        let given = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry);
+        let is_given =
+            |setting: &Setting| given.get_config_value(setting).is_some_and(|value| !value.is_empty());
+        let has_credentials = CREDENTIALS.iter().any(|settings| settings.iter().all(is_given));
+        let keys = PROFILE_KEYS.into_iter().filter(|_| !has_credentials);
+        let place = PROFILE_PLACE
+            .into_iter()
+            .filter(|(_, settings)| !settings.iter().any(is_given))
+            .map(|(key, settings)| (key, settings[0]));
+        let mut builder = given.clone();
+        for (key, setting) in keys.chain(place) {
+            builder = profile
+                .get(key)
+                .into_iter()
+                .fold(builder, |builder, value| builder.with_config(setting, value));
+        }
         let set = |setting: &Setting| builder.get_config_value(setting).filter(|value| !value.is_empty());
         let public = set(&Setting::SkipSignature)
             .is_some_and(|value| ["1", "true", "on", "yes", "y"].contains(&value.to_lowercase().as_str()));
@@ -78,6 +137,7 @@ impl Bucket {
             && !CREDENTIALS.iter().any(|settings| settings.iter().all(|setting| set(setting).is_some()))
         {
             return Err("there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, \
+                AWS_PROFILE to a profile that has keys, \
                 or AWS_SKIP_SIGNATURE=true for a public bucket"
                 .into());
         }
@@ -88,8 +148,7 @@ impl Bucket {
         {
             builder = builder.with_allow_http(true);
         }
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        Ok(Self { client: Arc::new(builder.build()?), runtime: Arc::new(runtime) })
+        Ok(builder.build()?)
     }
 
     /// Unlike `block_on`, this may be called from another runtime's thread.
@@ -202,23 +261,33 @@ impl Object for Version {
         self.meta.e_tag.clone().unwrap_or_else(|| self.meta.last_modified.to_string())
     }
 
-    fn get(&self, range: Range<u64>) -> io::Result<bytes::Bytes> {
-        if range.is_empty() {
-            return Ok(bytes::Bytes::new());
-        }
-        let options = GetOptions {
-            range: Some(range.into()),
-            if_match: self.meta.e_tag.clone(),
-            ..GetOptions::default()
+    fn get_all(&self, ranges: &[Range<u64>]) -> io::Result<Vec<bytes::Bytes>> {
+        let pieces = |range: &Range<u64>| {
+            let end = range.end;
+            range
+                .clone()
+                .step_by(DOWNLOAD_BYTES as usize)
+                .map(move |start| start..end.min(start + DOWNLOAD_BYTES))
         };
-        match self
-            .bucket
-            .wait(async { self.bucket.client.get_opts(&self.meta.location, options).await?.bytes().await })
-        {
+        let fetch = |range: Range<u64>| async {
+            let options = GetOptions {
+                range: Some(range.into()),
+                if_match: self.meta.e_tag.clone(),
+                ..GetOptions::default()
+            };
+            self.bucket.client.get_opts(&self.meta.location, options).await?.bytes().await
+        };
+        let requests = futures::stream::iter(ranges.iter().flat_map(pieces)).map(fetch).buffered(DOWNLOADS);
+        let mut fetched = match self.bucket.wait(requests.try_collect::<Vec<_>>()) {
             Err(object_store::Error::Precondition { .. }) => {
-                Err(io::Error::other("it changed during the run"))
+                return Err(io::Error::other("it changed during the run"));
             }
-            bytes => Ok(bytes?),
-        }
+            fetched => fetched?.into_iter(),
+        };
+        let whole = |range| match &fetched.by_ref().take(pieces(range).count()).collect::<Vec<_>>()[..] {
+            [only] => only.clone(),
+            several => several.concat().into(),
+        };
+        Ok(ranges.iter().map(whole).collect())
     }
 }

@@ -1,6 +1,7 @@
 //! The spellings of one value in a cell of text.
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use std::str::FromStr;
 
 use self::DateOrder::{DayFirst, MonthFirst, Plain};
 
@@ -59,6 +60,13 @@ pub(super) fn is_plain_integer(text: &str) -> bool {
 #[inline(always)]
 pub(super) fn integer(text: &str) -> Option<i64> {
     text.parse().ok().filter(|_| !is_padded(text))
+}
+
+/// A whole number that int64 may not hold, such as a long id, if it has at most this many digits.
+pub(super) fn whole<T: FromStr>(text: &str, digits: u8) -> Option<T> {
+    text.parse()
+        .ok()
+        .filter(|_| !is_padded(text) && text.trim_start_matches(['-', '+']).len() <= digits.into())
 }
 
 #[inline]

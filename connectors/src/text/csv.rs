@@ -7,10 +7,14 @@ use sortilege_operators::columns::{batch_of, positions};
 use sortilege_operators::step::Unknown;
 
 use super::blocks::{BLOCK_CELLS, TextFile};
+use super::dialect::Marks;
 use super::dialect::sniff;
 use super::grid::Grid;
+use super::guess::Doubts;
+use super::hashes::Hashes;
 use super::reading::Reading;
 use super::records::{Records, whole_records};
+use super::survey::Known;
 use super::survey::Survey;
 use super::totals::last_row_adds_up;
 use super::types::{DECLARE, find_column};
@@ -27,26 +31,37 @@ pub(super) fn open(
     whole: bool,
 ) -> Result<TextFile, Failure> {
     let (opened, types) = (file.open()?, &options.types);
-    let dialect =
-        sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual_separator).ok_or(NO_HEADER)?;
-    let Survey { names, mut guesses, blocks, mut total } = Survey::of(&opened, dialect, options.threads)?;
+    let usual = Marks { separator: usual_separator, comment: options.text.comment() };
+    let dialect = sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual).ok_or(NO_HEADER)?;
+    let Survey { names, known, blocks, mut total, .. } =
+        Survey::of(&opened, dialect, options.text, options.threads)?;
+    let Known { mut guesses, hashes } = known;
+    let has_commas = dialect.marks.separator == b',';
+    let doubts = Doubts {
+        points: !has_commas && guesses.iter().any(|guess| guess.has_decimal_commas()),
+        commas: has_commas && options.text.decimal.is_none(),
+    };
+    let mut doubts = vec![doubts; names.len()];
     if names.is_empty() {
         return Err(NO_HEADER.into());
     }
     for (name, example) in types.examples() {
         let at = find_column(names.iter(), name);
         total = total.filter(|_| at != Some(0));
-        let guess = &mut guesses
-            [at.ok_or_else(|| format!("in `types`: {}", Unknown::new("column", name, &names)))?];
-        guess.see(0, &example.as_str().map_or_else(|| example.to_string(), String::from));
+        let at = at.ok_or_else(|| format!("in `types`: {}", Unknown::new("column", name, &names)))?;
+        // A float with no mark leaves open which one the column has.
+        let example = if example.is_f64() {
+            "1e0".into()
+        } else {
+            example.as_str().map_or_else(|| example.to_string(), String::from)
+        };
+        guesses[at].see(0, &example);
+        doubts[at] = Doubts::default();
     }
     let mut columns = Vec::new();
     for (at, (name, guess)) in names.iter().zip(&guesses).enumerate() {
-        let (reading, field) = guess.decide(
-            &if name.is_empty() { format!("column{at}") } else { name.clone() },
-            &guesses,
-            dialect.separator,
-        );
+        let (reading, field) =
+            guess.decide(&if name.is_empty() { format!("column{at}") } else { name.clone() }, doubts[at]);
         columns.extend((!name.is_empty() || reading != Reading::Empty).then_some((at, reading, field)));
     }
     let schema = Arc::new(Schema::new(columns.iter().map(|(.., field)| field.clone()).collect::<Vec<_>>()));
@@ -55,16 +70,17 @@ pub(super) fn open(
     let mut readings = vec![Reading::Empty; names.len()];
     columns.iter().for_each(|&(at, reading, _)| readings[at] = reading);
     if let Some(line) = total.filter(|_| whole)
-        && last_row_adds_up(&opened, &blocks, dialect.separator, &readings)?
+        && last_row_adds_up(&opened, &blocks, dialect.marks, &readings)?
     {
         return Err(format!(
             "line {line} is a total of the rows above it; delete it, or rename it if it is data"
         )
         .into());
     }
-    let admit = Box::new(move |text: &[u8], line| admit(text, line, dialect.separator, &header, &readings));
+    let admit =
+        Box::new(move |text: &[u8], line| admit(text, line, dialect.marks, &header, &readings, &hashes));
     let decode = move |block: &[u8], wanted: &SchemaRef| {
-        let grid = Grid::new(block, dialect.separator, names.len())?;
+        let grid = Grid::new(block, dialect.marks, names.len())?;
         let column = |position: usize| {
             let (at, reading, _) = &columns[position];
             let cells = grid.column(*at);
@@ -86,14 +102,19 @@ pub(super) fn open(
 fn admit(
     text: &[u8],
     first_line: u64,
-    separator: u8,
+    marks: Marks,
     names: &[String],
     readings: &[Reading],
+    hashes: &Option<Hashes>,
 ) -> Result<(usize, u64), Failure> {
-    let text = &text[..whole_records(text, separator)];
-    let (mut records, mut rows) = (Records::new(text, separator, first_line), 0);
+    let text = &text[..whole_records(text, marks)];
+    let (mut records, mut rows) = (Records::new(text, marks, first_line), 0);
     while let Some(record) = records.next() {
         let check = || -> Result<u64, String> {
+            if let Some(mut hashes) = hashes.clone().filter(|_| record.cells() != Ok(None)) {
+                hashes.see(record.line, record.raw);
+                hashes.check()?;
+            }
             let Some(cells) = record.cells_under(names)? else { return Ok(0) };
             let misfit = names
                 .iter()

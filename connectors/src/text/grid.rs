@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use memchr::memchr_iter;
 use sortilege_operators::kernels::bytes::positions_after;
 
+use super::dialect::Marks;
 use super::lines::line_ends;
 use super::records::Records;
 
@@ -19,12 +20,12 @@ pub(super) struct Grid<'a> {
 
 impl<'a> Grid<'a> {
     /// The rows that are not empty, cut or filled to `width`.
-    pub(super) fn new(block: &'a [u8], separator: u8, width: usize) -> Result<Self, String> {
-        if let Some(grid) = Self::plain(block, separator, width) {
+    pub(super) fn new(block: &'a [u8], marks: Marks, width: usize) -> Result<Self, String> {
+        if let Some(grid) = Self::plain(block, marks, width) {
             return Ok(grid);
         }
         let (mut text, mut starts) = (String::with_capacity(block.len()), vec![0]);
-        let mut records = Records::new(block, separator, 1);
+        let mut records = Records::new(block, marks, 1);
         while let Some(record) = records.next() {
             let Some(cells) = record.cells()? else { continue };
             for cell in cells.iter().chain(std::iter::repeat("")).take(width) {
@@ -38,8 +39,9 @@ impl<'a> Grid<'a> {
 
     /// The cells in place, if there is no quote and each line is a full row. Most files of numbers
     /// are so, and splitting them is several times as fast as parsing.
-    pub(super) fn plain(block: &'a [u8], separator: u8, width: usize) -> Option<Self> {
-        if !block.ends_with(b"\n") || memchr::memchr(b'"', block).is_some() {
+    pub(super) fn plain(block: &'a [u8], marks: Marks, width: usize) -> Option<Self> {
+        let Marks { separator, comment } = marks;
+        if !block.ends_with(b"\n") || memchr::memchr2(b'"', comment.unwrap_or(b'"'), block).is_some() {
             return None;
         }
         let (rows, returns) = (line_ends(block) as usize, memchr_iter(b'\r', block).count());
@@ -85,11 +87,14 @@ mod tests {
         for (length, width) in (1..=7).flat_map(|length| [(length, 1), (length, 2)]) {
             for code in 0..5usize.pow(length) {
                 let text: Vec<u8> = (0..length).map(|at| b"a, \r\n"[code / 5usize.pow(at) % 5]).collect();
-                if let Some(grid) = Grid::plain(&text, b',', width) {
+                if let Some(grid) = Grid::plain(&text, Marks { separator: b',', comment: None }, width) {
                     let after_an_empty_line = [b"\n", &text[..]].concat();
                     assert_eq!(
                         columns(&grid),
-                        columns(&Grid::new(&after_an_empty_line, b',', width).unwrap())
+                        columns(
+                            &Grid::new(&after_an_empty_line, Marks { separator: b',', comment: None }, width)
+                                .unwrap()
+                        )
                     );
                     plain += 1;
                 }

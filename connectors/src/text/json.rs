@@ -13,6 +13,8 @@ use sortilege_operators::columns::batch_of;
 use sortilege_operators::step::TYPE_NOTE;
 
 use super::blocks::{BLOCK_BYTES, BLOCK_CELLS, Blocks, MAX_RECORD_BYTES, TextFile};
+use super::flatten::{self, Flattened};
+use super::guess::Doubts;
 use super::reading::Reading;
 use super::shape::{NO_OBJECT, Shape};
 use super::skim::skim;
@@ -110,13 +112,22 @@ fn survey<K: Clone + PartialEq + Sync>(
 }
 
 pub(super) fn open(file: InputFile, options: &ReadOptions) -> Result<TextFile, Failure> {
-    let (opened, mut known) = (file.open()?, (Shape::Null, 0));
+    let start = file.open().and_then(|opened| Ok(opened.copy(0, opened.length.min(BLOCK_BYTES))?))?;
+    let Flattened { file, lines } = match flatten::is_needed(&start, options.text.comment()) {
+        true => flatten::flatten(&file, options.text.comment())?,
+        false => Flattened { file, lines: Vec::new() },
+    };
+    let opened = file.open()?;
+    let mut known = (Shape::Null, 0);
     let (mut blocks, end) =
         survey((&opened, options.threads), &mut known, |(shape, densest), line, record| {
+            let line = lines.get((line as usize).wrapping_sub(1)).copied().unwrap_or(line);
             *densest = (objects(record.as_bytes()) * BLOCK_BYTES as usize / record.len()).max(*densest);
-            shape.see(line, &typical(record)).map(|()| 0).map_err(|problem| match problem == NO_OBJECT {
-                true => format!("line {line} {problem}"),
-                false => format!("line {line}: {problem}"),
+            shape.see(line, &typical(record)).map(|()| 0).map_err(|problem| {
+                match problem.starts_with(NO_OBJECT) {
+                    true => format!("line {line} {problem}"),
+                    false => format!("line {line}: {problem}"),
+                }
             })
         })?;
     let ((shape, densest), types) = (known, &options.types);
@@ -177,14 +188,11 @@ impl JsonColumns {
             .map_err(|problem| format!("with its declared type, {problem}"))?;
         let (mut fields, mut times) = (Vec::new(), HashMap::new());
         for (name, shape) in shape.members() {
-            let note = shape
-                .mixed_at()
-                .filter(|&line| line > 0)
-                .map(|line| format!("line {line} has another kind of value"));
+            let note = shape.why_text();
             let mut field = Field::new(name, shape.data_type(), true)
                 .with_metadata([(TYPE_NOTE, note.unwrap_or_default())]);
             if let Shape::Text(guess) = shape
-                && let (time, timed) = guess.decide(name, &[], 0)
+                && let (time, timed) = guess.decide(name, Doubts::default())
                 && time != Reading::Empty
             {
                 times.extend((time != Reading::Text).then(|| (name.clone(), time)));

@@ -8,10 +8,14 @@ mod blocks;
 mod cells;
 mod csv;
 mod dialect;
+mod flatten;
 mod grid;
 mod guess;
+mod hashes;
+mod header;
 mod json;
 mod lines;
+mod options;
 mod pipe;
 mod reading;
 mod records;
@@ -23,9 +27,12 @@ mod types;
 mod write;
 
 use self::blocks::TextFile;
+pub(crate) use self::guess::DECIMAL_COMMAS;
 #[cfg(feature = "kafka")]
 pub(crate) use self::json::JsonColumns;
+pub use self::options::TextOptions;
 pub(crate) use self::pipe::TextPipe;
+pub(crate) use self::reading::decimal_commas;
 pub use self::types::ColumnTypes;
 pub(crate) use self::write::TextEncoding;
 use crate::codec::InputFile;

@@ -11,6 +11,8 @@ use sortilege_engine::{Error, Result, Source, Split, Splits};
 use sortilege_operators::step::BatchSize;
 
 use super::blocks::{BLOCK_BYTES, MAX_RECORD_BYTES, TextFile};
+use super::dialect::Marks;
+use super::flatten;
 use super::lines::{line_ends, whole_lines};
 use super::records::whole_records;
 use super::{dialect, open_text};
@@ -77,20 +79,24 @@ impl Read for Arrivals {
 }
 
 /// The length of the whole records that `start` begins with, if there is one besides any header.
-fn first_records(start: &[u8], format: Format) -> Option<usize> {
+fn first_records(start: &[u8], format: Format, comment: Option<u8>) -> Option<usize> {
     let lines = whole_lines(start);
     if format == Format::JsonLines {
         return Some(lines.len()).filter(|_| !lines.trim_ascii().is_empty());
     }
-    let dialect = dialect::sniff(lines, if format == Format::Tsv { b'\t' } else { b',' })?;
-    let whole = whole_records(lines, dialect.separator);
-    let records =
-        dialect::builder(dialect.separator).from_reader(lines.get(dialect.header.0 as usize..whole)?);
+    let dialect = dialect::sniff(
+        lines,
+        Marks { separator: if format == Format::Tsv { b'\t' } else { b',' }, comment },
+    )?;
+    let whole = whole_records(lines, dialect.marks);
+    let records = dialect::builder(dialect.marks).from_reader(lines.get(dialect.header.0 as usize..whole)?);
     records.into_byte_records().nth(1).map(|_| whole)
 }
 
 pub(crate) struct TextPipe {
     start: Arc<TextFile>,
+    /// Whether the user has said that it is a stream.
+    endless: bool,
     /// With the number of its first line.
     rest: Mutex<Option<(Arrivals, u64)>>,
 }
@@ -104,9 +110,12 @@ impl TextPipe {
         options: &ReadOptions,
     ) -> Result<Result<Self, InputFile>, Failure> {
         let (mut arrivals, forced) = (Arrivals::start(pipe)?, options.stream == Some(true));
+        let comment = options.text.comment();
         let mut going = true;
-        while going && first_records(&arrivals.unread, format).is_none() {
-            going = arrivals.receive()?;
+        while going && first_records(&arrivals.unread, format, comment).is_none() {
+            // JSON that is not one object to a line is no stream.
+            going = arrivals.receive()?
+                && !(format == Format::JsonLines && flatten::is_needed(&arrivals.unread, comment));
         }
         let deadline = Instant::now() + TRICKLE;
         while going && !forced {
@@ -117,13 +126,13 @@ impl TextPipe {
             }
             going &= arrivals.unread.len() < FLOOD_BYTES;
         }
-        let Some(length) = first_records(&arrivals.unread, format).filter(|_| going) else {
+        let Some(length) = first_records(&arrivals.unread, format, comment).filter(|_| going) else {
             let read = std::mem::take(&mut arrivals.unread);
             return Ok(Err(InputFile::spool(name, read.chain(arrivals))?));
         };
         let first: Vec<_> = arrivals.unread.drain(..length).collect();
         let start = Arc::new(open_text(InputFile::spool(name, &first[..])?, format, options, false)?);
-        Ok(Ok(Self { start, rest: Mutex::new(Some((arrivals, 1 + line_ends(&first)))) }))
+        Ok(Ok(Self { start, endless: forced, rest: Mutex::new(Some((arrivals, 1 + line_ends(&first)))) }))
     }
 }
 
@@ -134,6 +143,10 @@ impl Source for TextPipe {
 
     fn is_live(&self) -> bool {
         true
+    }
+
+    fn is_endless(&self) -> bool {
+        self.endless
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {

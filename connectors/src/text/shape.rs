@@ -1,6 +1,7 @@
 //! The type that JSON values have in common.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::fmt;
 
 use arrow::datatypes::{DataType, Field};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::guess::Guess;
+use crate::codec::MAX_NESTING;
 
 const MAX_KEYS: usize = 1 << 14;
 const NESTING: &str = "mixes lists, objects and plain values";
@@ -23,7 +25,7 @@ pub(super) enum Shape {
     Boolean,
     Integer {
         negative: bool,
-        beyond_int64: bool,
+        size: Size,
     },
     Float,
     Text(Guess),
@@ -34,10 +36,38 @@ pub(super) enum Shape {
     Object(IndexMap<String, Shape>),
 }
 
+/// The narrowest type that holds the size of a whole number.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Size {
+    Int64,
+    UInt64,
+    Digits38,
+    Digits76,
+}
+
+/// The whole numbers in a record that 64 bits may not hold, which the parser gives as floats. Each
+/// comes as the bits of that float, in order.
+fn long_integers(record: &str) -> Vec<(u64, Size)> {
+    let words = record.split(|c: char| !c.is_ascii_alphanumeric() && !"-+.\"".contains(c));
+    let long = words.filter_map(|word| {
+        let digits = word.trim_start_matches('-');
+        let size = if digits.len() <= 38 { Size::Digits38 } else { Size::Digits76 };
+        let is_long = (19..=76).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_digit());
+        Some((is_long.then(|| word.parse::<f64>().ok())??.to_bits(), size))
+    });
+    let mut long: Vec<_> = long.collect();
+    long.sort_unstable();
+    long
+}
+
 /// Shows a shape one value, straight from the parser.
 struct Seen<'a> {
     shape: &'a mut Shape,
     line: u64,
+    /// How many lists and objects it is in.
+    depth: usize,
+    /// The size of a float of the record, if it was written as a whole number.
+    size_of: &'a dyn Fn(f64) -> Option<Size>,
     /// Why the value does not go with the others, if it does not.
     problem: &'a mut Option<String>,
 }
@@ -52,11 +82,9 @@ impl Seen<'_> {
     fn scalar<E: de::Error>(self, own: Shape) -> Result<(), E> {
         match (&mut *self.shape, own) {
             (Shape::Null, own) | (Shape::Integer { .. }, own @ Shape::Float) => *self.shape = own,
-            (
-                Shape::Integer { negative, beyond_int64 },
-                Shape::Integer { negative: below, beyond_int64: above },
-            ) => {
-                (*negative, *beyond_int64) = (*negative || below, *beyond_int64 || above);
+            (Shape::Integer { negative, size }, Shape::Integer { negative: below, size: own }) => {
+                *negative |= below;
+                *size = own.max(*size);
             }
             (Shape::Boolean, Shape::Boolean) | (Shape::Float, Shape::Float | Shape::Integer { .. }) => {}
             (Shape::Mixed(_), _) => {}
@@ -95,15 +123,19 @@ impl<'de> Visitor<'de> for Seen<'_> {
     }
 
     fn visit_i64<E: de::Error>(self, value: i64) -> Result<(), E> {
-        self.scalar(Shape::Integer { negative: value < 0, beyond_int64: false })
+        self.scalar(Shape::Integer { negative: value < 0, size: Size::Int64 })
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<(), E> {
-        self.scalar(Shape::Integer { negative: false, beyond_int64: i64::try_from(value).is_err() })
+        self.scalar(Shape::Integer {
+            negative: false,
+            size: if i64::try_from(value).is_ok() { Size::Int64 } else { Size::UInt64 },
+        })
     }
 
-    fn visit_f64<E: de::Error>(self, _: f64) -> Result<(), E> {
-        self.scalar(Shape::Float)
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<(), E> {
+        let size = (value.abs() >= i64::MAX as f64).then(|| (self.size_of)(value)).flatten();
+        self.scalar(size.map_or(Shape::Float, |size| Shape::Integer { negative: value < 0.0, size }))
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
@@ -119,15 +151,30 @@ impl<'de> Visitor<'de> for Seen<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        if self.depth > MAX_NESTING {
+            return self.refuse(too_deep());
+        }
         if let Shape::Null = self.shape {
             *self.shape = Shape::List(Box::default());
         }
         let Shape::List(shape) = self.shape else { return self.refuse(NESTING.into()) };
-        while items.next_element_seed(Seen { shape, line: self.line, problem: self.problem })?.is_some() {}
+        while items
+            .next_element_seed(Seen {
+                shape,
+                line: self.line,
+                depth: self.depth + 1,
+                size_of: self.size_of,
+                problem: self.problem,
+            })?
+            .is_some()
+        {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        if self.depth > MAX_NESTING {
+            return self.refuse(too_deep());
+        }
         if let Shape::Null = self.shape {
             *self.shape = Shape::Object(IndexMap::new());
         }
@@ -146,9 +193,15 @@ impl<'de> Visitor<'de> for Seen<'_> {
             let seen = members.next_value_seed(Seen {
                 shape: &mut fields[at],
                 line: self.line,
+                depth: self.depth + 1,
+                size_of: self.size_of,
                 problem: self.problem,
             });
-            self.problem.iter_mut().for_each(|problem| problem.insert_str(0, &format!("`{name}` ")));
+            // A few names are enough to find the place.
+            self.problem
+                .iter_mut()
+                .filter(|_| self.depth < 4)
+                .for_each(|problem| problem.insert_str(0, &format!("`{name}` ")));
             seen?;
             at += 1;
         }
@@ -156,16 +209,36 @@ impl<'de> Visitor<'de> for Seen<'_> {
     }
 }
 
+fn too_deep() -> String {
+    format!("is nested more than {MAX_NESTING} deep")
+}
+
 impl Shape {
     /// Takes in one record, or says what is wrong with it.
     pub(super) fn see(&mut self, line: u64, record: &str) -> Result<(), String> {
         let (mut parser, mut problem) = (serde_json::Deserializer::from_str(record), None);
-        let seen = parser.deserialize_map(Seen { shape: self, line, problem: &mut problem });
+        let long = LazyCell::new(|| long_integers(record));
+        let size_of = |value: f64| {
+            long.binary_search_by_key(&value.to_bits(), |&(bits, _)| bits).ok().map(|at| long[at].1)
+        };
+        let seen = parser.deserialize_map(Seen {
+            shape: self,
+            line,
+            depth: 0,
+            size_of: &size_of,
+            problem: &mut problem,
+        });
         seen.and_then(|()| parser.end()).map_err(|cause| {
             match serde_json::from_str::<de::IgnoredAny>(record) {
-                // Valid JSON that the parser refuses is nested too deep, or has a number that no float holds.
+                // Valid JSON that the parser refuses has a number that no float holds.
                 Ok(_) if cause.is_syntax() => cause.to_string().replace("at line 1 column", "at column"),
                 Ok(_) => problem.unwrap_or(NO_OBJECT.into()),
+                Err(_) if record.trim_end().ends_with("},") => {
+                    format!("{NO_OBJECT}: it has a trailing comma")
+                }
+                Err(_) if cause.is_syntax() => {
+                    format!("{NO_OBJECT}: {}", cause.to_string().replace("at line 1 column", "at column"))
+                }
                 Err(_) => NO_OBJECT.into(),
             }
         })
@@ -175,8 +248,15 @@ impl Shape {
     pub(super) fn admits(&self, value: &Value) -> Result<(), String> {
         match (self, value) {
             (_, Value::Null) | (Self::Boolean, Value::Bool(_)) | (Self::Float, Value::Number(_)) => Ok(()),
-            (Self::Integer { beyond_int64: false, .. }, _) if value.is_i64() => Ok(()),
-            (Self::Integer { beyond_int64: true, negative: false }, _) if value.is_u64() => Ok(()),
+            (Self::Integer { size, negative }, Value::Number(number))
+                if match size {
+                    Size::Int64 => number.is_i64(),
+                    Size::UInt64 if !negative => number.is_u64(),
+                    _ => number.as_f64().is_some_and(|value| value.fract() == 0.0),
+                } =>
+            {
+                Ok(())
+            }
             (Self::List(item), Value::Array(items)) => items.iter().try_for_each(|value| item.admits(value)),
             (Self::Object(fields), Value::Object(members)) => members.iter().try_for_each(|(name, value)| {
                 let shape = fields.get(name).unwrap_or(&Self::Null);
@@ -191,10 +271,12 @@ impl Shape {
         match self {
             Self::Null => DataType::Null,
             Self::Boolean => DataType::Boolean,
-            Self::Integer { beyond_int64: false, .. } => DataType::Int64,
-            Self::Integer { negative: false, .. } => DataType::UInt64,
+            Self::Integer { size: Size::Int64, .. } => DataType::Int64,
+            Self::Integer { size: Size::UInt64, negative: false } => DataType::UInt64,
+            Self::Integer { size: Size::Digits76, .. } => DataType::Decimal256(76, 0),
+            Self::Integer { .. } => DataType::Decimal128(38, 0),
             Self::Float => DataType::Float64,
-            Self::Integer { .. } | Self::Text(_) | Self::Mixed(_) => DataType::Utf8,
+            Self::Text(_) | Self::Mixed(_) => DataType::Utf8,
             Self::List(item) => DataType::new_list(item.data_type(), true),
             Self::Object(_) => DataType::Struct(
                 self.members().map(|(name, shape)| Field::new(name, shape.data_type(), true)).collect(),
@@ -202,10 +284,17 @@ impl Shape {
         }
     }
 
-    pub(super) fn mixed_at(&self) -> Option<u64> {
+    /// The line that has made it text, or a list of text. Line 0 is the declared types.
+    pub(super) fn why_text(&self) -> Option<String> {
         match self {
-            Self::Mixed(line) => Some(*line),
-            Self::List(item) => item.mixed_at(),
+            Self::Mixed(line @ 1..) => {
+                Some(format!("line {line} has another kind of value, such as a number in quotes"))
+            }
+            Self::Text(guess) => guess
+                .witness()
+                .filter(|(line, _)| *line > 0)
+                .map(|(line, text)| format!("line {line} has `{}` in quotes", text.escape_debug())),
+            Self::List(item) => item.why_text(),
             _ => None,
         }
     }

@@ -3,6 +3,7 @@
 use sortilege_operators::columns::doubles;
 
 use super::blocks::Blocks;
+use super::dialect::Marks;
 use super::grid::Grid;
 use super::reading::Reading;
 use crate::Failure;
@@ -19,14 +20,14 @@ pub(super) fn is_label(cell: &str) -> bool {
 pub(super) fn last_row_adds_up(
     opened: &Opened,
     blocks: &Blocks,
-    separator: u8,
+    marks: Marks,
     readings: &[Reading],
 ) -> Result<bool, Failure> {
     // For each column: how many numbers it has, their sum, and its last cell's.
     let mut columns = vec![(0, 0.0, None); readings.len()];
     for (start, length) in blocks.spans(opened.length) {
         let block = opened.copy(start, length)?;
-        let grid = Grid::new(&block, separator, readings.len())?;
+        let grid = Grid::new(&block, marks, readings.len())?;
         for (at, ((count, sum, last), reading)) in columns.iter_mut().zip(readings).enumerate() {
             if matches!(reading, Reading::Integer | Reading::Decimal(_)) {
                 for number in &doubles(&reading.column(grid.column(at)))? {

@@ -1,5 +1,6 @@
 //! The types that a user declares for columns of text.
 
+use arrow::datatypes::Field;
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use serde_json::{Value, json};
 use sortilege_operators::step::Unknown;
@@ -22,11 +23,12 @@ pub(super) fn find_column<'a>(
 pub struct ColumnTypes(Vec<(String, DataType, Value)>);
 
 impl ColumnTypes {
-    /// Declares a column as `int64`, `float64`, `boolean`, `string`, `date`, `timestamp`,
+    /// Declares a column as `int64`, `uint64`, `float64`, `boolean`, `string`, `date`, `timestamp`,
     /// `timestamptz`, or a list such as `list<float64>`.
     pub fn declare(&mut self, column: &str, type_name: &str) -> Result<(), Unknown> {
         let scalars = [
             ("int64", DataType::Int64, json!(0)),
+            ("uint64", DataType::UInt64, json!(u64::MAX)),
             ("float64", DataType::Float64, json!(0.5)),
             ("boolean", DataType::Boolean, json!(true)),
             ("string", DataType::Utf8, json!("text")),
@@ -38,7 +40,7 @@ impl ColumnTypes {
                 json!("2000-01-01T01:01:01Z"),
             ),
         ];
-        let lists = scalars.clone().into_iter().take(4).map(|(name, item, example)| {
+        let lists = scalars.clone().into_iter().take(5).map(|(name, item, example)| {
             (format!("list<{name}>"), DataType::new_list(item, true), json!([example]))
         });
         let known: Vec<_> = scalars
@@ -51,6 +53,16 @@ impl ColumnTypes {
             found.ok_or_else(|| Unknown::new("type", type_name, known.iter().map(|(name, ..)| name)))?;
         self.0.push((column.into(), data_type, example));
         Ok(())
+    }
+
+    /// The declared columns alone.
+    pub fn schema(&self) -> Schema {
+        Schema::new(
+            self.0
+                .iter()
+                .map(|(name, data_type, _)| Field::new(name, data_type.clone(), true))
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// Whether none is declared.

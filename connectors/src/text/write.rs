@@ -12,16 +12,26 @@ use sortilege_operators::kernels::Bounds;
 use super::cells::looks_like_formula;
 use crate::Failure;
 use crate::codec::{Encoding, Out, convert, retype_dictionaries};
+use crate::codec::{retype_all, unify};
 
 pub(crate) struct TextEncoding {
     schema: SchemaRef,
     /// JSON Lines has none.
     separator: Option<char>,
+    escape_formulas: bool,
 }
 
 impl TextEncoding {
     pub(crate) fn new(schema: &SchemaRef, separator: Option<char>) -> Self {
-        Self { schema: retype_dictionaries(schema, DataType::clone), separator }
+        Self {
+            schema: retype_dictionaries(&retype_all(schema, unify::without_list_views), DataType::clone),
+            separator,
+            escape_formulas: true,
+        }
+    }
+
+    pub(crate) fn escape_formulas(self, escape_formulas: bool) -> Self {
+        Self { escape_formulas, ..self }
     }
 }
 
@@ -53,6 +63,7 @@ fn json(array: &dyn Array) -> Result<Cell<'_>, Failure> {
         DataType::List(_) => list(array.as_list::<i32>().values(), array)?,
         DataType::LargeList(_) => list(array.as_list::<i64>().values(), array)?,
         DataType::FixedSizeList(..) => list(array.as_fixed_size_list().values(), array)?,
+
         DataType::Struct(fields) => {
             let names = fields
                 .iter()
@@ -117,12 +128,13 @@ fn list<'a>(elements: &'a dyn Array, lists: &dyn Array) -> Result<Cell<'a>, Fail
     }))
 }
 
-/// Makes the text from `start` on into one cell that stays text in a spreadsheet.
-fn protect(out: &mut String, start: usize) {
-    if looks_like_formula(&out[start..]) {
+/// Makes the text from `start` on into one cell that is no comment, and with `escape_formulas` stays
+/// text in a spreadsheet.
+fn protect(out: &mut String, start: usize, escape_formulas: bool) {
+    if escape_formulas && looks_like_formula(&out[start..]) {
         out.insert(start, '\'');
     }
-    if out[start..].contains([',', '\t', ';', '|', '"', '\n', '\r']) {
+    if out[start..].starts_with('#') || out[start..].contains([',', '\t', ';', '|', '"', '\n', '\r']) {
         let text = out.split_off(start).replace('"', "\"\"");
         out.extend(["\"", &text, "\""]);
     }
@@ -157,7 +169,7 @@ impl Encoding for TextEncoding {
                         cell(row, &mut out)?;
                     }
                     if textual {
-                        protect(&mut out, start);
+                        protect(&mut out, start, self.escape_formulas);
                     }
                     out.push(separator);
                 }
@@ -179,7 +191,7 @@ impl Encoding for TextEncoding {
         if let Some(separator) = self.separator {
             let names = self.schema.fields().iter().map(|field| {
                 let mut name = field.name().clone();
-                protect(&mut name, 0);
+                protect(&mut name, 0, self.escape_formulas);
                 name
             });
             writeln!(out, "{}", names.collect::<Vec<_>>().join(&separator.to_string()))?;

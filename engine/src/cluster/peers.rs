@@ -99,7 +99,7 @@ impl Membership {
 impl Drop for Membership {
     fn drop(&mut self) {
         let Peers { cluster, control, all, .. } = self.peers.as_ref();
-        let last = match control.failure().cloned() {
+        let last = match control.failure() {
             None => Message::Goodbye,
             Some(Error::Peer { peer, problem }) => Message::Failed { peer, problem },
             Some(error) => {

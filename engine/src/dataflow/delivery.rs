@@ -15,6 +15,7 @@ use super::chunk::{Chunk, Content};
 use super::credit::Lease;
 use super::position::InOrder;
 use super::round::Share;
+use crate::key_check::KeyCheck;
 use crate::plan::Tap;
 use crate::{Part, Result, Write, Writer};
 
@@ -25,6 +26,7 @@ pub(super) struct Delivery {
     pub(super) tap: Tap,
     writer: Arc<dyn Writer>,
     piece_size: BatchSize,
+    keys: Option<Arc<KeyCheck>>,
     gathering: Mutex<Gathering>,
     writing: Mutex<Writing>,
     /// With their stripes.
@@ -56,7 +58,13 @@ struct Writing {
 }
 
 impl Delivery {
-    pub(super) fn new(tap: Tap, writer: Arc<dyn Writer>, piece_bytes: usize, share: Share) -> Self {
+    pub(super) fn new(
+        tap: Tap,
+        writer: Arc<dyn Writer>,
+        piece_bytes: usize,
+        share: Share,
+        keys: Option<Arc<KeyCheck>>,
+    ) -> Self {
         let size = writer.piece_size().unwrap_or(BatchSize { rows: 0, bytes: 0 });
         let piece_size = BatchSize { bytes: size.bytes.min(piece_bytes), ..size };
         let gathering = Gathering {
@@ -71,6 +79,7 @@ impl Delivery {
             tap,
             writer,
             piece_size,
+            keys,
             gathering: gathering.into(),
             writing: Mutex::default(),
             parts: Arc::default(),
@@ -86,14 +95,20 @@ impl Delivery {
         self.gathering.lock().order.push(chunk.position.clone(), chunk);
         while let Some(Piece { number, stripe, batches, then, lease }) = self.next_piece()? {
             let encoded = (!batches.is_empty()).then(|| self.writer.clone().encode(batches)).transpose()?;
-            let (writer, parts) = (self.writer.clone(), self.parts.clone());
+            let writer = self.writer.clone();
+            let parts = self.parts.clone();
+            let keys = self.keys.clone();
             let write = move || {
                 let _held_until_written = lease;
                 encoded.map_or(Ok(()), |write| write())?;
                 match then {
                     Content::Rows(_) | Content::Nothing => return Ok(()),
                     Content::Failed(error) => return Err(error),
-                    Content::End => writer.finish()?,
+                    Content::End => {
+                        // A stream must not get its end marker if the run is about to fail.
+                        keys.iter().try_for_each(|keys| keys.verdict())?;
+                        writer.finish()?;
+                    }
                     Content::Cut => {}
                 }
                 let cut = writer.cut()?;
@@ -116,7 +131,7 @@ impl Delivery {
                     let earlier_bytes = gathering.bytes;
                     gathering.rows += batch.num_rows();
                     gathering.total_rows += batch.num_rows() as u64;
-                    gathering.bytes += memory::batch_bytes(&batch) + COLUMN_BYTES * batch.num_columns();
+                    gathering.bytes += memory::expanded_bytes(&batch) + COLUMN_BYTES * batch.num_columns();
                     gathering.batches.push(batch);
                     if gathering.rows < self.piece_size.rows && gathering.bytes < self.piece_size.bytes {
                         continue;

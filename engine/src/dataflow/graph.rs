@@ -17,6 +17,7 @@ use super::splits::SplitQueue;
 use super::stage::{Allowance, Upstream, stage};
 use crate::cascade::Cascade;
 use crate::cluster::Peers;
+use crate::key_check::KeyCheck;
 use crate::plan::Node;
 use crate::state::Slot;
 use crate::{Meters, RunOptions};
@@ -35,6 +36,7 @@ pub(super) struct Graph {
     pub(super) options: RunOptions,
     pub(super) meters: Option<Arc<Meters>>,
     pub(super) peers: Option<Arc<Peers>>,
+    pub(super) keys: Option<Arc<KeyCheck>>,
 }
 
 /// One part of the dataflow.
@@ -77,6 +79,7 @@ impl Graph {
                     ahead,
                     self.options.batch_size(),
                     control.clone(),
+                    self.keys.clone(),
                 ),
                 allowance.clone(),
             )

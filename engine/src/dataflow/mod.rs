@@ -35,6 +35,7 @@ use self::splits::SplitQueue;
 use self::workers::Workers;
 use crate::checkpoint::Progress;
 use crate::cluster::Peers;
+use crate::key_check::{KeyCheck, KeySample};
 use crate::state::Saved;
 use crate::{Part, Plan, Result, RunOptions, Source, Writer};
 
@@ -55,6 +56,8 @@ pub(crate) struct Report {
     pub(crate) bytes_sent: u64,
     /// At the end of the round, if a checkpoint needs them.
     pub(crate) states: Vec<Saved>,
+    /// The keys that a process other than the leader has seen.
+    pub(crate) keys: KeySample,
 }
 
 impl Dataflow {
@@ -68,7 +71,14 @@ impl Dataflow {
         progress: &mut Progress,
     ) -> Result<Self> {
         let share = Share::of(peers.as_deref());
+        // A source's own key is made so that it never repeats.
+        let key_use = plan.key_use.clone().filter(|_| !source.is_endless() && plan.job().key != source.key());
+        let keys = key_use.map(|key| KeyCheck::new(key, !source.is_live()));
+        if let Some(keys) = keys.as_ref().filter(|_| share.process == 0) {
+            keys.merge(std::mem::take(&mut progress.keys));
+        }
         let graph = Graph {
+            keys,
             nodes: plan.nodes.clone(),
             resident: source.is_resident(),
             splits: SplitQueue::new(plan, source, options, share, progress.rows_read)?,
@@ -83,11 +93,11 @@ impl Dataflow {
 
     /// Works through a round, and with `save` gives the states after it unless the input has ended.
     pub(crate) fn run(&self, round: Round, save: bool) -> Result<Report> {
-        let Graph { options, splits, peers, .. } = &self.graph;
+        let Graph { options, splits, peers, keys, .. } = &self.graph;
         let (share, bad_before) = (Share::of(peers.as_deref()), options.control.bad_rows());
         let piece_bytes = options.memory / (4 * options.workers * self.sinks.len());
         let deliveries: Vec<_> = (self.sinks.iter().cloned())
-            .map(|(tap, writer)| Arc::new(Delivery::new(tap, writer, piece_bytes, share)))
+            .map(|(tap, writer)| Arc::new(Delivery::new(tap, writer, piece_bytes, share, keys.clone())))
             .collect();
         splits.begin(round);
         let states =
@@ -97,7 +107,13 @@ impl Dataflow {
             bad_rows: options.control.bad_rows() - bad_before,
             bytes_sent: peers.as_ref().map_or(0, |peers| peers.take_bytes_sent()),
             states,
+            keys: keys.as_ref().filter(|_| share.process > 0).map(|keys| keys.take()).unwrap_or_default(),
         })
+    }
+
+    /// The check of keys, if the job has one.
+    pub(crate) fn keys(&self) -> Option<&KeyCheck> {
+        self.graph.keys.as_deref()
     }
 
     /// The input rows that all processes have passed, and whether the input ends there.

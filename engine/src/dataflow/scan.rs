@@ -13,7 +13,7 @@ use arrow::compute::{concat, take, take_record_batch};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 use sortilege_operators::columns::Stored;
-use sortilege_operators::step::{BadRow, Batch, RowStatus, Scan, ScanStep, StepError};
+use sortilege_operators::step::{BadRow, Batch, RowStatus, ScanStep, StepError};
 use timely::dataflow::channels::pact::{Exchange, Pipeline};
 use timely::dataflow::operators::Operator;
 
@@ -22,6 +22,7 @@ use super::position::{InOrder, Position};
 use super::round::Share;
 use super::wire::Wire;
 use crate::plan::Node;
+use crate::state::Scanner;
 use crate::state::{self, Slot, State};
 use crate::{Control, Error, Result};
 
@@ -97,7 +98,7 @@ pub(super) fn scan<'scope>(
                     .for_each(|Wire { message, .. }| order.push(message.position.clone(), message));
                 while let Some(Request { home: asker, rows, .. }) = order.pop() {
                     let answer = match (rows, &mut *slot.lock()) {
-                        (Some(batch), State::Scan(state)) => answer(state.as_mut(), &answering, batch),
+                        (Some(batch), State::Scan(state)) => answer(state, &answering, batch),
                         _ => Answer::Nothing,
                     };
                     output
@@ -138,7 +139,8 @@ fn divide(
     shards: usize,
 ) -> Result<(Vec<Batch>, Routes), ArrowError> {
     let read = batch.clone().retain(|name| node.declared.reads.contains(name))?;
-    let anonymous = |data| Batch::numbered(data, Arc::default(), 0);
+    let anonymous =
+        |data| Batch { replication: batch.replication, ..Batch::numbered(data, Arc::default(), 0) };
     if shards == 1 {
         return Ok((
             vec![if step.reads_identities() { read } else { anonymous(read.data.clone()) }],
@@ -153,7 +155,7 @@ fn divide(
     Ok((routes.iter().map(part).collect::<Result<_, _>>()?, routes))
 }
 
-fn answer(state: &mut dyn Scan, node: &Node, batch: Batch) -> Answer {
+fn answer(state: &mut Scanner, node: &Node, batch: Batch) -> Answer {
     let mut status = RowStatus::new(batch.rows());
     let added = (node.timed(|| state.advance(&batch, &mut status)))
         .and_then(|columns| Ok(batch.with_columns(node.declared.adds.iter().cloned().zip(columns))?));

@@ -203,6 +203,7 @@ impl SplitQueue {
             let _held_until_the_split_ends = &decoding;
             let mut batch = Batch::numbered(data?, origin.clone(), first_row + read);
             (batch.ids, batch.replication) = (RowNumbers::From(first_id + read), replication);
+            batch.origin_start = first_id.wrapping_sub(first_row);
             batch.memo = Memo::new(results.clone());
             read += batch.rows() as u64;
             control.count_read(batch.rows() as u64);

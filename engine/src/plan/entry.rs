@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, new_null_array};
 use arrow::datatypes::{DataType, Field};
 use sortilege_operators::Fault;
 use sortilege_operators::columns::keys;
-use sortilege_operators::random::RowNumbers;
+use sortilege_operators::step::REPLICATION;
 use sortilege_operators::step::{
     Batch, Binder, ExpandStep, Expansion, Kernel, Operator, Problem, RowStatus, RowStep, SettingError,
     StepError, one_batch,
@@ -46,7 +46,7 @@ impl Operator for EngineColumn {
     fn bind(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
         let field = match self {
             Self::Error => Field::new(ERROR_COLUMN, DataType::Utf8, true),
-            Self::Replication => Field::new("replication", DataType::Int64, true),
+            Self::Replication => Field::new(REPLICATION, DataType::Int64, true),
         };
         let taken =
             format!("it adds a column `{}`, which the input already has; rename that one", field.name());
@@ -88,7 +88,8 @@ impl ExpandStep for Key {
         {
             (!nulls.inner()).set_indices().for_each(|row| status.report(row, name, Fault::NullKey));
         }
-        let (ids, identified) = (RowNumbers::Listed(keys::identities(&columns)?), status.nulls());
+        let ids = keys::row_identities(&columns)?;
+        let identified = status.nulls();
         Ok(one_batch(|batch, _| Ok(Batch { ids, identified, ..batch })))
     }
 }

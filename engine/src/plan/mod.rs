@@ -8,19 +8,24 @@ mod node;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::array::RecordBatch;
+use arrow::compute::cast;
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::columns::batch_of;
+use sortilege_operators::columns::groups;
 use sortilege_operators::offload::Offload;
 use sortilege_operators::simd;
 use sortilege_operators::step::{
     Batch, Binder, Context, Operator, Problem, SettingError, TYPE_NOTE, Unknown,
 };
+use sortilege_operators::step::{Generation, Lineage, Replications};
 use sortilege_operators::steps::Regroup;
 
 pub(crate) use self::identity::Identity;
 use self::identity::metadata;
 pub(crate) use self::node::Node;
+use crate::key_check::KeyUse;
 use crate::{Error, Job, Meters, OnError, Output, OutputColumns, Place, Result, Step};
 
 /// The column that holds the reason for a bad row, under [`OnError::Null`].
@@ -40,6 +45,8 @@ pub struct Plan {
     pub(crate) input: SchemaRef,
     pub(crate) nodes: Vec<Arc<Node>>,
     pub(crate) taps: Vec<Tap>,
+    /// Present if a step draws by `key`.
+    pub(crate) key_use: Option<KeyUse>,
 }
 
 /// The rows and columns that one sink receives.
@@ -52,8 +59,14 @@ pub(crate) struct Tap {
 
 impl Tap {
     pub(crate) fn project(&self, batch: &Batch) -> Result<RecordBatch> {
+        // A group that spans batches may have had its dictionaries' keys widened.
+        let fitted = |(column, field): (&ArrayRef, &FieldRef)| match column.data_type() == field.data_type() {
+            true => Ok(column.clone()),
+            false => cast(&groups::plain(column)?, field.data_type()),
+        };
         batch
             .columns_named(self.schema.fields().iter().map(|field| field.name()))
+            .and_then(|columns| columns.iter().zip(self.schema.fields()).map(fitted).collect())
             .and_then(|columns| batch_of(self.schema.clone(), columns, batch.rows()))
             .map_err(|cause| Error::step("sink", cause))
     }
@@ -81,7 +94,12 @@ impl Plan {
             tables: job.tables.clone(),
             offload: job.offload.clone(),
         };
+        let mut lineage = Lineage::default();
+        if job.replications > Some(1) {
+            lineage.replications = Replications::ByBatch;
+        }
         let mut binding = Binding {
+            lineage,
             context: &context,
             on_error: job.on_error,
             meters: job.meters.as_deref(),
@@ -102,12 +120,14 @@ impl Plan {
         let taps = taps.collect::<Result<Vec<_>>>()?;
         let mut nodes = binding.nodes;
         let needed = prune(&mut nodes, &taps);
+        let key_use = place_key_check(&mut nodes, &job.key);
         let input = source.fields().iter().filter(|field| needed.contains(field.name())).cloned();
         Ok(Self {
             replications: job.replications.unwrap_or(1),
             input: Arc::new(Schema::new(input.collect::<Vec<_>>())),
             nodes: nodes.into_iter().map(Arc::new).collect(),
             taps,
+            key_use,
             context,
             request,
         })
@@ -160,6 +180,8 @@ struct Binding<'a> {
     meters: Option<&'a Meters>,
     /// Before each node, and after the last.
     schemas: Vec<Schema>,
+    /// After the last node.
+    lineage: Lineage,
     nodes: Vec<Node>,
 }
 
@@ -173,8 +195,9 @@ impl Binding<'_> {
     ) -> Result<()> {
         let schema = &self.schemas[self.nodes.len()];
         let mut binder = Binder::new(operator.op(), schema, self.context);
+        binder.lineage = self.lineage.clone();
         let kernel = operator.bind(&mut binder).map_err(|error| place.blame(&label, error))?;
-        let mut declared = binder.declared;
+        let Binder { mut declared, lineage, .. } = binder;
         declared.removes.retain(|name| self.on_error == OnError::Fail || name != ERROR_COLUMN);
         let result = Schema::new(declared.fields_after(schema).cloned().collect::<Vec<_>>());
         if result.fields().iter().filter(|field| field.name() == ERROR_COLUMN).count() > 1 {
@@ -190,6 +213,8 @@ impl Binding<'_> {
             settings: operator.settings(),
             kernel,
             declared,
+            lineage: std::mem::replace(&mut self.lineage, lineage),
+            checks_keys: false,
             on_error: self.on_error,
             keeps: Arc::default(),
         };
@@ -258,10 +283,19 @@ impl Binding<'_> {
             }
         }
         for field in &mut fields {
-            Arc::make_mut(field).metadata_mut().remove(TYPE_NOTE);
+            Arc::make_mut(field).metadata_mut().retain(|key, _| !key.starts_with(TYPE_NOTE));
         }
         Ok(Tap { after, schema: Arc::new(Schema::new_with_metadata(fields, metadata.clone())) })
     }
+}
+
+/// Keys are checked as late as rows still have them, so that a filter may first remove the repeats.
+fn place_key_check(nodes: &mut [Node], key: &[String]) -> Option<KeyUse> {
+    let uses_key = |node: &Node| node.draws_by_identity() && node.lineage.generation != Generation::Results;
+    let drawing = nodes.iter().position(uses_key).filter(|_| !key.is_empty())?;
+    let checked = nodes[..=drawing].iter().rposition(|node| node.lineage.generation == Generation::Source)?;
+    nodes[checked].checks_keys = true;
+    Some(KeyUse { step: nodes[drawing].label.clone(), columns: key.join(", ") })
 }
 
 /// Drops the nodes that no sink follows, tells the others which columns to keep, and returns the

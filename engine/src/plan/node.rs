@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::{BadRow, Batch, Declared, Kernel, StepError};
+use sortilege_operators::step::{Lineage, Replications};
 
 use super::ERROR_COLUMN;
 use crate::{Control, Error, OnError, Result, StepMeter};
@@ -19,6 +20,10 @@ pub(crate) struct Node {
     pub(crate) settings: toml::Table,
     pub(crate) kernel: Kernel,
     pub(crate) declared: Declared,
+    /// That of its input.
+    pub(crate) lineage: Lineage,
+    /// Whether the rows that it gets are checked for repeated keys.
+    pub(crate) checks_keys: bool,
     pub(crate) on_error: OnError,
     /// The columns that are still needed after it.
     pub(crate) keeps: Arc<HashSet<String>>,
@@ -47,8 +52,20 @@ impl Node {
         match &self.kernel {
             Kernel::Row(step) => step.output_bytes(batch),
             Kernel::Scan(step) => step.output_bytes(batch),
-            Kernel::Expand(_) | Kernel::Serial(_) => 0,
+            Kernel::Expand(step) => step.output_bytes(batch),
+            Kernel::Serial(step) => step.output_bytes(batch),
         }
+    }
+
+    /// Whether it is a scan that starts anew when a batch of another replication comes. A sequential
+    /// generator goes on, or every replication would get the same numbers.
+    pub(crate) fn restarts(&self) -> bool {
+        self.lineage.replications == Replications::ByBatch && !self.declared.sequential
+    }
+
+    /// Whether its random numbers depend on the identities of the rows that it gets.
+    pub(crate) fn draws_by_identity(&self) -> bool {
+        self.declared.stream.is_some() && self.declared.per.is_none() && self.declared.whole_groups.is_empty()
     }
 
     /// Appends the step's columns, deals with its bad rows, and drops what is no longer needed.

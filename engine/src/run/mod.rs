@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 pub use self::options::RunOptions;
 use crate::checkpoint::{Checkpoint, Progress};
 use crate::cluster::{Membership, Peers};
+use crate::control::{Control, Registration};
 use crate::dataflow::{Dataflow, Report, Round};
+use crate::key_check::KeyCheck;
 use crate::{Error, Plan, Result, Sink, Source, Writer};
 
 /// What a finished job did, in all its processes and attempts.
@@ -56,6 +58,7 @@ pub struct Run {
     resumed: Option<u64>,
     membership: Option<Membership>,
     writers: Writers,
+    _registration: Registration,
     /// Last, so that the directory stays locked to the end.
     checkpoint: Option<Checkpoint>,
     started: Instant,
@@ -82,6 +85,11 @@ impl Run {
     /// The input rows that were done before, if the run resumes a checkpoint.
     pub fn resumed_rows(&self) -> Option<u64> {
         self.resumed
+    }
+
+    /// A handle on this run alone.
+    pub fn control(&self) -> Control {
+        self.options.control.clone()
     }
 
     /// Runs to the end of the source, and commits.
@@ -150,6 +158,9 @@ impl Run {
                 bytes_exchanged += reports.iter().map(|report| report.bytes_sent).sum::<u64>();
                 (self.progress.rows_read, self.progress.finished) = (rows_read, finished);
                 self.progress.bookmark = self.source.bookmark(rows_read - first_row);
+                if let Some(keys) = dataflow.keys() {
+                    self.check_keys(keys, &mut reports)?;
+                }
                 self.record(reports);
                 self.store()?;
                 self.publish()?;
@@ -189,6 +200,17 @@ impl Run {
             self.options.workers,
             self.plan.nodes.iter().any(|node| node.has_state()),
         )
+    }
+
+    /// A live source may never end, and is then not checked at all.
+    fn check_keys(&mut self, keys: &KeyCheck, reports: &mut [Report]) -> Result<()> {
+        reports.iter_mut().for_each(|report| keys.merge(std::mem::take(&mut report.keys)));
+        if self.progress.finished || !self.source.is_live() {
+            keys.verdict()?;
+        }
+        let resumable = self.checkpoint.is_some() && !self.progress.finished;
+        self.progress.keys = if resumable { keys.sample() } else { Default::default() };
+        Ok(())
     }
 
     fn record(&mut self, reports: Vec<Report>) {

@@ -20,6 +20,8 @@ impl Run {
         options: &RunOptions,
     ) -> Result<Self> {
         let started = Instant::now();
+        let registration = options.control.register();
+        let options = &RunOptions { control: registration.own.clone(), ..options.clone() };
         options.check()?;
         if source.is_live() && plan.replications > 1 {
             return Err(Error::invalid("replications", "the input is a stream, which cannot be replayed"));
@@ -36,6 +38,7 @@ impl Run {
             resumed: None,
             writers: Writers { all: Vec::new(), discard: options.checkpoint.is_none() },
             membership: cluster.map(|cluster| Membership::join(cluster, &options.control)).transpose()?,
+            _registration: registration,
             checkpoint: None,
             started,
         };
@@ -58,8 +61,10 @@ impl Run {
         if let Some(directory) = &self.options.checkpoint {
             // A step that cannot save its state shows now.
             Shard::new(&self.plan.nodes, 0, 1).save()?;
-            if let Some(progress) =
-                self.checkpoint.insert(Checkpoint::open(directory, identity)?).load(seed)?
+            if let Some(progress) = self
+                .checkpoint
+                .insert(Checkpoint::open(directory, identity)?)
+                .load(&self.plan, self.source.rows())?
             {
                 self.source.seek(&progress.bookmark)?;
                 (self.resumed, self.progress) = (Some(progress.rows_read), progress);

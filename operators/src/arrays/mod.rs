@@ -1,8 +1,9 @@
 //! Helpers for Arrow arrays, which know nothing of steps.
 
 mod batch;
+pub(crate) mod copy;
 pub mod nested;
 mod stored;
 
-pub use batch::{batch_of, positions};
+pub use batch::{batch_of, join_batches, positions};
 pub use stored::Stored;

@@ -6,7 +6,9 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanBufferBuilder, FixedSizeListArray, GenericListArray, OffsetSizeTrait,
     UInt32Array, make_array,
 };
+use arrow::array::{GenericListViewArray, UInt64Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow::error::ArrowError;
@@ -39,7 +41,11 @@ impl Tensor {
 /// The field of a list type's elements.
 pub fn item(data_type: &DataType) -> Option<&FieldRef> {
     match data_type {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item),
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::ListView(item)
+        | DataType::LargeListView(item)
+        | DataType::FixedSizeList(item, _) => Some(item),
         _ => None,
     }
 }
@@ -93,8 +99,8 @@ pub fn tensor_field(name: &str, leaf: DataType, shape: &[usize]) -> Field {
 pub fn field_like(field: &Field, name: &str, leaf: &DataType) -> Field {
     let inner = |item: &FieldRef| Arc::new(field_like(item, Field::LIST_FIELD_DEFAULT_NAME, leaf));
     let data_type = match field.data_type() {
-        DataType::List(item) => DataType::List(inner(item)),
-        DataType::LargeList(item) => DataType::LargeList(inner(item)),
+        DataType::List(item) | DataType::ListView(item) => DataType::List(inner(item)),
+        DataType::LargeList(item) | DataType::LargeListView(item) => DataType::LargeList(inner(item)),
         DataType::FixedSizeList(item, size) => DataType::FixedSizeList(inner(item), *size),
         _ => leaf.clone(),
     };
@@ -112,8 +118,25 @@ pub fn unwrap(array: &dyn Array) -> Option<(ArrayRef, Bounds)> {
         let bounds = Bounds::from_offsets(list.offsets().iter().map(|at| at.as_usize() - first).collect());
         (list.values().slice(first, bounds.total()), bounds)
     }
+    // Views may overlap or come in any order, so their elements are copied.
+    fn viewed<O: OffsetSizeTrait>(list: &GenericListViewArray<O>) -> Option<(ArrayRef, Bounds)> {
+        let spans = list
+            .offsets()
+            .iter()
+            .zip(list.sizes())
+            .map(|(start, size)| start.as_usize()..start.as_usize() + size.as_usize());
+        let bounds = Bounds::from_lengths(spans.clone().map(|span| span.len()));
+        let first = list.offsets().first().map_or(0, |start| start.as_usize());
+        if spans.clone().enumerate().all(|(row, span)| span.start == first + bounds.start(row)) {
+            return Some((list.values().slice(first, bounds.total()), bounds));
+        }
+        let positions = UInt64Array::from_iter_values(spans.flatten().map(|at| at as u64));
+        Some((take(list.values(), &positions, None).ok()?, bounds))
+    }
     match array.data_type() {
         DataType::List(_) => Some(ragged(array.as_list::<i32>())),
+        DataType::ListView(_) => viewed(array.as_list_view::<i32>()),
+        DataType::LargeListView(_) => viewed(array.as_list_view::<i64>()),
         DataType::LargeList(_) => Some(ragged(array.as_list::<i64>())),
         DataType::FixedSizeList(_, width) => {
             let bounds = Bounds::Fixed { rows: array.len(), width: *width as usize };
@@ -156,6 +179,9 @@ pub fn wrap(
     match data_type {
         _ if data_type == values.data_type() => with_nulls(values, nulls),
         DataType::List(item) => ragged::<i32>(item, values, bounds, nulls),
+        DataType::ListView(item) | DataType::LargeListView(item) => {
+            cast(&ragged::<i64>(item, values, bounds, nulls)?, data_type)
+        }
         DataType::LargeList(item) => ragged::<i64>(item, values, bounds, nulls),
         DataType::FixedSizeList(item, width) => {
             let list =

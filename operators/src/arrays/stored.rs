@@ -27,7 +27,7 @@ impl Stored {
     /// The stream.
     pub fn encode(&self) -> Result<Vec<u8>, ArrowError> {
         let mut writer = StreamWriter::try_new(Vec::new(), self.0.schema_ref())?;
-        writer.write(&self.0)?;
+        writer.write(&super::copy::without_spare_text(&self.0)?)?;
         writer.into_inner()
     }
 }

@@ -19,6 +19,8 @@ static E4M3FNUZ: LazyLock<[f32; 256]> =
     LazyLock::new(|| float8(3, 8, |code| (code == 0x80).then_some(f32::NAN)));
 static E4M3FN: LazyLock<[f32; 256]> =
     LazyLock::new(|| float8(3, 7, |code| (code & 0x7F == 0x7F).then_some(f32::NAN)));
+static E5M2FNUZ: LazyLock<[f32; 256]> =
+    LazyLock::new(|| float8(2, 16, |code| (code == 0x80).then_some(f32::NAN)));
 static E5M2: LazyLock<[f32; 256]> =
     LazyLock::new(|| std::array::from_fn(|code| half::f16::from_bits((code as u16) << 8).to_f32()));
 
@@ -42,6 +44,7 @@ impl Encoding {
             ("float8_e4m3fnuz", Self::Float8(&E4M3FNUZ)),
             ("float8_e4m3fn", Self::Float8(&E4M3FN)),
             ("float8_e5m2", Self::Float8(&E5M2)),
+            ("float8_e5m2fnuz", Self::Float8(&E5M2FNUZ)),
         ];
         Binder::choice("encoding", name, &options).map(Some)
     }

@@ -14,8 +14,8 @@ use super::{doubles, keys};
 use crate::simd::vectorized;
 use crate::step::{Binder, Names, SettingError};
 
-/// Integer keys below this index a table directly.
-const DIRECT: usize = 1 << 22;
+/// Integer keys index a table directly while it has at most this many places for each key or row.
+const SPARSENESS: usize = 16;
 const PACKED_BITS: usize = 12;
 const UNSEEN: u32 = u32::MAX;
 
@@ -33,7 +33,10 @@ pub fn bind(binder: &mut Binder, setting: &str, names: &Option<Names>) -> Result
 pub struct Groups {
     count: u32,
     null: Option<u32>,
+    /// The groups of the keys from `base` on. It may grow to `reach` places.
     direct: Vec<u32>,
+    base: i64,
+    reach: usize,
     integers: HashMap<i64, u32>,
     /// Texts of up to 16 bytes, by their lengths and ends.
     short_texts: HashMap<(u8, u64, u64), u32>,
@@ -66,6 +69,11 @@ impl Groups {
             [column] if column.data_type().is_signed_integer() || is_narrow_or_time(column.data_type()) => {
                 let integers = cast(column, &DataType::Int64)?;
                 let integers = integers.as_primitive::<Int64Type>();
+                self.make_room(rows);
+                if self.count == 0 {
+                    let least = arrow::compute::min(integers).unwrap_or(0);
+                    self.base = if (0..self.reach as i64 / 4).contains(&least) { 0 } else { least };
+                }
                 match integers.null_count() {
                     0 => integers.values().iter().map(|&key| self.of_integer(key)).collect(),
                     _ => integers
@@ -107,6 +115,7 @@ impl Groups {
         for (at, column) in columns[1..].iter().enumerate() {
             let own = parts[2 * at + 1].assign(std::slice::from_ref(column), rows)?;
             let joined = parts.get_mut(2 * at + 2).unwrap_or(self);
+            joined.make_room(rows);
             groups.iter_mut().zip(own).for_each(|(group, own)| *group = joined.of_integer(pair(*group, own)));
         }
         self.parts = parts;
@@ -126,26 +135,32 @@ impl Groups {
         Ok(groups)
     }
 
+    fn make_room(&mut self, rows: usize) {
+        self.reach = self.reach.max(SPARSENESS * (self.count() + rows));
+    }
+
     fn of_null(&mut self) -> u32 {
         *self.null.get_or_insert_with(|| next(&mut self.count))
     }
 
     #[inline(always)]
     fn of_integer(&mut self, key: i64) -> u32 {
-        match self.direct.get(key as usize) {
+        match self.direct.get(key.wrapping_sub(self.base) as usize) {
             Some(&group) if group != UNSEEN => group,
             _ => self.of_other_integer(key),
         }
     }
 
     fn of_other_integer(&mut self, key: i64) -> u32 {
-        let Some(index) = usize::try_from(key).ok().filter(|&index| index < DIRECT) else {
+        let index = key.wrapping_sub(self.base) as usize;
+        if index >= self.reach.max(self.direct.len()) {
             return *self.integers.entry(key).or_insert_with(|| next(&mut self.count));
-        };
+        }
         if index >= self.direct.len() {
             self.direct.resize((index + 1).next_power_of_two(), UNSEEN);
         }
-        self.direct[index] = next(&mut self.count);
+        // The key may have come while it was out of reach.
+        self.direct[index] = self.integers.get(&key).copied().unwrap_or_else(|| next(&mut self.count));
         self.direct[index]
     }
 

@@ -7,7 +7,9 @@ use arrow::error::ArrowError;
 use twox_hash::XxHash3_64;
 
 use super::doubles;
+use crate::random::RowNumbers;
 use crate::random::child;
+use crate::simd::vectorized;
 
 /// Completes "must hold".
 pub const KEY_TYPES: &str = "numbers, strings, bytes, booleans, dates or times";
@@ -38,19 +40,29 @@ pub fn identities(columns: &[ArrayRef]) -> Result<Vec<u64>, ArrowError> {
     Ok(ids.unwrap_or_default())
 }
 
+/// As [`identities`], as a range if they are consecutive, which makes draws and checks quicker.
+pub fn row_identities(columns: &[ArrayRef]) -> Result<RowNumbers, ArrowError> {
+    if let [column] = columns
+        && let Some(integers) = column.as_primitive_opt::<Int64Type>().filter(|all| all.null_count() == 0)
+        && let Some(first) = first_of_range(bytemuck::cast_slice(integers.values()))
+    {
+        return Ok(RowNumbers::From(first));
+    }
+    let ids = identities(columns)?;
+    Ok(first_of_range(&ids).map_or(RowNumbers::Listed(ids), RowNumbers::From))
+}
+
+fn first_of_range(ids: &[u64]) -> Option<u64> {
+    let first = *ids.first()?;
+    let differences = |bits, (at, id): (usize, &u64)| bits | id.wrapping_sub(first).wrapping_sub(at as u64);
+    let ends_fit = differences(0, (ids.len() - 1, &ids[ids.len() - 1])) == 0;
+    (ends_fit && vectorized!(_ => ids.iter().enumerate().fold(0, differences)) == 0).then_some(first)
+}
+
 fn words(column: &dyn Array) -> Result<Vec<u64>, ArrowError> {
     fn hashes<T: AsRef<[u8]>>(values: impl Iterator<Item = Option<T>>) -> Vec<u64> {
         values.map(|value| value.map_or(0, |value| XxHash3_64::oneshot(value.as_ref()))).collect()
     }
-    let integers = |nanoseconds: u64| -> Result<Vec<u64>, ArrowError> {
-        let values = cast(column, &DataType::Int64)?;
-        Ok(values
-            .as_primitive::<Int64Type>()
-            .values()
-            .iter()
-            .map(|&x| (x as u64).wrapping_mul(nanoseconds))
-            .collect())
-    };
     match column.data_type() {
         DataType::UInt64 => Ok(column.as_primitive::<UInt64Type>().values().to_vec()),
         DataType::Utf8 => Ok(hashes(column.as_string::<i32>().iter())),
@@ -63,12 +75,6 @@ fn words(column: &dyn Array) -> Result<Vec<u64>, ArrowError> {
             let dictionary = column.as_any_dictionary();
             words(&take(dictionary.values(), dictionary.keys(), None)?)
         }
-        DataType::Date32 => integers(86_400_000_000_000),
-        DataType::Date64 => integers(1_000_000),
-        DataType::Timestamp(unit, _)
-        | DataType::Time32(unit)
-        | DataType::Time64(unit)
-        | DataType::Duration(unit) => integers(1_000_000_000 / ticks_per_second(*unit) as u64),
         other if other.is_floating() => {
             Ok(doubles(column)?.values().iter().map(|&x| float_word(x)).collect())
         }
@@ -77,7 +83,29 @@ fn words(column: &dyn Array) -> Result<Vec<u64>, ArrowError> {
             .iter()
             .map(|x| x.map_or(0, decimal_word))
             .collect()),
-        _ => integers(1),
+        other => {
+            let tick = nanoseconds_per_tick(other);
+            let ticks = cast(column, &DataType::Int64)?;
+            Ok(ticks
+                .as_primitive::<Int64Type>()
+                .values()
+                .iter()
+                .map(|&x| x.wrapping_mul(tick) as u64)
+                .collect())
+        }
+    }
+}
+
+/// The length of one step of a date or time, or 1 for any other type.
+pub(crate) fn nanoseconds_per_tick(data_type: &DataType) -> i64 {
+    match data_type {
+        DataType::Date32 => 86_400_000_000_000,
+        DataType::Date64 => 1_000_000,
+        DataType::Timestamp(unit, _)
+        | DataType::Time32(unit)
+        | DataType::Time64(unit)
+        | DataType::Duration(unit) => 1_000_000_000 / ticks_per_second(*unit),
+        _ => 1,
     }
 }
 
@@ -95,13 +123,19 @@ pub fn ticks_per_second(unit: TimeUnit) -> i64 {
 fn float_word(value: f64) -> u64 {
     match value {
         _ if value.is_nan() => f64::NAN.to_bits(),
+        _ if (i64::MAX as f64..u64::MAX as f64).contains(&value) => value as u64,
         _ if value == value as i64 as f64 => value as i64 as u64,
         _ => value.to_bits(),
     }
 }
 
+/// The shortest text of a decimal.
+pub(super) fn without_trailing_zeros(text: &str) -> &str {
+    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }
+}
+
 fn decimal_word(text: &str) -> u64 {
-    let text = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
+    let text = without_trailing_zeros(text);
     let whole = text.parse::<i64>().map(|x| x as u64).or_else(|_| text.parse());
     whole.unwrap_or_else(|_| XxHash3_64::oneshot(text.as_bytes()))
 }

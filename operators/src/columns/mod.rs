@@ -1,6 +1,8 @@
 //! Between Arrow columns and the slices that kernels work on.
 
+pub(crate) mod decimals;
 mod encoding;
+pub(crate) mod equality;
 pub mod groups;
 mod kept_groups;
 pub mod keys;
@@ -12,12 +14,12 @@ mod unfold;
 mod vector_input;
 mod vectors;
 
-pub use crate::arrays::{Stored, batch_of, nested, positions};
+pub use crate::arrays::{Stored, batch_of, join_batches, nested, positions};
 pub use crate::fault::MAX_ROW_VALUES;
 pub use encoding::Encoding;
 pub use kept_groups::KeptGroups;
 pub use numbers::{Limits, NumberSetting, Numbers, doubles, is_number};
-pub use times::{from_int64, is_time};
+pub use times::{from_int64, is_time, parse_duration};
 pub(crate) use unfold::along_last_axis;
 pub use vector_input::VectorInput;
 pub(crate) use vector_input::row_major;

@@ -23,6 +23,25 @@ pub fn doubles(array: &dyn Array) -> Result<Float64Array, ArrowError> {
     Ok(cast(array, &DataType::Float64)?.as_primitive().clone())
 }
 
+/// As [`doubles`], with each narrow float as the shortest decimal that rounds to it.
+fn shortest_decimals(array: &dyn Array) -> Result<Float64Array, ArrowError> {
+    let shortest: fn(f64) -> Option<f64> = match array.data_type() {
+        DataType::Float32 => |value| (value as f32).to_string().parse().ok(),
+        DataType::Float16 => |value| {
+            let mut rounded = (0..5).filter_map(|digits| format!("{value:.digits$e}").parse().ok());
+            rounded.find(|&rounded| half::f16::from_f64(rounded).to_f64() == value)
+        },
+        _ => return doubles(array),
+    };
+    // Columns of settings hold few different values, and printing each is slow.
+    let mut known = hashbrown::HashMap::new();
+    let (_, values, nulls) = doubles(array)?.into_parts();
+    let values = values
+        .iter()
+        .map(|&value| *known.entry(value.to_bits()).or_insert_with(|| shortest(value).unwrap_or(value)));
+    Ok(Float64Array::new(values.collect(), nulls))
+}
+
 /// The values that a numeric setting may take.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
@@ -86,6 +105,8 @@ pub struct NumberSetting {
     setting: &'static str,
     number: Number,
     limits: Limits,
+    /// Whether a narrow float stands for the shortest decimal that rounds to it.
+    as_written: bool,
 }
 
 /// A numeric setting's values for one batch, all within its limits.
@@ -140,7 +161,12 @@ impl NumberSetting {
                 binder.read_typed(setting, column, "numbers", is_number)?;
             }
         }
-        Ok(Self { setting, number, limits })
+        Ok(Self { setting, number, limits, as_written: false })
+    }
+
+    /// For a threshold: 0.3 in a float32 column is read as 0.3, though it is stored a little above.
+    pub(crate) fn written_as_decimal(self) -> Self {
+        Self { as_written: true, ..self }
     }
 
     /// The value, if it is the same for all rows.
@@ -165,7 +191,8 @@ impl NumberSetting {
             Number::Constant(value) => return Ok(Numbers::Same(*value)),
             Number::Column(column) => column,
         };
-        let values = doubles(batch.column(column)?)?;
+        let stored = batch.column(column)?;
+        let values = if self.as_written { shortest_decimals(stored)? } else { doubles(stored)? };
         if values.null_count() == 0 && self.limits.accepts_all(values.values()) {
             return Ok(Numbers::Each(values.values().clone()));
         }

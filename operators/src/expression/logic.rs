@@ -35,7 +35,7 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
         }),
         ("and" | "or", [a, b]) => connective(truth(a)?, truth(b)?, name == "or"),
         ("between", [a, low, high]) => connective(pair(">=", a, low).ok()?, pair("<=", a, high).ok()?, false),
-        ("in", [_, _, ..]) => Expression::of(DataType::Boolean, orderable(arguments)?.1, |values, _| {
+        ("in", [_, _, ..]) => Expression::of(DataType::Boolean, compared(arguments)?, |values, _| {
             let sought = comparable(&values[0])?;
             let none = BooleanArray::from(vec![false; sought.len()]);
             let found = values[1..].iter().try_fold(none, |found, value| {
@@ -92,6 +92,12 @@ fn orderable(arguments: &[Expression]) -> Option<(DataType, Vec<Expression>)> {
     unified(arguments).filter(|(common, _)| !common.is_nested())
 }
 
+/// The two sides of a comparison. Long ids in uint64 do not fit int64, so they are compared as decimals.
+fn compared(arguments: &[Expression]) -> Option<Vec<Expression>> {
+    let exact = super::exact::unified(arguments, |data_type| *data_type == DataType::UInt64);
+    Some(exact.or_else(|| orderable(arguments))?.1)
+}
+
 /// As in DuckDB, NaN equals itself and is above every number. Floats with no NaN or null among
 /// them take `plain`, which is quicker.
 fn comparison(
@@ -99,7 +105,7 @@ fn comparison(
     compare: Comparison,
     plain: impl Fn(f64, f64) -> bool + Send + Sync + 'static,
 ) -> Option<Expression> {
-    Some(Expression::of(DataType::Boolean, orderable(arguments)?.1, move |values, _| {
+    Some(Expression::of(DataType::Boolean, compared(arguments)?, move |values, _| {
         let floats =
             |at: usize| values[at].as_primitive_opt::<Float64Type>().filter(|all| all.null_count() == 0);
         if let Some(truths) =

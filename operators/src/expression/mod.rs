@@ -3,6 +3,8 @@
 //! `syntax` reduces the text to calls, and each call is then typed and compiled to a closure.
 
 mod arithmetic;
+mod exact;
+mod footprint;
 mod functions;
 mod logic;
 pub(crate) mod syntax;
@@ -16,6 +18,7 @@ use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use parking_lot::Mutex;
 
+pub(crate) use self::footprint::Footprint;
 pub(crate) use self::logic::truth;
 use self::syntax::Syntax;
 use crate::Fault;
@@ -35,6 +38,8 @@ struct Scope<'a> {
 #[derive(Clone)]
 pub(crate) struct Expression {
     pub(crate) data_type: DataType,
+    /// It is kept for whole expressions, as they are bound.
+    pub(crate) footprint: Footprint,
     /// Its one value, if it is a literal.
     literal: Option<ArrayRef>,
     evaluate: Arc<dyn Fn(&mut Scope) -> Evaluated + Send + Sync>,
@@ -62,17 +67,31 @@ impl Expression {
                     Ok(field) => field,
                 };
                 let name = field.name().clone();
-                Ok(Self::new(field.data_type().clone(), move |scope| scope.batch.column(&name).cloned()))
+                let column =
+                    Self::new(field.data_type().clone(), move |scope| scope.batch.column(&name).cloned());
+                Ok(Self { footprint: Footprint::of_column(field), ..column })
             }
-            Syntax::Literal(value) => Ok(Self::constant(value.clone())),
+            Syntax::Literal(value) => {
+                Ok(Self { footprint: Footprint::of_literal(value), ..Self::constant(value.clone()) })
+            }
             Syntax::Cast(inner, data_type, strict) => Self::bind_syntax(binder, setting, inner)?
                 .converted(data_type, *strict)
                 .map_err(|problem| problem.at(setting)),
             Syntax::Call(name, arguments) => {
                 let read_before = binder.declared.reads.len();
-                let compiled = arguments.iter().map(|argument| Self::bind_syntax(binder, setting, argument));
+                let compiled = arguments.iter().map(|argument| {
+    let read_before = binder.declared.reads.len();
+    let compiled = Self::bind_syntax(binder, setting, argument)?;
+    // `least` skips a null, so an empty period would get the limit that is meant to cap it.
+    Ok(match binder.lineage.gap_in(&binder.declared.reads[read_before..]) {
+        Some(gap) if name == "least" => compiled.required(format!(
+            "`{}` is null for an empty period, where `least` would give its other argument; give the aggregate that made it `if_empty = 0`, or coalesce it", gap.origin)),
+        _ => compiled,
+    })
+});
                 let compiled = compiled.collect::<Result<Vec<_>, _>>()?;
-                call(name, compiled).map_err(|problem| {
+                let footprint = Self::footprint_of(&compiled);
+                call(name, compiled).map(|result| Self { footprint, ..result }).map_err(|problem| {
                     let fields = binder.declared.reads[read_before..]
                         .iter()
                         .filter_map(|name| binder.schema.field_with_name(name).ok());
@@ -88,6 +107,11 @@ impl Expression {
         }
     }
 
+    /// Whether this is the name of a function or an operator.
+    pub(crate) fn is_function(name: &str) -> bool {
+        !matches!(call(name, Vec::new()), Err(Problem::Unknown(_))) || name.contains(' ') || name == "dow"
+    }
+
     /// The value for each row. A row that fails is bad, under the name `column`.
     pub(crate) fn evaluate(&self, batch: &Batch, column: &str, status: &mut RowStatus) -> Evaluated {
         let mut scope = Scope { batch, failures: Vec::new() };
@@ -100,7 +124,24 @@ impl Expression {
     }
 
     fn new(data_type: DataType, evaluate: impl Fn(&mut Scope) -> Evaluated + Send + Sync + 'static) -> Self {
-        Self { data_type, literal: None, evaluate: Arc::new(evaluate) }
+        Self { data_type, footprint: Footprint::default(), literal: None, evaluate: Arc::new(evaluate) }
+    }
+
+    /// That of several expressions together.
+    pub(crate) fn footprint_of<'a>(expressions: impl IntoIterator<Item = &'a Self>) -> Footprint {
+        let mut footprint = Footprint::default();
+        expressions.into_iter().for_each(|expression| footprint.add(&expression.footprint, 1));
+        footprint
+    }
+
+    /// The same value, with a null as a failure.
+    fn required(self, reason: String) -> Self {
+        Self::of(self.data_type.clone(), vec![self], move |values, scope| {
+            if let Some(nulls) = values[0].logical_nulls() {
+                scope.failures.extend((!nulls.inner()).set_indices().map(|row| (row, reason.clone())));
+            }
+            Ok(values[0].clone())
+        })
     }
 
     /// The value is repeated for the longest batch so far, and the others take slices of that.
@@ -122,11 +163,13 @@ impl Expression {
         arguments: Vec<Self>,
         function: impl Fn(&[ArrayRef], &mut Scope) -> Evaluated + Send + Sync + 'static,
     ) -> Self {
-        Self::new(data_type, move |scope| {
+        let footprint = Self::footprint_of(&arguments);
+        let result = Self::new(data_type, move |scope| {
             let values =
                 arguments.iter().map(|argument| argument.on(scope)).collect::<Result<Vec<_>, _>>()?;
             function(&values, scope)
-        })
+        });
+        Self { footprint, ..result }
     }
 
     fn on(&self, scope: &mut Scope) -> Evaluated {
@@ -148,7 +191,8 @@ impl Expression {
         }
         let fractional = self.data_type.is_numeric() && !self.data_type.is_integer();
         let source = if fractional && data_type.is_integer() {
-            arithmetic::unary(self, f64::round_ties_even)?
+            exact::rounded(&self, 0, exact::half_away)
+                .map_or_else(|| arithmetic::unary(self, f64::round_ties_even), Ok)?
         } else {
             self
         };
@@ -175,7 +219,10 @@ impl Expression {
 type Family = fn(&str, &[Expression]) -> Option<Compiled>;
 
 fn call(name: &str, arguments: Vec<Expression>) -> Compiled {
-    let families: [Family; 3] = [arithmetic::call, logic::call, functions::call];
+    if name == syntax::FILTER {
+        return Err(Problem::Invalid("`filter (where ...)` goes after an aggregate function".into()));
+    }
+    let families: [Family; 4] = [exact::call, arithmetic::call, logic::call, functions::call];
     families.iter().find_map(|family| family(name, &arguments)).unwrap_or_else(|| {
         let known = [arithmetic::NAMES, logic::NAMES, functions::NAMES].join(" ");
         match known.split(' ').any(|known| known == name) || !name.starts_with(char::is_alphabetic) {
@@ -204,6 +251,9 @@ fn working_type(data_type: &DataType) -> DataType {
 /// The arguments in one type, if they have one in common.
 fn unified(arguments: &[Expression]) -> Option<(DataType, Vec<Expression>)> {
     use DataType::{Boolean, Date32, Date64, Duration, Float64, Int64, Null, Timestamp, Utf8};
+    if let Some(decimals) = exact::unified(arguments, exact::is_decimal) {
+        return Some(decimals);
+    }
     let common = arguments.iter().try_fold(Null, |so_far, argument| {
         match (so_far, working_type(&argument.data_type)) {
             (a, b) if a == b => Some(a),

@@ -3,10 +3,12 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
+use arrow::array::Decimal128Array;
 use arrow::array::{
     ArrayRef, BooleanArray, DurationMicrosecondArray, Float64Array, Int64Array, NullArray, StringArray,
 };
 use arrow::datatypes::{DataType, TimeUnit};
+use sqlparser::ast::ValueWithSpan;
 use sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, FunctionArg,
     FunctionArgExpr, FunctionArguments, InTarget, Subscript, UnaryOperator, Value,
@@ -15,12 +17,16 @@ use sqlparser::dialect::{Dialect, DuckDbDialect, Precedence};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use crate::columns::{decimals, parse_duration};
 use crate::step::Problem;
 
 /// Limits far above real use, which keep the recursion within a thread's stack.
 const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 200;
 const MAX_EVALUATIONS: usize = 100_000;
+
+/// The call that `f(x) filter (where c)` becomes, with `f(x)` and `c` as its arguments.
+pub(crate) const FILTER: &str = "filter (where)";
 
 #[derive(Debug, Clone)]
 pub(crate) enum Syntax {
@@ -30,6 +36,16 @@ pub(crate) enum Syntax {
     /// With whether a value that does not fit is a failure.
     Cast(Box<Syntax>, DataType, bool),
     Call(String, Vec<Syntax>),
+}
+
+impl Syntax {
+    pub(crate) fn call(name: &str, arguments: impl Into<Vec<Self>>) -> Self {
+        Self::Call(name.into(), arguments.into())
+    }
+
+    pub(crate) fn null() -> Self {
+        Self::Literal(Arc::new(NullArray::new(1)))
+    }
 }
 
 /// sqlparser's DuckDB dialect, but with `^` binding as a power does.
@@ -75,12 +91,16 @@ pub(crate) fn parse(text: &str) -> Result<Syntax, Problem> {
                 _ => tokens.push(token),
             }
         }
-        let mut parser = Parser::new(&DuckDb).with_tokens_with_locations(tokens);
+        let mut parser =
+            Parser::new(&DuckDb).with_recursion_limit(2 * MAX_DEPTH + 8).with_tokens_with_locations(tokens);
         let expression = parser.parse_expr()?;
         parser.expect_token(&Token::EOF).map(|_| expression)
     };
-    let syntax =
-        lower(&parsed().map_err(|error| Problem::Invalid(format!("cannot parse `{text}`: {error}")))?, 0)?;
+    let parsed = parsed().map_err(|error| match error {
+        ParserError::RecursionLimitExceeded => too_deep(),
+        error => Problem::Invalid(format!("cannot parse `{text}`: {error}")),
+    });
+    let syntax = lower(&parsed?, 0)?;
     match evaluations(&syntax) {
         ..=MAX_EVALUATIONS => Ok(syntax),
         _ => {
@@ -104,9 +124,13 @@ fn evaluations(syntax: &Syntax) -> usize {
     }
 }
 
+fn too_deep() -> Problem {
+    Problem::Invalid(format!("an expression may be nested at most {MAX_DEPTH} deep"))
+}
+
 fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
     if depth > MAX_DEPTH {
-        return Err(Problem::Invalid(format!("an expression may be nested at most {MAX_DEPTH} deep")));
+        return Err(too_deep());
     }
     let unsupported = || Problem::Invalid(format!("`{expression}` is not supported"));
     let call = |name: &str, arguments: &[&Expr]| -> Result<Syntax, Problem> {
@@ -132,7 +156,12 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } if matches!(**expr, Expr::BinaryOp { .. }) => {
             return Err(Problem::Invalid(format!("`{expression}` is read in two ways; add parentheses")));
         }
-        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => call("-", &[expr])?,
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match &**expr {
+            Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) => {
+                Syntax::Literal(number(&format!("-{digits}")).ok_or_else(unsupported)?)
+            }
+            _ => call("-", &[expr])?,
+        },
         Expr::UnaryOp { op: UnaryOperator::Not, expr } => call("not", &[expr])?,
         Expr::BinaryOp { left, op: BinaryOperator::BitwiseXor, right } => call("pow", &[left, right])?,
         Expr::BinaryOp { left, op, right } => call(&op.to_string().to_lowercase(), &[left, right])?,
@@ -192,20 +221,14 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
             let unit =
                 interval.leading_field.iter().map(|unit| unit.to_string().to_lowercase()).collect::<String>();
             let text = interval.value.to_string().replace(['\'', ' '], "") + &unit;
-            // Months and years have no fixed length.
-            let length = humantime::parse_duration(&text)
-                .ok()
-                .filter(|_| !text.contains("mo") && !text.contains("year"));
-            let micros =
-                length.and_then(|length| i64::try_from(length.as_micros()).ok()).ok_or_else(unsupported)?;
+            let micros = i64::try_from(parse_duration(&text)?.as_micros()).map_err(|_| unsupported())?;
             Syntax::Literal(Arc::new(DurationMicrosecondArray::from(vec![micros])))
         }
         Expr::Function(function) => match &function.args {
             FunctionArguments::List(list)
                 if list.duplicate_treatment.is_none()
                     && list.clauses.is_empty()
-                    && function.over.is_none()
-                    && function.filter.is_none() =>
+                    && function.over.is_none() =>
             {
                 let name = function.name.to_string().to_lowercase();
                 let arguments = list.args.iter().filter_map(|argument| match argument {
@@ -213,7 +236,11 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
                     FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" => None,
                     _ => Some(Err(unsupported())),
                 });
-                call(&name, &arguments.collect::<Result<Vec<_>, _>>()?)?
+                let plain = call(&name, &arguments.collect::<Result<Vec<_>, _>>()?)?;
+                match &function.filter {
+                    Some(condition) => Syntax::Call(FILTER.into(), vec![plain, lower(condition, depth + 1)?]),
+                    None => plain,
+                }
             }
             // sqlparser takes some bare words, such as `user`, for functions.
             FunctionArguments::None => Syntax::Column(function.name.to_string()),
@@ -225,14 +252,23 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
 
 fn literal(value: &Value) -> Option<ArrayRef> {
     Some(match value {
-        Value::Number(digits, _) => match digits.replace('_', "").parse::<i64>() {
-            Ok(integer) => Arc::new(Int64Array::from(vec![integer])),
-            Err(_) => Arc::new(Float64Array::from(vec![digits.replace('_', "").parse::<f64>().ok()?])),
-        },
+        Value::Number(digits, _) => number(digits)?,
         Value::SingleQuotedString(text) => Arc::new(StringArray::from(vec![text.as_str()])),
         Value::Boolean(truth) => Arc::new(BooleanArray::from(vec![*truth])),
         Value::Null => Arc::new(NullArray::new(1)),
         _ => return None,
+    })
+}
+
+/// A whole number keeps all its digits, so that it can be compared with a long id.
+fn number(digits: &str) -> Option<ArrayRef> {
+    let digits = digits.replace('_', "");
+    Some(match digits.parse::<i128>() {
+        Ok(whole) if let Ok(small) = i64::try_from(whole) => Arc::new(Int64Array::from(vec![small])),
+        Ok(whole) if decimals::fits(whole) => {
+            Arc::new(Decimal128Array::from(vec![whole]).with_data_type(decimals::widest(0)))
+        }
+        _ => Arc::new(Float64Array::from(vec![digits.parse::<f64>().ok()?])),
     })
 }
 
@@ -242,6 +278,7 @@ fn arrow_type(data_type: &ast::DataType) -> Option<DataType> {
         "smallint" => DataType::Int16,
         "int" | "integer" | "int4" | "int32" => DataType::Int32,
         "bigint" | "int8" | "int64" => DataType::Int64,
+        "ubigint" | "uint64" => DataType::UInt64,
         "float" | "real" | "float4" => DataType::Float32,
         "double" | "double precision" | "float8" => DataType::Float64,
         "varchar" | "text" | "string" => DataType::Utf8,

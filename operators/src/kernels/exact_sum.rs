@@ -30,11 +30,29 @@ pub fn split((exponent, amount): Term) -> [Term; 2] {
     [(exponent, i128::from(amount as u64)), (exponent + 64, amount >> 64)]
 }
 
-/// The sum as an integer, if all its exponents are 0 or 64 and it fits.
+/// The sum as an integer, if no exponent is negative and it fits.
 pub fn integer(terms: &[Term]) -> Option<i128> {
-    terms
-        .iter()
-        .try_fold(0i128, |sum, &(exponent, amount)| sum.checked_add(amount.checked_mul(1 << exponent)?))
+    terms.iter().try_fold(0i128, |sum, &(exponent, amount)| {
+        sum.checked_add(amount.checked_mul(2i128.checked_pow(exponent.try_into().ok()?)?)?)
+    })
+}
+
+/// Whether a term is a number, and not a count of NaNs or infinities.
+#[inline(always)]
+pub(crate) fn is_finite(exponent: i64) -> bool {
+    exponent < NAN
+}
+
+/// The sum over `divisor`, which is finite if the quotient is, even where the sum is not.
+pub(crate) fn quotient(terms: &[Term], divisor: f64) -> f64 {
+    const SHIFT: i64 = 80;
+    let sum = round(terms);
+    if sum.is_finite() || terms.iter().any(|&(exponent, amount)| !is_finite(exponent) && amount != 0) {
+        return sum / divisor;
+    }
+    let smaller = terms.iter().map(|&(exponent, amount)| (exponent - SHIFT, amount));
+    let smaller: Vec<_> = smaller.filter(|&(exponent, _)| exponent >= LOWEST).collect();
+    libm::scalbn(round(&smaller) / divisor, SHIFT as i32)
 }
 
 /// The float nearest to the sum of these.

@@ -82,7 +82,21 @@ impl Fold for Sum<f64> {
             return (sum, false);
         }
         std::hint::cold_path();
-        (sum, running.is_finite() && next.is_finite())
+        // The sign of a NaN depends on the order of the operands, which the compiler is free to choose.
+        (if sum.is_nan() { f64::NAN } else { sum }, running.is_finite() && next.is_finite())
+    }
+}
+
+/// For decimals, which have at most 38 digits.
+impl Fold for Sum<i128> {
+    type Value = i128;
+    const START: i128 = 0;
+    const SUMS: bool = true;
+
+    #[inline(always)]
+    fn fold(running: i128, next: i128) -> (i128, bool) {
+        let sum = running.saturating_add(next);
+        (sum, sum.unsigned_abs() >= 10u128.pow(38))
     }
 }
 

@@ -1,7 +1,9 @@
 //! The 64-bit numbers that identify rows.
 
+use crate::simd::vectorized;
 use std::ops::Range;
 
+use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
 /// One number per row of a batch.
@@ -38,6 +40,22 @@ impl RowNumbers {
             Self::From(_) => out.iter_mut().zip(rows).for_each(|(out, row)| *out = child(self.get(row), 0)),
             Self::Listed(ids) => out.iter_mut().zip(&ids[rows]).for_each(|(out, &id)| *out = child(id, 0)),
         }
+    }
+
+    /// Which of the first `rows` numbers pass a test.
+    #[inline(always)]
+    pub fn matching(&self, rows: usize, test: impl Fn(u64) -> bool) -> BooleanBuffer {
+        let mut words = vec![0u64; rows.div_ceil(64)];
+        let bit = |word: u64, (at, number)| word | u64::from(test(number)) << at;
+        vectorized!(_ => match self {
+            Self::From(first) => for (start, word) in (0..).step_by(64).zip(&mut words) {
+                *word = (0..64).map(|at| first.wrapping_add(start + at)).enumerate().fold(0, bit).to_le();
+            },
+            Self::Listed(numbers) => for (numbers, word) in numbers.chunks(64).zip(&mut words) {
+                *word = numbers.iter().copied().enumerate().fold(0, bit).to_le();
+            },
+        });
+        BooleanBuffer::new(words.into(), 0, rows)
     }
 
     /// The numbers of the given rows.

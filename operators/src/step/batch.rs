@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{concat_batches, take_arrays};
+use arrow::compute::take_arrays;
 use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Memo;
+use crate::arrays::join_batches;
 use crate::arrays::{Stored, batch_of, nested, positions};
 use crate::random::RowNumbers;
 
@@ -29,6 +30,8 @@ pub struct Batch {
     pub origin: Arc<str>,
     /// Each row's number in that input.
     pub origin_rows: RowNumbers,
+    /// The rows of the source that come before that input.
+    pub origin_start: u64,
     /// Work that need not be repeated for these rows.
     pub memo: Memo,
 }
@@ -37,7 +40,16 @@ impl Batch {
     /// Rows that are identified by their number, counted from `first`.
     pub fn numbered(data: RecordBatch, origin: Arc<str>, first: u64) -> Self {
         let (ids, memo) = (RowNumbers::From(first), Memo::default());
-        Self { data, origin_rows: ids.clone(), ids, identified: None, replication: 0, origin, memo }
+        Self {
+            data,
+            origin_rows: ids.clone(),
+            ids,
+            identified: None,
+            replication: 0,
+            origin,
+            origin_start: 0,
+            memo,
+        }
     }
 
     /// The number of rows.
@@ -69,6 +81,7 @@ impl Batch {
             identified: self.identified.as_ref().map(|valid| valid.slice(rows.start, rows.len())),
             replication: self.replication,
             origin: self.origin.clone(),
+            origin_start: self.origin_start,
             origin_rows: self.origin_rows.slice(rows),
             memo: Memo::default(),
         }
@@ -89,6 +102,7 @@ impl Batch {
             identified: identified.and_then(|valid| nested::take_nulls(valid, rows)),
             replication: self.replication,
             origin: self.origin.clone(),
+            origin_start: self.origin_start,
             origin_rows: self.origin_rows.take(rows),
             memo: Memo::default(),
         })
@@ -113,16 +127,24 @@ impl Batch {
 
     /// Joins batches of one replication. Messages will name the first one's input.
     pub fn concat(batches: &[Self]) -> Result<Self, ArrowError> {
+        let origin_start = batches[0].origin_start;
         let rows = || batches.iter().flat_map(|batch| (0..batch.rows()).map(move |row| (batch, row)));
         let identified =
             rows().map(|(batch, row)| batch.identified.as_ref().is_none_or(|valid| valid.is_valid(row)));
         Ok(Self {
-            data: concat_batches(batches[0].data.schema_ref(), batches.iter().map(|batch| &batch.data))?,
+            data: join_batches(batches[0].data.schema_ref(), batches.iter().map(|batch| &batch.data))?,
             ids: RowNumbers::Listed(rows().map(|(batch, row)| batch.ids.get(row)).collect()),
             identified: Some(identified.collect::<NullBuffer>()).filter(|valid| valid.null_count() > 0),
             replication: batches[0].replication,
             origin: batches[0].origin.clone(),
-            origin_rows: RowNumbers::Listed(rows().map(|(batch, row)| batch.origin_rows.get(row)).collect()),
+            origin_start,
+            origin_rows: RowNumbers::Listed(
+                rows()
+                    .map(|(batch, row)| {
+                        batch.origin_rows.get(row) + batch.origin_start.wrapping_sub(origin_start)
+                    })
+                    .collect(),
+            ),
             memo: Memo::default(),
         })
     }
@@ -140,19 +162,46 @@ impl Batch {
     }
 }
 
+/// A batch as it is serialized, apart from where its input starts. Checkpoints of format 1 hold these.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredBatch {
+    data: Stored,
+    ids: RowNumbers,
+    identified: Option<Vec<bool>>,
+    replication: u64,
+    origin: Arc<str>,
+    origin_rows: RowNumbers,
+}
+
+impl From<StoredBatch> for Batch {
+    fn from(stored: StoredBatch) -> Self {
+        Self {
+            ids: stored.ids,
+            identified: stored.identified.map(Into::into),
+            replication: stored.replication,
+            origin_rows: stored.origin_rows,
+            ..Self::numbered(stored.data.0, stored.origin, 0)
+        }
+    }
+}
+
 impl Serialize for Batch {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { data, ids, identified, replication, origin, origin_rows, .. } = self;
-        let identified = identified.as_ref().map(|valid| valid.iter().collect::<Vec<_>>());
-        (Stored(data.clone()), ids, identified, replication, origin, origin_rows).serialize(serializer)
+        let stored = StoredBatch {
+            data: Stored(self.data.clone()),
+            ids: self.ids.clone(),
+            identified: self.identified.as_ref().map(|valid| valid.iter().collect()),
+            replication: self.replication,
+            origin: self.origin.clone(),
+            origin_rows: self.origin_rows.clone(),
+        };
+        (stored, self.origin_start).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Batch {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (Stored(data), ids, identified, replication, origin, origin_rows) =
-            Deserialize::deserialize(deserializer)?;
-        let identified = Option::<Vec<bool>>::map(identified, Into::into);
-        Ok(Self { data, ids, identified, replication, origin, origin_rows, memo: Memo::default() })
+        let (stored, origin_start) = <(StoredBatch, u64)>::deserialize(deserializer)?;
+        Ok(Self { origin_start, ..stored.into() })
     }
 }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
 use super::{Batch, Problem, SettingError, Table, Unknown};
+use super::{Lineage, REPLICATION, Replications};
 use crate::offload::Offload;
 use crate::random::Stream;
 
@@ -34,12 +37,16 @@ pub struct StreamName {
     pub name: String,
     /// Whether the step named it, as opposed to taking its output's name.
     pub explicit: bool,
+    /// Whether the replication is read from its column, as batches no longer carry it.
+    replication_in_column: bool,
 }
 
 impl StreamName {
     /// The stream for a batch's replication.
     pub fn of(&self, batch: &Batch) -> Stream {
-        Stream::new(self.seed, &self.name, batch.replication)
+        let column = self.replication_in_column.then(|| batch.data.column_by_name(REPLICATION)).flatten();
+        let listed = column.and_then(|column| column.as_primitive_opt::<Int64Type>()?.values().first());
+        Stream::new(self.seed, &self.name, listed.map_or(batch.replication, |&number| number as u64))
     }
 }
 
@@ -58,6 +65,10 @@ pub struct Declared {
     pub adds: Vec<FieldRef>,
     /// Its stream, if it uses the keyed generator.
     pub stream: Option<StreamName>,
+    /// The columns whose values it draws by, in place of the rows' identities.
+    pub per: Option<Vec<String>>,
+    /// Whether each batch that it gets must hold one value in the column `replication`.
+    pub single_replication: bool,
     /// Whether it uses a sequential generator.
     pub sequential: bool,
     /// Whether it runs on the pipeline's device.
@@ -80,13 +91,15 @@ pub struct Binder<'a> {
     pub context: &'a Context,
     /// What the step has declared so far.
     pub declared: Declared,
+    /// That of the step's input, which it updates for its output.
+    pub lineage: Lineage,
     op: &'a str,
 }
 
 impl<'a> Binder<'a> {
     /// Starts to bind a step of kind `op`.
     pub fn new(op: &'a str, schema: &'a Schema, context: &'a Context) -> Self {
-        Self { schema, context, declared: Declared::default(), op }
+        Self { schema, context, declared: Declared::default(), lineage: Lineage::default(), op }
     }
 
     /// Declares that the step reads a column, which `setting` names.
@@ -154,7 +167,17 @@ impl<'a> Binder<'a> {
     where
         'a: 'b,
     {
-        Binder::new(self.op, schema, self.context)
+        Binder { lineage: self.lineage.clone(), ..Binder::new(self.op, schema, self.context) }
+    }
+
+    /// The key columns of a step that works within each replication. Where only a column tells the
+    /// replications apart, it is added at the end.
+    pub fn within_replication(&mut self, mut keys: Vec<String>) -> Vec<String> {
+        if self.lineage.replications == Replications::ByColumn && !keys.iter().any(|key| key == REPLICATION) {
+            self.declared.reads.push(REPLICATION.into());
+            keys.push(REPLICATION.into());
+        }
+        keys
     }
 
     /// The name of the step's main column.
@@ -165,14 +188,26 @@ impl<'a> Binder<'a> {
     /// Declares that the step draws from the keyed generator.
     pub fn stream(&mut self, stream: &Option<String>, output: &str) -> StreamName {
         let name = stream.as_deref().unwrap_or(output).into();
-        let stream = StreamName { seed: self.context.seed, name, explicit: stream.is_some() };
+        // The results of an aggregate have the replication in their identities, which `per` replaces.
+        let replication_in_column = self.declared.per.is_some()
+            && matches!(self.lineage.replications, Replications::OneRowEach | Replications::ByColumn);
+        if replication_in_column {
+            self.declared.reads.push(REPLICATION.into());
+            self.declared.single_replication = true;
+        }
+        let stream =
+            StreamName { seed: self.context.seed, name, explicit: stream.is_some(), replication_in_column };
         self.declared.stream.insert(stream).clone()
     }
 
     /// The pipeline's device, if it has one and the step's settings are `fit` for it. A sequential
     /// generator, which must have been declared by now, never is.
     pub fn offload(&mut self, fit: bool) -> Option<Arc<dyn Offload>> {
-        let device = self.context.offload.clone().filter(|_| fit && !self.declared.sequential);
+        let device = self
+            .context
+            .offload
+            .clone()
+            .filter(|_| fit && !self.declared.sequential && !self.declared.single_replication);
         self.declared.offloaded = device.is_some();
         device
     }

@@ -38,18 +38,28 @@ impl Unknown {
 
 impl fmt::Display for Unknown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LISTED: usize = 8;
+        const LISTED: usize = 32;
         write!(f, "unknown {} `{}`", self.kind, self.name)?;
-        let Some((nearest, others)) = self.valid.split_first() else {
-            return write!(f, "; there are none");
+        let listed = |names: &[String]| {
+            let more = if names.len() > LISTED { ", ..." } else { "" };
+            format!("{}{more}", names[..names.len().min(LISTED)].join(", "))
         };
-        write!(f, "; did you mean `{nearest}`?")?;
-        if !others.is_empty() {
-            let more = if others.len() > LISTED { ", ..." } else { "" };
-            write!(f, " (others: {}{more})", others[..others.len().min(LISTED)].join(", "))?;
+        match &self.valid[..] {
+            [] => write!(f, "; there are none"),
+            [nearest, ..] if !is_close(&self.name, nearest) => {
+                write!(f, "; the choices are {}", listed(&self.valid))
+            }
+            [nearest] => write!(f, "; did you mean `{nearest}`?"),
+            [nearest, others @ ..] => write!(f, "; did you mean `{nearest}`? (others: {})", listed(others)),
         }
-        Ok(())
     }
+}
+
+/// Whether one name could be a slip of the keys for the other.
+fn is_close(name: &str, other: &str) -> bool {
+    let name = name.to_lowercase();
+    let other = other.to_lowercase();
+    strsim::jaro_winkler(&name, &other) >= 0.85 || strsim::normalized_damerau_levenshtein(&name, &other) > 0.6
 }
 
 /// What is wrong with a setting.

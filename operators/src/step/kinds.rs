@@ -7,7 +7,6 @@ use arrow::array::ArrayRef;
 
 use arrow::error::ArrowError;
 
-use super::differential::StartDifferential;
 use super::saved::{SavedScan, unusable};
 use super::{Batch, RowStatus, StepError};
 
@@ -69,6 +68,11 @@ pub trait ExpandStep: Send + Sync {
     /// Finds the bad rows, and returns the work that is left. That gets the same rows, with the
     /// reasons for the bad ones recorded.
     fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError>;
+
+    /// As [`RowStep::output_bytes`], for what `plan` makes.
+    fn output_bytes(&self, _batch: &Batch) -> usize {
+        0
+    }
 }
 
 /// Gives the resulting rows in order, with the declared columns.
@@ -82,7 +86,12 @@ pub fn one_batch(expand: impl FnOnce(Batch, Demand) -> Result<Batch, ArrowError>
 /// Sees all rows in order, and gives other rows when it has seen enough.
 pub trait SerialStep: Send + Sync {
     /// The state before the first row.
-    fn start(self: Arc<Self>, differential: StartDifferential) -> Box<dyn Serial>;
+    fn start(self: Arc<Self>) -> Box<dyn Serial>;
+
+    /// As [`RowStep::output_bytes`], for what a `push` makes on the way.
+    fn output_bytes(&self, _batch: &Batch) -> usize {
+        0
+    }
 }
 
 /// The state of a [`SerialStep`].
@@ -104,6 +113,11 @@ pub trait Serial: Send {
     /// Takes up a saved state, before any row.
     fn load(&mut self, _saved: &[u8]) -> Result<(), StepError> {
         Err(unusable("the step cannot load it"))
+    }
+
+    /// As [`load`](Self::load), for a state from a checkpoint of format 1.
+    fn load_format_1(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        self.load(saved)
     }
 }
 
@@ -142,4 +156,13 @@ pub trait Scan: Send {
     fn load(&mut self, _saved: &SavedScan) -> Result<(), StepError> {
         Err(unusable("the step cannot load it"))
     }
+
+    /// Starts to note what [`undo`](Self::undo) needs, and says whether it can. If not, the engine
+    /// saves the whole state instead.
+    fn mark(&mut self) -> bool {
+        false
+    }
+
+    /// Goes back to the state at the last [`mark`](Self::mark).
+    fn undo(&mut self) {}
 }

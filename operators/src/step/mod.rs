@@ -2,9 +2,10 @@
 
 mod batch;
 mod binder;
-pub mod differential;
+
 mod error;
 mod kinds;
+mod lineage;
 mod memo;
 pub mod saved;
 mod settings;
@@ -13,12 +14,15 @@ mod table;
 mod values;
 
 pub use batch::Batch;
+pub(crate) use batch::StoredBatch;
 pub use binder::{Binder, Context, Declared, StreamName, TYPE_NOTE};
 pub use error::{Problem, SettingError, StepError, Unknown};
 pub use kinds::{
     BatchSize, Batches, Demand, ExpandStep, Expansion, Kernel, RowStep, Scan, ScanStep, Serial, SerialStep,
     one_batch,
 };
+pub(crate) use lineage::Gap;
+pub use lineage::{Generation, Lineage, REPLICATION, Replications};
 pub(crate) use memo::Keep;
 pub use memo::{Memo, Results, Room};
 pub(crate) use settings::settings;

@@ -2,7 +2,7 @@
 
 use arrow::error::ArrowError;
 
-use crate::columns::memory::batch_bytes;
+use crate::columns::memory::widest_row;
 use crate::random::{RowNumbers, child};
 use crate::simd::vectorized;
 use crate::step::{Batch, Demand};
@@ -34,8 +34,7 @@ impl Children {
     /// Children repeat only those of their parents' columns that are still needed.
     pub(super) fn new(parents: Batch, counts: Vec<u64>, demand: &Demand) -> Result<Self, ArrowError> {
         let parents = parents.retain(|name| demand.columns.contains(name))?;
-        let batch_rows =
-            demand.size.rows_of(CHILD_BYTES + batch_bytes(&parents.data) / parents.rows().max(1));
+        let batch_rows = demand.size.rows_of(CHILD_BYTES + widest_row(parents.data.columns()));
         let left = counts.iter().map(|&count| u128::from(count)).sum();
         Ok(Self { parents, counts, left, batch_rows: batch_rows.min(i32::MAX as usize), row: 0, ordinal: 0 })
     }

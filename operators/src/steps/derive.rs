@@ -7,7 +7,9 @@ use arrow::datatypes::{Field, FieldRef, Schema};
 
 use super::steady::steady;
 use crate::columns::nested;
+use crate::expression::Footprint;
 use crate::expression::{Expression, truth};
+use crate::step::Gap;
 use crate::step::{
     Batch, Binder, ExpandStep, Expansion, Expressions, Kernel, Problem, RowStatus, RowStep, SettingError,
     StepError, one_batch, settings,
@@ -41,28 +43,41 @@ settings! {
 
 impl Derive {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
-        let mut columns = Vec::new();
+        let mut columns = Vec::<(FieldRef, Expression)>::new();
         for (name, text) in Binder::required("columns", &self.columns)?.iter() {
             let schema =
                 Schema::new(binder.declared.fields_after(binder.schema).cloned().collect::<Vec<_>>());
             let mut inner = binder.against(&schema);
-            let expression = Expression::bind(&mut inner, "columns", &text)?;
+            let mut expression = Expression::bind(&mut inner, "columns", &text)?;
+            for (field, earlier) in &columns {
+                expression.footprint.substitute(field.name(), &earlier.footprint);
+            }
+            let gap = binder.lineage.gap_in(&inner.declared.reads).cloned();
+            binder.lineage.gaps.extend(gap.map(|gap| Gap { column: name.clone(), is_minimum: false, ..gap }));
             let reads = inner.declared.reads.into_iter().filter(|read| binder.schema.index_of(read).is_ok());
             binder.declared.reads.extend(reads.collect::<Vec<_>>());
             let field = Field::new(name, expression.data_type.clone(), true);
             binder.add("columns", field.clone())?;
             columns.push((Arc::new(field), expression));
         }
-        Ok(steady(binder, Derived(columns)))
+        let footprint = Expression::footprint_of(columns.iter().map(|(_, expression)| expression));
+        Ok(steady(binder, Derived { columns, footprint }))
     }
 }
 
-struct Derived(Vec<(FieldRef, Expression)>);
+struct Derived {
+    columns: Vec<(FieldRef, Expression)>,
+    footprint: Footprint,
+}
 
 impl RowStep for Derived {
+    fn output_bytes(&self, batch: &Batch) -> usize {
+        self.footprint.bytes(batch)
+    }
+
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
         let (mut batch, mut columns) = (batch.clone(), Vec::new());
-        for (field, expression) in &self.0 {
+        for (field, expression) in &self.columns {
             let values = expression.evaluate(&batch, field.name(), status)?;
             batch = batch.append(std::slice::from_ref(field), vec![values.clone()])?;
             columns.push(values);
@@ -88,6 +103,10 @@ impl Filter {
 struct Condition(Expression);
 
 impl ExpandStep for Condition {
+    fn output_bytes(&self, batch: &Batch) -> usize {
+        self.0.footprint.bytes(batch)
+    }
+
     fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
         let truths = nested::with_nulls(self.0.evaluate(batch, "where", status)?, status.nulls())?;
         let kept = nested::rows_that_are(true, &truths);

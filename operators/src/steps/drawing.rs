@@ -10,7 +10,9 @@ use arrow::error::ArrowError;
 use super::generator::{BatchDraws, Generator, Random};
 use crate::Fault;
 use crate::columns::{Limits, NumberSetting, doubles, is_number, nested};
+use crate::fault::MAX_ROW_VALUES;
 use crate::kernels::Bounds;
+use crate::step::Problem;
 use crate::step::{Batch, Binder, Number, RowStatus, SettingError};
 
 const UNIFORM: Limits = Limits::probability(0.0);
@@ -20,16 +22,42 @@ const UNIFORM: Limits = Limits::probability(0.0);
 pub(super) struct DrawCount {
     count: NumberSetting,
     listed: bool,
+    /// The vectors in a row of a tensor, each of which takes the draws.
+    vectors: usize,
 }
 
 impl DrawCount {
     pub(super) fn bind(binder: &mut Binder, draws: &Option<Number>) -> Result<Self, SettingError> {
         let count = NumberSetting::bind(binder, "draws", draws, Limits::count(1.0))?;
-        Ok(Self { count, listed: draws.is_some() })
+        Ok(Self { count, listed: draws.is_some(), vectors: 1 })
+    }
+
+    /// For a tensor, whose limit is on the draws of a whole row.
+    fn for_vectors(self, vectors: usize) -> Result<Self, SettingError> {
+        let tensor = Self { vectors, ..self };
+        match tensor.count.constant().and_then(|draws| tensor.excess(draws as usize)) {
+            Some(fault) => Err(Problem::Invalid(fault.to_string()).at("draws")),
+            None => Ok(tensor),
+        }
+    }
+
+    fn excess(&self, draws: usize) -> Option<Fault> {
+        (draws.saturating_mul(self.vectors) > MAX_ROW_VALUES)
+            .then_some(Fault::TooManyDraws { draws, vectors: self.vectors })
     }
 
     pub(super) fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<Bounds, ArrowError> {
-        Ok(self.count.read(batch, status)?.as_lengths(batch.rows()))
+        let slots = self.count.read(batch, status)?.as_lengths(batch.rows());
+        if self.vectors == 1 {
+            return Ok(slots);
+        }
+        Ok(Bounds::from_lengths((0..slots.rows()).map(|row| match self.excess(slots.range(row).len()) {
+            Some(fault) => {
+                status.report(row, self.count.place(), fault);
+                1
+            }
+            None => slots.range(row).len(),
+        })))
     }
 
     /// The type of a column with one `leaf` for each draw.
@@ -66,7 +94,12 @@ impl DrawSettings<'_> {
     ) -> Result<(DrawSource, Generator), SettingError> {
         let generator = Generator::bind(binder, self.generator, self.stream, output)?;
         let Some(name) = self.uniforms else {
-            return Ok((DrawSource::Generator(DrawCount::bind(binder, self.draws)?), generator));
+            return Ok((
+                DrawSource::Generator(
+                    DrawCount::bind(binder, self.draws)?.for_vectors(leading.iter().product())?,
+                ),
+                generator,
+            ));
         };
         let given = [
             ("draws", self.draws.is_some()),
@@ -99,10 +132,13 @@ impl DrawSource {
         matches!(self, Self::Generator(draws) if draws.count.constant() == Some(1.0))
     }
 
-    pub(super) fn output_bytes(&self, batch: &Batch) -> usize {
+    /// The draws of a whole batch.
+    pub(super) fn total(&self, batch: &Batch) -> usize {
         match self {
-            Self::Generator(count) => count.output_bytes(batch),
-            Self::Column { .. } => 0,
+            Self::Generator(draws) => draws.count.total(batch),
+            Self::Column { name, .. } => {
+                batch.column(name).map_or(0, |column| nested::elements(column).0.len())
+            }
         }
     }
 

@@ -10,6 +10,7 @@ use arrow::error::ArrowError;
 
 use super::children::{Brood, Children};
 use super::matching::GroupMatch;
+use super::per;
 use super::poisson::RATE;
 use crate::Fault;
 use crate::columns::keys::ticks_per_second;
@@ -17,6 +18,7 @@ use crate::columns::{Limits, NumberSetting, Numbers};
 use crate::kernels::arrivals::{Clock, arrivals};
 use crate::kernels::poisson::{MAX_RATE, Poisson};
 use crate::kernels::{Bounds, Draws, Uniforms};
+use crate::random::{RowNumbers, Stream, child};
 use crate::step::{
     Batch, Binder, ExpandStep, Expansion, Kernel, Names, Number, Problem, RowStatus, SettingError, StepError,
     StreamName, settings,
@@ -43,6 +45,9 @@ settings! {
         end: Number,
         /// Keep a row that has no events, with a null time; later random steps give it null
         keep_empty: bool,
+        /// Draw as if these columns were the key, so that rows which are equal in them share their
+        /// random numbers; with none, all rows of a replication do
+        per: Names,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -76,7 +81,10 @@ impl Events {
                 .map_err(|fault| Problem::Invalid(fault.to_string()).at("end"))?;
         }
         let output = binder.output_name(&self.output);
+        per::declare(binder, &self.per)?;
         let stream = binder.stream(&self.stream, &output);
+        binder.lineage.multiply_rows();
+        binder.lineage.placeholders = true;
         let time = Field::new(output, time_type, true);
         binder.add("output", time.clone())?;
         let keep_empty = self.keep_empty.unwrap_or(false);
@@ -86,6 +94,7 @@ impl Events {
             period,
             keep_empty,
             stream,
+            per: binder.declared.per.clone(),
             time: time.into(),
             sampler: Poisson::default(),
         })))
@@ -163,8 +172,20 @@ struct Step {
     period: Period,
     keep_empty: bool,
     stream: StreamName,
+    per: Option<Vec<String>>,
     time: FieldRef,
     sampler: Poisson,
+}
+
+/// What the times of a batch's events are made from.
+struct Timing {
+    /// 0 for a row that is kept without any event.
+    counts: Vec<i64>,
+    periods: Periods,
+    stream: Stream,
+    /// The identities that `per` gives the rows. Their events still get identities of their own.
+    shared_ids: Option<RowNumbers>,
+    clock: Clock,
 }
 
 impl Step {
@@ -214,17 +235,19 @@ impl Step {
         Ok((periods, means))
     }
 
-    /// Adds the times to a batch of events. `counts` is 0 for a row that is kept without any.
-    fn with_times(
-        &self,
-        brood: Brood,
-        counts: &[i64],
-        periods: &Periods,
-        clock: &mut Clock,
-    ) -> Result<Batch, ArrowError> {
+    /// Adds the times to a batch of events.
+    fn with_times(&self, brood: Brood, timing: &mut Timing) -> Result<Batch, ArrowError> {
         let Brood { batch, parents, ordinals } = brood;
+        let Timing { counts, periods, stream, shared_ids, clock } = timing;
+        let shared_ids = shared_ids.as_ref().map(|ids| {
+            let events = parents.iter().zip(&ordinals);
+            RowNumbers::Listed(events.map(|(&row, &ordinal)| child(ids.get(row as usize), ordinal)).collect())
+        });
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
-        let draws = Draws { bounds: &bounds, uniforms: Uniforms::Keyed(self.stream.of(&batch), &batch.ids) };
+        let draws = Draws {
+            bounds: &bounds,
+            uniforms: Uniforms::Keyed(*stream, shared_ids.as_ref().unwrap_or(&batch.ids)),
+        };
         let mut shares = draws.uniforms(0..batch.rows());
         arrivals(&mut shares, &ordinals, |at| counts[parents[at] as usize].max(1) as u64, clock);
         let rows = parents.iter().map(|&row| row as usize);
@@ -257,7 +280,13 @@ impl ExpandStep for Step {
     fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
         let (periods, means) = self.read(batch, status)?;
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
-        let draws = Draws { bounds: &bounds, uniforms: Uniforms::Keyed(self.stream.of(batch), &batch.ids) };
+        let stream = self.stream.of(batch);
+        let shared_ids =
+            self.per.as_ref().map(|columns| per::identities(columns, batch, status)).transpose()?;
+        let draws = Draws {
+            bounds: &bounds,
+            uniforms: Uniforms::Keyed(stream, shared_ids.as_ref().unwrap_or(&batch.ids)),
+        };
         let mut counts = self.sampler.draw(means.per_row(), &draws);
         // A null or bad row stays, as one row with a null time.
         let children = counts.iter_mut().enumerate().map(|(row, count)| {
@@ -269,16 +298,13 @@ impl ExpandStep for Step {
         Ok(Box::new(move |mut batch, demand| {
             batch.identified =
                 placeholders.then(|| counts.iter().map(|&count| count > 0).collect::<NullBuffer>());
-            let (mut children, mut clock) = (Children::new(batch, children, &demand)?, Clock::default());
+            let mut children = Children::new(batch, children, &demand)?;
+            let mut timing = Timing { counts, periods, stream, shared_ids, clock: Clock::default() };
             let timed = demand.columns.contains(self.time.name());
             Ok(Box::new(std::iter::from_fn(move || {
                 let brood = children.next()?;
                 let finish = |brood: Brood| {
-                    if timed {
-                        self.with_times(brood, &counts, &periods, &mut clock)
-                    } else {
-                        Ok(brood.batch)
-                    }
+                    if timed { self.with_times(brood, &mut timing) } else { Ok(brood.batch) }
                 };
                 Some(brood.and_then(finish).map_err(StepError::from))
             })))

@@ -55,6 +55,7 @@ impl Explode {
         if let Some(index) = &self.index {
             binder.add("index", Field::new(index, DataType::Int64, true))?;
         }
+        binder.lineage.multiply_rows();
         Ok(Kernel::Expand(Arc::new(Step { inputs, adds: binder.declared.adds.clone() })))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, LargeBinaryArray};
 use arrow::buffer::ScalarBuffer;
 
+use super::per;
 use crate::columns::{VectorInput, along_last_axis};
 use crate::kernels::{Bounds, Draws, Uniforms};
 use crate::random::{Sequence, SequentialKind, Stream};
@@ -107,15 +108,18 @@ impl Generator {
         input: Option<&VectorInput>,
         step: impl RandomStep,
     ) -> Result<Kernel, SettingError> {
-        match (self, input) {
-            (Self::Keyed(stream), Some(input)) => Ok(along_last_axis(binder, input, Keyed { step, stream })),
-            (Self::Keyed(stream), None) => Ok(Kernel::Row(Arc::new(Keyed { step, stream }))),
+        let kernel = match (self, input) {
+            (Self::Keyed(stream), Some(input)) => along_last_axis(binder, input, Keyed { step, stream }),
+            (Self::Keyed(stream), None) => Kernel::Row(Arc::new(Keyed { step, stream })),
             (_, Some(input)) if !input.leading_axes().is_empty() => {
-                Err(Problem::Invalid("a sequential generator takes one vector a row, not a tensor".into())
-                    .at("generator"))
+                return Err(Problem::Invalid(
+                    "a sequential generator takes one vector a row, not a tensor".into(),
+                )
+                .at("generator"));
             }
-            (Self::Sequential(kind, seed), _) => Ok(Kernel::Scan(Arc::new(Sequential { step, kind, seed }))),
-        }
+            (Self::Sequential(kind, seed), _) => Kernel::Scan(Arc::new(Sequential { step, kind, seed })),
+        };
+        per::apply(binder, kernel)
     }
 }
 

@@ -5,7 +5,7 @@ use arrow::compute::take_arrays;
 
 use super::matching::{self, Index, invalid};
 use super::steady::steady;
-use crate::columns::memory::batch_bytes;
+use crate::columns::memory::widest_row;
 use crate::step::{Batch, Binder, Kernel, Names, RowStatus, RowStep, SettingError, StepError, settings};
 
 settings! {
@@ -51,7 +51,7 @@ impl Lookup {
             binder.add("carry", field.as_ref().clone())?;
             columns.push(values);
         }
-        let entry_bytes = batch_bytes(&table.data) / table.data.num_rows().max(1);
+        let entry_bytes = widest_row(&columns);
         Ok(steady(binder, Step { index, columns, entry_bytes }))
     }
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::FieldRef;
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
 
 use crate::Fault;
-use crate::columns::{Limits, doubles, groups, is_number, keys};
+use crate::columns::equality;
+use crate::columns::{Limits, doubles, groups, is_number};
 use crate::kernels::Bounds;
 use crate::kernels::exact_sum;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError, Table};
@@ -30,23 +31,12 @@ pub(super) fn column(
     Ok((field, table.data[name].clone()))
 }
 
-/// Whether values of two types can be equal as keys.
-pub(super) fn comparable(a: &DataType, b: &DataType) -> bool {
-    fn family(data_type: &DataType) -> (bool, bool) {
-        match data_type {
-            DataType::Dictionary(_, values) => family(values),
-            other => (other.is_numeric() || *other == DataType::Boolean, other.is_temporal()),
-        }
-    }
-    keys::is_key(a) && keys::is_key(b) && (family(a) == family(b) || a.is_null() || b.is_null())
-}
-
 /// Numbers the distinct keys of a table, and finds them again from columns of any fitting type.
 #[derive(Debug)]
 pub(super) struct Index {
     table: String,
     columns: Vec<String>,
-    numbers: HashMap<u64, u32>,
+    numbers: HashMap<u128, u32>,
 }
 
 impl Index {
@@ -72,7 +62,7 @@ impl Index {
         for (own, key) in columns.iter().zip(keys) {
             let (field, column) = column(binder, table, "table", key)?;
             binder.read_typed("match", own, "values of the same kind as the table's", |own| {
-                comparable(own, field.data_type())
+                equality::comparable(own, field.data_type())
             })?;
             if let Some(entry) =
                 column.logical_nulls().and_then(|nulls| nulls.iter().position(|valid| !valid))
@@ -81,7 +71,7 @@ impl Index {
             }
             values.push(column);
         }
-        let mut ids = keys::identities(&values).map_err(|cause| invalid(table, cause))?;
+        let mut ids = equality::codes(&values).map_err(|cause| invalid(table, cause))?;
         ids.resize(table.data.num_rows(), 0);
         let mut numbers = HashMap::new();
         let mut number = |id| {
@@ -97,7 +87,7 @@ impl Index {
         let columns = batch.columns_named(&self.columns)?;
         columns.iter().for_each(|column| status.skip(column.logical_nulls().as_ref()));
         let mut found = vec![0; batch.rows()];
-        for (row, id) in keys::identities(&columns)?.iter().enumerate() {
+        for (row, id) in equality::codes(&columns)?.iter().enumerate() {
             match self.numbers.get(id) {
                 Some(&number) => found[row] = number,
                 None if status.is_good(row) => {

@@ -10,6 +10,7 @@ mod generator;
 mod lookup;
 mod matching;
 mod multinomial;
+mod per;
 mod poisson;
 mod random;
 mod regroup;

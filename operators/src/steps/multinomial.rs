@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field};
 
 use super::drawing::{DrawSettings, DrawSource, count_classes, index_type};
 use super::generator::{Random, RandomStep};
+use super::per;
 use crate::columns::{VectorInput, for_each_run, nested};
 use crate::kernels::{PerRow, categorical};
 use crate::offload::{Offload, Results, Work};
@@ -26,7 +27,7 @@ settings! {
         /// A list or tensor column, or several scalar columns, that never decrease along a row
         cdf: Names,
         /// The floats that uint16 or uint8 values stand for: bfloat16, float8_e4m3fnuz,
-        /// float8_e4m3fn or float8_e5m2
+        /// float8_e4m3fn, float8_e5m2 or float8_e5m2fnuz
         encoding: String,
         /// Give a list of this many draws, instead of one
         draws: Number,
@@ -38,6 +39,9 @@ settings! {
         counts: String,
         /// keyed (default), mt19937, mt19937_64, rocrand_philox or mrg32k3a
         generator: String,
+        /// Draw as if these columns were the key, so that rows which are equal in them share their
+        /// random numbers; with none, all rows of a replication do
+        per: Names,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -47,6 +51,7 @@ settings! {
 
 impl Multinomial {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        per::declare(binder, &self.per)?;
         let cdf = VectorInput::bind(binder, "cdf", Binder::required("cdf", &self.cdf)?, &self.encoding)?;
         let output = binder.output_name(&self.output);
         let Self { draws, uniforms, generator, stream, .. } = self;
@@ -114,6 +119,6 @@ impl RandomStep for Step {
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {
-        self.source.output_bytes(batch)
+        self.source.total(batch).saturating_mul(8)
     }
 }

@@ -8,10 +8,12 @@ use arrow::error::ArrowError;
 
 use super::drawing::DrawCount;
 use super::generator::{Generator, Random, RandomStep};
+use super::per;
 use crate::columns::{Limits, NumberSetting, nested};
 use crate::kernels::poisson::{self, MAX_RATE, RocrandMethod, RocrandTable, TABULATED_RATE};
 use crate::offload::Offload;
 use crate::random::SequentialKind;
+use crate::step::Names;
 use crate::step::{Batch, Binder, Kernel, Number, Problem, RowStatus, SettingError, StepError, settings};
 
 pub(super) const RATE: Limits =
@@ -32,6 +34,9 @@ settings! {
         generator: String,
         /// With a rocRAND generator: alias (default) or cdf
         method: String,
+        /// Draw as if these columns were the key, so that rows which are equal in them share their
+        /// random numbers; with none, all rows of a replication do
+        per: Names,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -41,6 +46,7 @@ settings! {
 
 impl Poisson {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        per::declare(binder, &self.per)?;
         Binder::required("rate", &self.rate)?;
         let rate = NumberSetting::bind(binder, "rate", &self.rate, RATE)?;
         let (count, output) = (DrawCount::bind(binder, &self.draws)?, binder.output_name(&self.output));

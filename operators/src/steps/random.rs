@@ -9,11 +9,13 @@ use arrow::datatypes::{DataType, Field};
 use rand_distr::{Beta, Binomial, Distribution, Exp1, Gamma, StandardNormal, StandardUniform};
 
 use super::drawing::DrawCount;
+use super::per;
 use crate::columns::{Limits, NumberSetting, nested};
 use crate::kernels::exp::exp_each;
 use crate::kernels::{Bounds, Draws, PerRow, Uniforms};
 use crate::random::Stream;
 use crate::random::philox::Block;
+use crate::step::Names;
 use crate::step::{
     Batch, Binder, Kernel, Number, Problem, RowStatus, RowStep, SettingError, StepError, StreamName, settings,
 };
@@ -55,6 +57,9 @@ settings! {
         n: Number,
         /// Give a list of this many draws, instead of one
         draws: Number,
+        /// Draw as if these columns were the key, so that rows which are equal in them share their
+        /// random numbers; with none, all rows of a replication do
+        per: Names,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -128,9 +133,10 @@ impl Random {
         let (count, output) = (DrawCount::bind(binder, &self.draws)?, binder.output_name(&self.output));
         let whole = matches!(family, Family::Bernoulli | Family::Binomial);
         let column = count.column_type(if whole { DataType::Int64 } else { DataType::Float64 });
+        per::declare(binder, &self.per)?;
         let stream = binder.stream(&self.stream, &output);
         binder.add("output", Field::new(output, column.clone(), true))?;
-        Ok(Kernel::Row(Arc::new(Step { family, parameters, count, stream, column })))
+        per::apply(binder, Kernel::Row(Arc::new(Step { family, parameters, count, stream, column })))
     }
 }
 

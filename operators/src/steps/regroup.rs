@@ -11,7 +11,8 @@ use crate::Fault;
 use crate::columns::KeptGroups;
 use crate::columns::groups::comparable;
 use crate::kernels::Bounds;
-use crate::step::differential::StartDifferential;
+use crate::step::StoredBatch;
+
 use crate::step::{
     BadRow, Batch, BatchSize, Binder, Kernel, Operator, RowStatus, Serial, SerialStep, SettingError,
     StepError, saved,
@@ -42,7 +43,7 @@ impl Operator for Regroup {
 }
 
 impl SerialStep for Regroup {
-    fn start(self: Arc<Self>, _: StartDifferential) -> Box<dyn Serial> {
+    fn start(self: Arc<Self>) -> Box<dyn Serial> {
         Box::new(State {
             step: self,
             seen: KeptGroups::default(),
@@ -122,6 +123,13 @@ impl Serial for State {
 
     fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
         (self.seen, self.last, self.held) = saved::decode(saved)?;
+        Ok(())
+    }
+
+    fn load_format_1(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        let held: Vec<StoredBatch>;
+        (self.seen, self.last, held) = saved::decode(saved)?;
+        self.held = held.into_iter().map(Batch::from).collect();
         Ok(())
     }
 }

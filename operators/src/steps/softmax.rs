@@ -23,7 +23,7 @@ settings! {
         /// A list or tensor column, or several scalar columns
         logits: Names,
         /// The floats that uint16 or uint8 values stand for: bfloat16, float8_e4m3fnuz,
-        /// float8_e4m3fn or float8_e5m2
+        /// float8_e4m3fn, float8_e5m2 or float8_e5m2fnuz
         encoding: String,
         /// Divides the logits; 0 takes the first maximum (default 1)
         temperature: Number,
@@ -42,7 +42,7 @@ settings! {
         /// A list or tensor column, or several scalar columns
         logits: Names,
         /// The floats that uint16 or uint8 values stand for: bfloat16, float8_e4m3fnuz,
-        /// float8_e4m3fn or float8_e5m2
+        /// float8_e4m3fn, float8_e5m2 or float8_e5m2fnuz
         encoding: String,
         /// Divides the logits; 0 takes the first maximum (default 1)
         temperature: Number,

@@ -12,10 +12,12 @@ use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
 use super::generator::{Generator, Random, RandomStep};
+use super::per;
 use crate::Fault;
 use crate::columns::{Limits, MAX_ROW_VALUES, NumberSetting, doubles, nested};
 use crate::kernels::Bounds;
 use crate::kernels::uniform::{Float, extremes, uniform};
+use crate::step::Names;
 use crate::step::{
     Batch, Binder, Kernel, Number, Problem, RowStatus, SettingError, SettingKind, SettingValue, StepError,
     settings,
@@ -40,6 +42,9 @@ settings! {
         diag: Diag,
         /// keyed (default), mt19937, mt19937_64, rocrand_philox or mrg32k3a
         generator: String,
+        /// Draw as if these columns were the key, so that rows which are equal in them share their
+        /// random numbers; with none, all rows of a replication do
+        per: Names,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -125,6 +130,7 @@ impl Uniform {
             ("float16", Self::typed::<f16, Float16Type>),
             ("bfloat16", Self::typed::<bf16, UInt16Type>),
         ];
+        per::declare(binder, &self.per)?;
         Binder::choice("dtype", &self.dtype, &types)?(self, binder)
     }
 

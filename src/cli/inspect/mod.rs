@@ -15,6 +15,7 @@ use sortilege::{Error, Format, Result};
 
 use self::summary::Summary;
 use super::execute::print;
+use super::flags::TextFlags;
 
 #[derive(Args)]
 pub(super) struct InspectFlags {
@@ -24,10 +25,17 @@ pub(super) struct InspectFlags {
     /// Their format, if the extension does not say
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<Format>,
+    #[command(flatten)]
+    text: TextFlags,
 }
 
 pub(super) fn run(flags: &InspectFlags) -> Result<()> {
-    let options = ReadOptions { format: flags.input_format, stream: Some(false), ..ReadOptions::default() };
+    let options = ReadOptions {
+        format: flags.input_format,
+        text: flags.text.options()?,
+        stream: Some(false),
+        ..ReadOptions::default()
+    };
     let source = open_source(&flags.files, &options)?;
     let (schema, mut rows) = (source.schema(), 0);
     let mut summaries: Vec<_> = schema.fields().iter().map(|field| Summary::new(field)).collect();

@@ -47,6 +47,7 @@ exports! {
     hiprtcGetProgramLogSize | nvrtcGetProgramLogSize(_program: usize, size: *mut usize) { *size = LOG.len() + 1; Ok(()) }
     hiprtcGetProgramLog | nvrtcGetProgramLog(_program: usize, log: *mut c_char) { write_text(log, LOG) }
     hiprtcDestroyProgram | nvrtcDestroyProgram(program: *mut *mut Program) { drop(Box::from_raw(*program)); Ok(()) }
+    nvrtcVersion(major: *mut c_int, minor: *mut c_int) { *major = 12; *minor = 0; Ok(()) }
     nvrtcGetNumSupportedArchs(count: *mut c_int) { *count = 1; Ok(()) }
     nvrtcGetSupportedArchs(architectures: *mut c_int) { *architectures = 90; Ok(()) }
     amd_comgr_get_isa_count(count: *mut usize) { *count = 2; Ok(()) }

@@ -184,6 +184,7 @@ exports! {
         let version: c_int = architecture(device)?[3..].parse().unwrap();
         [(75, version / 10), (76, version % 10)].iter().find(|known| known.0 == attribute).map(|known| *value = known.1).ok_or(INVALID_VALUE)
     }
+    cuDriverGetVersion(version: *mut c_int) { *version = std::env::var("GPU_DRIVER").map_or(13_000, |version| version.parse().unwrap()); Ok(()) }
     hipSetDevice(device: c_int) { architecture(device).map(|_| CURRENT.set(device)) }
     cuDevicePrimaryCtxRetain(context: *mut usize, device: c_int) { architecture(device).map(|_| *context = 1000 + device as usize) }
     hipGetDevice(device: *mut c_int) { *device = CURRENT.get(); Ok(()) }

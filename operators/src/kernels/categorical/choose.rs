@@ -387,6 +387,20 @@ impl<'a> Choices<'a> {
     }
 }
 
+/// Sets `out` to the CDF that a draw from this row searches.
+pub(crate) fn row_cdf(
+    row: &[f64],
+    scale: Scale,
+    temperature: f64,
+    epsilon: f64,
+    out: &mut Vec<f64>,
+) -> Result<(), Fault> {
+    weigh(row, scale, temperature, out)?;
+    mix(out, epsilon);
+    accumulate(out);
+    Ok(())
+}
+
 #[inline]
 fn mix(weights: &mut [f64], epsilon: f64) {
     if epsilon > 0.0 {

@@ -24,7 +24,8 @@ mod truncate;
 mod weights;
 mod wide;
 
-pub(crate) use cdf::{accumulate, first_above, target};
+pub(crate) use cdf::{first_above, target};
+pub(crate) use choose::row_cdf;
 pub use choose::{Choices, Chooser, Pick};
 pub use guide::{Guide, GuideScratch};
 pub use gumbel::Gumbel;

@@ -1,33 +1,42 @@
 //! `aggregate`.
 //!
-//! Rows are added to a `pane`, whose accumulators are integers and so do not depend on batching.
-//! Without a window there is one pane. With one, each pane is added to a differential dataflow at
-//! its first window and retracted after its last.
+//! Rows are added to `accumulators`, which hold a slot for each group, or with windows for each
+//! group and pane. Accumulators are exact, so a result does not depend on how rows were batched.
+//! A result sums up a span of slots: one slot without windows, and the window's panes with them.
 
+mod accumulators;
+mod call;
+mod cells;
 mod clock;
-mod function;
-mod output;
-mod pane;
+mod columns;
+mod format_1;
+mod functions;
+mod moments;
+mod picks;
+mod results;
+mod rows;
+mod sketch;
+mod spans;
+mod step;
+mod sums;
 mod values;
 mod whole;
 mod windows;
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field, FieldRef};
-use arrow::error::ArrowError;
-use serde::{Deserialize, Serialize};
+use arrow::datatypes::{DataType, Field};
 
 use self::clock::Clock;
-use self::function::Functions;
+pub use self::clock::{Span, Window};
+use self::columns::Columns;
+use self::step::Step;
 use self::whole::Whole;
 use self::windows::Windows;
 use crate::columns::groups;
-use crate::step::differential::StartDifferential;
 use crate::step::{
-    Batch, Binder, Expressions, Kernel, Names, Serial, SerialStep, SettingError, SettingKind, SettingValue,
-    settings,
+    Binder, Expressions, Generation, Kernel, Lineage, Names, Number, REPLICATION, Replications, Serial,
+    SerialStep, SettingError, settings,
 };
 
 settings! {
@@ -41,39 +50,14 @@ settings! {
     Aggregate as "aggregate" {
         /// The columns whose values make a group
         by: Names,
-        /// name = count(), count(x), sum(x), mean(x), min(x), max(x), quantile(x, q) or tail_mean(x, q)
+        /// name = an expression over count, sum, mean, min, max, var, stddev, stderr, covar, corr,
+        /// first, last, arg_min, arg_max, median, quantile, approx_quantile or tail_mean
         columns: Expressions,
-        /// time (a column of integers or timestamps), size, and slide (default: size)
+        /// time (a column), size, slide (default: size), lateness (default 0) and fill (default false)
         window: Window,
+        /// The number that stands for a result which has no value, such as the maximum of an empty year
+        if_empty: Number,
     }
-}
-
-/// Half-open windows that start at every multiple of `slide`.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Window {
-    /// A column of integers or timestamps.
-    pub time: String,
-    /// The length of a window.
-    pub size: Span,
-    /// The distance between starts; by default `size`.
-    pub slide: Option<Span>,
-}
-
-impl SettingValue for Window {
-    const KIND: SettingKind = SettingKind::Table;
-}
-
-/// A length of time.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a number, or a length such as \"15min\"")]
-pub enum Span {
-    /// In the units of integer time, or in seconds.
-    Whole(i64),
-    /// In seconds.
-    Seconds(f64),
-    /// Such as "500ms", "15min" or "1h 30min".
-    Text(String),
 }
 
 impl Aggregate {
@@ -90,41 +74,31 @@ impl Aggregate {
             binder.add("by", Field::new(name, data_type.clone(), true))?;
             key_types.push(data_type);
         }
-        let functions = Arc::new(Functions::bind(binder, Binder::required("columns", &self.columns)?)?);
-        Ok(Kernel::Serial(Arc::new(Step {
-            clock,
-            by,
-            key_types,
-            functions,
-            fields: binder.declared.adds.clone(),
-        })))
-    }
-}
-
-struct Step {
-    clock: Option<Clock>,
-    by: Vec<String>,
-    key_types: Vec<DataType>,
-    functions: Arc<Functions>,
-    /// The result's: any window's start and end, the keys, and one for each function.
-    fields: Vec<FieldRef>,
-}
-
-impl Step {
-    /// The key columns, in the form that the result has them.
-    fn keys(&self, batch: &Batch) -> Result<Vec<ArrayRef>, ArrowError> {
-        let plain = |(name, data_type): (&String, _)| {
-            groups::comparable(&arrow::compute::cast(batch.column(name)?, data_type)?)
+        let columns = Columns::bind(binder, Binder::required("columns", &self.columns)?, &self.if_empty)?;
+        let placeholders = binder.lineage.placeholders;
+        let has_empty_periods = placeholders || clock.as_ref().is_some_and(|clock| clock.fill);
+        let replications = match binder.lineage.replications {
+            Replications::One => Replications::One,
+            _ if !by.iter().any(|name| name == REPLICATION) => Replications::One,
+            _ if by.len() == 1 && clock.is_none() => Replications::OneRowEach,
+            _ => Replications::ByColumn,
         };
-        self.by.iter().zip(&self.key_types).map(plain).collect()
+        let gaps = if has_empty_periods { columns.gaps() } else { Vec::new() };
+        binder.lineage = Lineage { replications, generation: Generation::Results, placeholders: false, gaps };
+        let fields = binder.declared.adds.clone();
+        Ok(Kernel::Serial(Arc::new(Step { clock, by, key_types, columns, placeholders, fields })))
     }
 }
 
 impl SerialStep for Step {
-    fn start(self: Arc<Self>, differential: StartDifferential) -> Box<dyn Serial> {
+    fn start(self: Arc<Self>) -> Box<dyn Serial> {
         match self.clock.clone() {
-            Some(clock) => Box::new(Windows::new(self, clock, differential)),
+            Some(clock) => Box::new(Windows::new(self, clock)),
             None => Box::new(Whole::new(self)),
         }
+    }
+
+    fn output_bytes(&self, batch: &crate::step::Batch) -> usize {
+        self.columns.functions.footprint.bytes(batch)
     }
 }

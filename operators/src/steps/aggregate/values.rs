@@ -1,101 +1,221 @@
-//! Every value of every group, for quantiles.
+//! Every value of every slot, for exact quantiles and tail means.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use arrow::array::Float64Array;
+use arrow::buffer::NullBuffer;
+use serde::{Deserialize, Serialize};
 
-use super::function::ranks;
-use crate::kernels::exact_sum::Term;
+use super::rows::tagged_float;
+use super::spans::Spans;
+use crate::kernels::exact_sum;
 use crate::simd::vectorized;
 
-/// Tags that are further apart stand for different floats.
-const DISTINCT: i64 = 2048;
 /// The values that show roughly where a large group's quantiles are, and by how many ranks they may
 /// miss: six standard deviations.
 const SAMPLE: usize = 4096;
 const MISS: usize = 192;
+/// A sliding window is kept sorted if at most this many values enter and leave it in one step.
+const FEW_CHANGES: usize = 32;
 
-/// It serializes as a list of (group, tag).
-#[derive(Default)]
+/// A number that is read from sorted values.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Statistic {
+    /// It is interpolated linearly between the two nearest values, as NumPy does by default.
+    Quantile(f64),
+    /// The mean of the greatest 1 - q share, with part of the value at its edge.
+    TailMean(f64),
+}
+
+impl Statistic {
+    /// The ranks that must be in their sorted places, and the weight that goes with one of them.
+    fn ranks(self, count: usize) -> ([usize; 2], f64) {
+        match self {
+            Self::Quantile(level) => {
+                let rank = (count - 1) as f64 * level;
+                ([rank.floor() as usize, rank.ceil() as usize], rank.fract())
+            }
+            Self::TailMean(level) => {
+                let size = count as f64 - count as f64 * level;
+                // A tenth of 20 is 2, though 0.9 is not a float.
+                let size = if (size - size.round()).abs() <= count as f64 * f64::EPSILON {
+                    size.round()
+                } else {
+                    size
+                };
+                let size = size.max(1.0);
+                ([count - size.ceil() as usize, count - 1], size)
+            }
+        }
+    }
+
+    /// `from_rank` gives the values from a rank on.
+    fn read<'a>(
+        self,
+        count: usize,
+        from_rank: impl Fn(usize) -> &'a [i64],
+        number: impl Fn(i64) -> f64,
+    ) -> f64 {
+        let (ranks, weight) = self.ranks(count);
+        let [low, high] = ranks.map(|rank| number(from_rank(rank)[0]));
+        match (self, high - low) {
+            _ if low == high => low,
+            (Self::Quantile(_), gap) if gap.is_finite() && weight < 0.5 => low + gap * weight,
+            (Self::Quantile(_), gap) if gap.is_finite() => high - gap * (1.0 - weight),
+            (Self::Quantile(_), _) => low * (1.0 - weight) + high * weight,
+            (Self::TailMean(_), _) => {
+                let beyond = &from_rank(ranks[0])[1..];
+                let edge = low * (weight - beyond.len() as f64);
+                let terms = beyond.iter().map(|&tag| number(tag)).chain([edge]).map(exact_sum::term);
+                exact_sum::quotient(
+                    &terms.map(|(exponent, amount)| (exponent, amount.into())).collect::<Vec<_>>(),
+                    weight,
+                )
+            }
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Values {
     tags: Vec<i64>,
-    /// Each tag's group, or none while there is only group 0.
-    groups: Vec<u32>,
-    /// Once sealed: tags in order, each with how often it counts, and where each group's end.
-    counted: Vec<(i64, u64)>,
+    /// Each tag's slot, or none while there is only slot 0.
+    slots: Vec<u32>,
+    /// Once sealed, the tags are in order of slot, and this is where each slot's tags end.
+    #[serde(skip)]
     ends: Vec<usize>,
 }
 
 impl Values {
-    /// Adds a value for each of `groups`.
-    pub(super) fn extend(&mut self, groups: &[u32], tags: impl Iterator<Item = i64>) {
-        if !self.groups.is_empty() || groups.iter().fold(0, |any, group| any | group) != 0 {
-            self.groups.resize(self.tags.len(), 0);
-            self.groups.extend_from_slice(groups);
+    /// Adds a value for each of `slots`.
+    pub(super) fn extend(&mut self, slots: &[u32], tags: impl Iterator<Item = i64>) {
+        if !self.slots.is_empty() || slots.iter().fold(0, |any, slot| any | slot) != 0 {
+            self.slots.resize(self.tags.len(), 0);
+            self.slots.extend_from_slice(slots);
         }
         vectorized!(_ => self.tags.extend(tags));
     }
 
-    /// Makes the terms of `groups` groups, which give only the quantiles between `levels`.
-    pub(super) fn seal(&mut self, groups: usize, levels: (f64, f64)) {
-        let (mut tags, ends) = std::mem::take(self).by_group(groups);
-        for (start, &end) in std::iter::once(0).chain(ends.iter().copied()).zip(&ends) {
-            if start < end {
-                count_between(&mut tags[start..end], levels, &mut self.counted);
-            }
-            self.ends.push(self.counted.len());
+    /// Makes it ready to be read. No more may be added.
+    pub(super) fn seal(&mut self, slots: usize) {
+        if self.slots.is_empty() {
+            self.ends = vec![self.tags.len(); slots];
+            return;
         }
-    }
-
-    /// The tags in order of group, and where each group's end.
-    fn by_group(self, groups: usize) -> (Vec<i64>, Vec<usize>) {
-        if self.groups.is_empty() {
-            let ends = vec![self.tags.len(); groups];
-            return (self.tags, ends);
-        }
-        let (mut places, mut sorted, mut start) = (vec![0; groups], vec![0; self.tags.len()], 0);
-        self.groups.iter().for_each(|&group| places[group as usize] += 1);
+        let mut places = vec![0; slots];
+        let mut sorted = vec![0; self.tags.len()];
+        let mut start = 0;
+        self.slots.iter().for_each(|&slot| places[slot as usize] += 1);
         places.iter_mut().for_each(|place| start += std::mem::replace(place, start));
-        for (&group, &tag) in self.groups.iter().zip(&self.tags) {
-            sorted[places[group as usize]] = tag;
-            places[group as usize] += 1;
+        for (&slot, &tag) in self.slots.iter().zip(&self.tags) {
+            sorted[places[slot as usize]] = tag;
+            places[slot as usize] += 1;
         }
-        (sorted, places)
+        *self = Self { tags: sorted, slots: Vec::new(), ends: places };
     }
 
-    /// A group's terms, once sealed.
-    pub(super) fn terms(&self, group: usize) -> impl Iterator<Item = Term> {
-        let start = group.checked_sub(1).map_or(0, |before| self.ends[before]);
-        self.counted[start..self.ends[group]].iter().map(|&(tag, times)| (tag, times.into()))
+    fn of_slot(&self, slot: u32) -> &[i64] {
+        let start = (slot as usize).checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.tags[start..self.ends[slot as usize]]
+    }
+
+    /// These slots alone, numbered anew. It must be sealed, and the result is not.
+    pub(super) fn select(&self, slots: &[u32]) -> Self {
+        let mut selected = Self::default();
+        for (new, &old) in (0..).zip(slots) {
+            selected.tags.extend_from_slice(self.of_slot(old));
+            if slots.len() > 1 {
+                selected.slots.resize(selected.tags.len(), new);
+            }
+        }
+        selected
+    }
+
+    /// A column for each statistic, with a row for each span. `float` says what the tags stand for.
+    pub(super) fn statistics(&self, spans: Spans, wanted: &[Statistic], float: bool) -> Vec<Float64Array> {
+        let number = |tag: i64| if float { tagged_float(tag) } else { tag as f64 };
+        let values = |range: Range<usize>| spans.slots[range].iter().flat_map(|&slot| self.of_slot(slot));
+        let slides = |from: &Range<usize>, to: &Range<usize>| {
+            to.start < from.end
+                && values(from.start..to.start).chain(values(from.end..to.end)).nth(FEW_CHANGES).is_none()
+        };
+        let mut columns = vec![Vec::with_capacity(spans.len()); wanted.len()];
+        let mut valid = Vec::with_capacity(spans.len());
+        let mut held = Vec::new();
+        let mut ranks = Vec::new();
+        // The span before, if `held` has its values in order.
+        let mut sorted: Option<Range<usize>> = None;
+        for result in 0..spans.len() {
+            let range = spans.range(result);
+            let slots = &spans.slots[range.clone()];
+            let keep_sorted = result + 1 < spans.len() && slides(&range, &spans.range(result + 1));
+            let before = sorted.take();
+            let count = match &before {
+                Some(before) => {
+                    values(before.end..range.end)
+                        .for_each(|&tag| held.insert(held.partition_point(|&other| other <= tag), tag));
+                    values(before.start..range.start)
+                        .for_each(|&tag| _ = held.remove(held.partition_point(|&other| other <= tag) - 1));
+                    held.len()
+                }
+                None => slots.iter().map(|&slot| self.of_slot(slot).len()).sum(),
+            };
+            ranks.clear();
+            ranks.extend(wanted.iter().filter(|_| count > 0).flat_map(|statistic| statistic.ranks(count).0));
+            let mut skipped = 0;
+            if before.is_none() {
+                ranks.sort_unstable();
+                ranks.dedup();
+                skipped = self.arrange(slots, if keep_sorted { None } else { Some(&ranks) }, &mut held);
+            }
+            for (column, statistic) in columns.iter_mut().zip(wanted) {
+                column.push(if count == 0 {
+                    0.0
+                } else {
+                    statistic.read(count, |rank| &held[rank - skipped..], number)
+                });
+            }
+            valid.push(count > 0);
+            sorted = keep_sorted.then_some(range);
+        }
+        let nulls = valid.contains(&false).then(|| NullBuffer::from(valid));
+        columns.into_iter().map(|column| Float64Array::new(column.into(), nulls.clone())).collect()
+    }
+
+    /// Sets `out` to the slots' values, with those of some `ranks`, or of all, in their sorted places.
+    /// It may leave out values that are below or above all these, and returns how many are below.
+    fn arrange(&self, slots: &[u32], ranks: Option<&[usize]>, out: &mut Vec<i64>) -> usize {
+        out.clear();
+        let mut skipped = 0;
+        match (slots, ranks) {
+            (&[only], Some(ranks @ [first, ..]))
+                if let Some((below, near)) = near(self.of_slot(only), *first..=ranks[ranks.len() - 1]) =>
+            {
+                skipped = below;
+                *out = near;
+            }
+            _ => slots.iter().for_each(|&slot| out.extend_from_slice(self.of_slot(slot))),
+        }
+        match ranks {
+            Some(ranks) => place(out, ranks, skipped),
+            None => out.sort_unstable(),
+        }
+        skipped
     }
 }
 
-/// Counts the values between two quantiles, in order. Those on either side count as one of them.
-fn count_between(values: &mut [i64], (low, high): (f64, f64), out: &mut Vec<(i64, u64)>) {
-    let total = values.len();
-    let [[low, _], [_, high]] =
-        [low, high].map(|level| ranks(total as u64 - 1, level).0.map(|rank| rank as usize));
-    let mut nearby = near(values, low..=high);
-    let (skipped, values) = nearby.as_mut().map_or((0, values), |(skipped, near)| (*skipped, near));
-    let (low, high) = (low - skipped, high - skipped);
-    // A tail takes in all that equal its quantile, so those are counted too.
-    let cut = values.select_nth_unstable(low).1.saturating_sub(DISTINCT);
-    let mut start = low;
-    for at in (0..low).rev() {
-        if values[at] >= cut {
-            start -= 1;
-            values.swap(at, start);
-        }
+/// Puts the values of some ascending ranks in their sorted places. The first value has rank `offset`.
+fn place(values: &mut [i64], ranks: &[usize], offset: usize) {
+    let middle = ranks.len() / 2;
+    if let Some(&rank) = ranks.get(middle) {
+        let (below, _, above) = values.select_nth_unstable(rank - offset);
+        place(below, &ranks[..middle], offset);
+        place(above, &ranks[middle + 1..], rank + 1);
     }
-    let (between, &mut highest, _) = values[start..].select_nth_unstable(high - start);
-    between.sort_unstable();
-    out.extend((skipped + start > 0).then(|| (cut - 1, (skipped + start) as u64)));
-    out.extend(between.chunk_by(i64::eq).map(|same| (same[0], same.len() as u64)));
-    out.push((highest, (total - skipped - high) as u64));
 }
 
 /// The few of many values that lie near some ranks, and how many are below them. One pass finds
-/// these, where selecting takes several. Any that equal the lowest rank's as floats are among them.
+/// these, where selecting takes several.
 fn near(values: &[i64], ranks: RangeInclusive<usize>) -> Option<(usize, Vec<i64>)> {
     let stride = values.len() / SAMPLE;
     if stride < 8 || ranks.end() - ranks.start() > values.len() / 8 {
@@ -105,68 +225,38 @@ fn near(values: &[i64], ranks: RangeInclusive<usize>) -> Option<(usize, Vec<i64>
     sample.sort_unstable();
     let least = (ranks.start() / stride).checked_sub(MISS).map_or(i64::MIN, |rank| sample[rank]);
     let most = sample.get(ranks.end() / stride + MISS).copied().unwrap_or(i64::MAX);
-    let floor = least.saturating_sub(DISTINCT);
-    let (mut below, mut short, mut near, mut kept) = (0, 0, Vec::new(), [0; 256]);
+    let mut below = 0;
+    let mut near = Vec::new();
+    let mut kept = [0; 256];
     vectorized!(_ => for chunk in values.chunks(kept.len()) {
-        below += chunk.iter().filter(|&&value| value < floor).count();
-        short += chunk.iter().filter(|&&value| value < least).count();
+        below += chunk.iter().filter(|&&value| value < least).count();
         let mut count = 0;
         for &value in chunk {
             kept[count % 256] = value;
-            count += usize::from(value.wrapping_sub(floor) as u64 <= most.abs_diff(floor));
+            count += usize::from(value.wrapping_sub(least) as u64 <= most.abs_diff(least));
         }
         near.extend_from_slice(&kept[..count]);
     });
-    (short <= *ranks.start() && below + near.len() > *ranks.end()).then_some((below, near))
-}
-
-impl Serialize for Values {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let group = |at| self.groups.get(at).copied().unwrap_or(0u32);
-        serializer.collect_seq(self.tags.iter().enumerate().map(|(at, tag)| (group(at), tag)))
-    }
-}
-
-impl<'de> Deserialize<'de> for Values {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (groups, tags): (Vec<_>, Vec<_>) =
-            Vec::<(u32, i64)>::deserialize(deserializer)?.into_iter().unzip();
-        let mut values = Self::default();
-        values.extend(&groups, tags.into_iter());
-        Ok(values)
-    }
+    (below <= *ranks.start() && below + near.len() > *ranks.end()).then_some((below, near))
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-    use crate::random::child;
 
-    proptest! {
-        #![proptest_config(crate::seeded_cases())]
-
-        /// With a period of 9 the sample of a large group misleads.
-        #[test]
-        fn the_ranks_between_the_levels_are_those_of_a_sort(
-            seed: u64,
-            count in prop_oneof![1..50usize, 32_768..41_000usize],
-            spread in prop::sample::select(vec![1, 30, 100_000, u64::MAX]),
-            period in prop::sample::select(vec![1, 9]),
-            low in prop_oneof![Just(0.0), Just(1.0), 0.0..1.0f64],
-            width in prop::sample::select(vec![0.0, 0.05, 1.0]),
-        ) {
-            let value = |at: usize| (child(seed ^ at as u64, 0) % spread) as i64 >> (at % period);
-            let (mut values, mut counted) = ((0..count).map(value).collect::<Vec<_>>(), Vec::new());
-            let high = (low + width).min(1.0);
-            count_between(&mut values.clone(), (low, high), &mut counted);
-            let got: Vec<_> = counted.iter().flat_map(|&(tag, times)| std::iter::repeat_n(tag, times as usize)).collect();
-            values.sort_unstable();
-            let [[low, _], [_, high]] = [low, high].map(|level| ranks(count as u64 - 1, level).0);
-            let first = values.partition_point(|&value| value < values[low as usize].saturating_sub(DISTINCT));
-            prop_assert!(got.is_sorted() && got.len() == count);
-            prop_assert!(got[first..=high as usize] == values[first..=high as usize]);
+    #[test]
+    fn large_groups_give_what_sorting_gives() {
+        let shapes: [fn(i64) -> i64; 3] = [|at| at * 7919 % 100_003, |at| at % 24, |at| -at];
+        for shape in shapes {
+            let mut tags: Vec<_> = (0..100_000).map(shape).collect();
+            let mut values = Values::default();
+            values.extend(&vec![0; tags.len()], tags.iter().copied());
+            values.seal(1);
+            tags.sort_unstable();
+            let read = |statistic| values.statistics(Spans::single(&[0]), &[statistic], false)[0].value(0);
+            assert_eq!(read(Statistic::Quantile(0.5)), (tags[49_999] + tags[50_000]) as f64 / 2.0);
+            assert_eq!(read(Statistic::Quantile(0.0)), tags[0] as f64);
+            assert_eq!(read(Statistic::TailMean(0.99)), tags[99_000..].iter().sum::<i64>() as f64 / 1000.0);
         }
     }
 }

@@ -1,293 +1,202 @@
-//! An aggregate in windows of time, numbered by their starts.
+//! An aggregate in windows of time.
 //!
 //! Time is the greatest seen so far, row by row, so which rows are late does not depend on batching.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Bound;
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
-use arrow::error::ArrowError;
-use arrow::row::{RowConverter, SortField};
+use arrow::array::{Array, BooleanBufferBuilder, Int64Array};
+use arrow::buffer::NullBuffer;
+use serde::{Deserialize, Serialize};
 
-use super::Step;
-use super::clock::Clock;
-use super::function::{Functions, Kept};
-use super::output::Results;
-use super::pane::Pane;
-use super::whole::ORDER;
-use crate::Fault;
-use crate::columns::Stored;
-use crate::columns::from_int64;
-use crate::kernels::exact_sum;
-use crate::step::differential::{self, Change, Differential, Item, StartDifferential, Update};
-use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError, saved};
+use super::cells::Cells;
+use super::clock::{Clock, Pane};
+use super::format_1;
+use super::step::Step;
+use crate::fault::Fault;
+use crate::step::{Batch, BatchSize, REPLICATION, RowStatus, Serial, StepError, saved};
 
-/// A window's number as a timestamp of the dataflow.
-fn stamp(window: i64) -> u64 {
-    window.abs_diff(i64::MIN)
+/// One run through time.
+#[derive(Serialize, Deserialize)]
+struct Pass {
+    cells: Cells,
+    /// The windows that have closed and have not been emitted.
+    closed: Range<i64>,
+    /// The window after the last that a row is in.
+    end: i64,
 }
 
-/// How much a group has of an item.
-type Amount = ((Vec<u8>, Item), i128);
-
-/// The updates by which an amount counts from one stamp until another.
-fn between((data, amount): Amount, from: u64, until: u64) -> [Update; 2] {
-    [(data.clone(), from, amount), (data, until, -amount)]
+impl Pass {
+    fn new(step: &Step) -> Self {
+        Self { cells: Cells::new(step), closed: i64::MIN..i64::MIN, end: i64::MIN }
+    }
 }
 
 pub(super) struct Windows {
     step: Arc<Step>,
     clock: Clock,
-    start: StartDifferential,
-    dataflow: Option<Box<dyn Differential>>,
     replication: u64,
-    /// The windows before this one have closed.
-    open_from: i64,
-    /// The rows whose first window is open, by their first and last windows.
-    panes: BTreeMap<(i64, i64), Pane>,
-    /// What is in the dataflow, by the stamp at which it leaves. A checkpoint is made from this, as
-    /// the dataflow's own state cannot be saved.
-    entered: BTreeMap<u64, Vec<Amount>>,
-    /// For each advance of the dataflow, its changes in order, and the stamp that it reached.
-    closed: VecDeque<(VecDeque<Change>, u64)>,
-    /// The window being emitted, its groups' results, and the last group that is out.
-    window: u64,
-    current: BTreeMap<Vec<u8>, differential::Results>,
-    cursor: Bound<Vec<u8>>,
+    current: Pass,
+    /// Those whose input has ended.
+    ended: VecDeque<Pass>,
+    /// Results that are too many for one batch, and how many of them are out.
+    ready: Option<(Batch, usize)>,
     emitted: u64,
 }
 
 impl Windows {
-    pub(super) fn new(step: Arc<Step>, clock: Clock, start: StartDifferential) -> Self {
-        let (panes, entered, closed, current) = Default::default();
+    pub(super) fn new(step: Arc<Step>, clock: Clock) -> Self {
         Self {
+            current: Pass::new(&step),
             step,
             clock,
-            start,
-            dataflow: None,
             replication: 0,
-            open_from: i64::MIN,
-            panes,
-            entered,
-            closed,
-            window: 0,
-            current,
-            cursor: Bound::Unbounded,
+            ended: VecDeque::new(),
+            ready: None,
             emitted: 0,
         }
     }
 
-    /// Turns keys into bytes that sort as they do.
-    fn converter(&self) -> Result<RowConverter, ArrowError> {
-        RowConverter::new(
-            self.step.key_types.iter().map(|key| SortField::new_with_options(key.clone(), ORDER)).collect(),
-        )
-    }
-
-    fn dataflow(&mut self) -> &mut Box<dyn Differential> {
-        let functions = self.step.functions.clone();
-        self.dataflow.get_or_insert_with(|| (self.start)(Arc::new(move |items| reduce(&functions, items))))
-    }
-
-    /// The reverse of [`converter`](Self::converter).
-    fn key_columns<'a>(&self, keys: impl Iterator<Item = &'a Vec<u8>>) -> Result<Vec<ArrayRef>, ArrowError> {
-        let converter = self.converter()?;
-        let parser = converter.parser();
-        converter.convert_rows(keys.map(|key| parser.parse(key)))
-    }
-
-    /// Closes the windows before `end`. The panes that are in any of them enter the dataflow.
-    fn advance(&mut self, end: i64) -> Result<(), StepError> {
-        let (functions, converter) = (self.step.functions.clone(), self.converter()?);
-        let (mut updates, mut terms) = (Vec::<Update>::new(), vec![Vec::new(); functions.accumulators.len()]);
-        while let Some(entry) = self.panes.first_entry().filter(|entry| entry.key().0 < end) {
-            let ((first, last), mut pane) = entry.remove_entry();
-            let keys = pane.seal(&self.step.key_types, |_| (0.0, 1.0))?;
-            let keys = (!keys.is_empty()).then(|| converter.convert_columns(&keys)).transpose()?;
-            for group in 0..pane.groups() {
-                pane.terms(group as u32, &mut terms);
-                let key = keys.as_ref().map_or(Vec::new(), |keys| keys.row(group).data().to_vec());
-                let mut add = |item: Item, amount: i128| {
-                    let amount = ((key.clone(), item), amount);
-                    if last + 1 >= end {
-                        self.entered.entry(stamp(last + 1)).or_default().push(amount.clone());
+    /// Moves time on through a batch. Returns the rows that are in a window, and the panes of runs of them.
+    fn place(
+        &mut self,
+        times: &Int64Array,
+        status: &mut RowStatus,
+    ) -> (Option<NullBuffer>, Vec<(Pane, usize)>) {
+        let Self { clock, current, .. } = self;
+        let mut kept = BooleanBufferBuilder::new(times.len());
+        let mut runs = Vec::new();
+        let mut row = 0;
+        while row < times.len() {
+            let mut latest = times.value(row);
+            let mut end = row + 1;
+            let runs_before = runs.len();
+            match times.is_valid(row).then(|| clock.pane(latest)).flatten() {
+                _ if !status.is_good(row) => {}
+                None => status.report(row, &clock.column, Fault::WindowRange),
+                Some(pane) if pane.first <= pane.last && pane.first < current.closed.end => {
+                    status.report(row, &clock.column, Fault::Late)
+                }
+                Some(pane) => {
+                    let alike = clock.times(pane);
+                    while end < times.len()
+                        && alike.contains(&times.value(end))
+                        && status.is_good(end)
+                        && times.is_valid(end)
+                    {
+                        latest = latest.max(times.value(end));
+                        end += 1;
                     }
-                    updates.extend(between(amount, stamp(first), stamp(last + 1)));
-                };
-                // This keeps a group alive whose other amounts are all zero.
-                add((u32::MAX, 0), 1);
-                for (accumulator, (terms, (kept, _))) in (0..).zip(terms.iter().zip(&functions.accumulators))
-                {
-                    let parts = terms.iter().flat_map(|&term| {
-                        if *kept == Kept::Sum { exact_sum::split(term) } else { [term, (0, 0)] }
-                    });
-                    parts
-                        .filter(|term| term.1 != 0)
-                        .for_each(|(tag, amount)| add((accumulator, tag), amount));
+                    current.closed.end = current.closed.end.max(clock.first_open(latest, pane));
+                    current.end = current.end.max(pane.last + 1);
+                    // Where `slide` is more than `size`, a row may fall between two windows.
+                    runs.extend((pane.first <= pane.last).then_some((pane, end - row)));
                 }
             }
+            kept.append_n(end - row, runs.len() > runs_before);
+            row = end;
         }
-        self.entered = self.entered.split_off(&stamp(end));
-        let mut changes = self.dataflow().advance(updates, stamp(end))?;
-        changes.sort_unstable_by_key(|&(_, window, change)| (window, change));
-        self.closed.push_back((changes.into(), stamp(end)));
-        Ok(())
+        (Some(NullBuffer::new(kept.finish())).filter(|kept| kept.null_count() > 0), runs)
     }
 
-    /// Moves on to the next closed window that has a group still to emit, if there is one.
-    fn seek(&mut self) -> bool {
-        while let Some((changes, end)) = self.closed.front_mut() {
-            if self.current.is_empty() {
-                self.window = changes.front().map_or(*end, |change| change.1);
+    /// The results of the next windows that have closed, if any have.
+    fn emit(&mut self, rows: usize) -> Result<Option<Batch>, StepError> {
+        loop {
+            while self.ended.pop_front_if(|pass| pass.closed.is_empty()).is_some() {}
+            let pass = self.ended.front_mut().unwrap_or(&mut self.current);
+            if pass.closed.is_empty() {
+                return Ok(None);
             }
-            if self.window >= *end {
-                self.closed.pop_front();
-                continue;
+            let emitted = pass.cells.emit(&self.step, &mut pass.closed, self.clock.fill, rows)?;
+            if !emitted.windows.is_empty() {
+                let edges = self.clock.edges(&emitted.windows)?;
+                return Ok(Some(self.step.output(
+                    &edges,
+                    &emitted.keys,
+                    emitted.results,
+                    emitted.windows.len(),
+                    &mut self.emitted,
+                )?));
             }
-            while let Some(((key, results), _, change)) =
-                changes.pop_front_if(|change| change.1 == self.window)
-            {
-                if change > 0 {
-                    self.current.insert(key, results)
-                } else {
-                    self.current.remove(&key)
-                };
-            }
-            if self.current.range((self.cursor.clone(), Bound::Unbounded)).next().is_some() {
-                return true;
-            }
-            (self.window, self.cursor) = (self.window + 1, Bound::Unbounded);
         }
-        false
     }
-}
-
-fn reduce(functions: &Functions, items: &[(Item, i128)]) -> differential::Results {
-    let mut terms = vec![Vec::new(); functions.accumulators.len()];
-    for &((accumulator, tag), amount) in items {
-        terms.get_mut(accumulator as usize).into_iter().for_each(|terms| terms.push((tag, amount)));
-    }
-    (0..functions.len()).map(|function| functions.result(function, &terms)).collect()
 }
 
 impl Serial for Windows {
     fn push(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
         // Each replication runs through time anew.
         if std::mem::replace(&mut self.replication, batch.replication) != batch.replication
-            && self.step.by.iter().any(|name| name == "replication")
+            && self.step.by.iter().any(|name| name == REPLICATION)
         {
             self.close()?;
         }
-        let (mut rows, given) = (self.step.rows(batch, status)?, batch.column(&self.clock.column)?);
+        let rows = self.step.rows(batch, status)?;
+        let given = batch.column(&self.clock.column)?;
         status.skip(given.nulls());
-        let (opened, times) = (self.open_from, cast(given, &DataType::Int64)?);
-        // Runs of rows, each with its first and last windows.
-        let mut runs = Vec::<((i64, i64), u32, u32)>::new();
-        let (times, mut row) = (times.as_primitive::<Int64Type>(), 0);
-        while row < times.len() {
-            let (time, mut end) = (times.value(row), row + 1);
-            match times.is_valid(row).then(|| self.clock.windows(time)).flatten() {
-                _ if !status.is_good(row) => {}
-                None => status.report(row, &self.clock.column, Fault::WindowRange),
-                Some((first, last)) if first > last => self.open_from = self.open_from.max(first),
-                Some((first, _)) if first < self.open_from => {
-                    status.report(row, &self.clock.column, Fault::Late)
-                }
-                Some((first, last)) => {
-                    let (alike, later) = (self.clock.alike(time), &times.values()[end..]);
-                    end += (end..)
-                        .zip(later)
-                        .take_while(|&(row, time)| {
-                            alike.contains(time) && status.is_good(row) && times.is_valid(row)
-                        })
-                        .count();
-                    self.open_from = first;
-                    runs.push(((first, last), row as u32, end as u32));
-                }
-            }
-            row = end;
+        let (kept, runs) = self.place(&self.clock.ticks(given)?, status);
+        let rows = rows.only(kept)?;
+        if rows.len > 0 {
+            let cells = &mut self.current.cells;
+            let slots = cells.assign(&rows.keys, &runs)?;
+            cells.accumulators.add(&self.step.columns.functions.recipes, &rows, &slots)?;
         }
-        runs.sort_unstable();
-        let mut done = runs.first().map_or(0, |run| run.1 as usize);
-        if runs.windows(2).any(|pair| pair[0].2 != pair[1].1) {
-            (rows, done) = (rows.take(runs.iter().flat_map(|&(_, start, end)| start..end).collect())?, 0);
-        }
-        for same in runs.chunk_by(|a, b| a.0 == b.0) {
-            let count: usize = same.iter().map(|&(_, start, end)| (end - start) as usize).sum();
-            let pane = self.panes.entry(same[0].0).or_insert_with(|| Pane::new(&self.step.functions));
-            pane.add(&self.step.functions, &rows.slice(done..done + count))?;
-            done += count;
-        }
-        if self.open_from > opened { self.advance(self.open_from) } else { Ok(()) }
+        Ok(())
     }
 
     fn close(&mut self) -> Result<(), StepError> {
-        if self.dataflow.is_some() {
-            self.advance(i64::MAX)?;
-        }
-        (self.dataflow, self.open_from) = (None, i64::MIN);
-        self.entered.clear();
+        let mut pass = std::mem::replace(&mut self.current, Pass::new(&self.step));
+        pass.closed.end = pass.end;
+        self.ended.push_back(pass);
         Ok(())
     }
 
     fn pull(&mut self, size: BatchSize) -> Result<Option<Batch>, StepError> {
-        let (most, mut results) = (size.rows_of(32 * self.step.fields.len()), Results::new(&self.step, 0));
-        let (mut starts, mut keys) = (Vec::new(), Vec::new());
-        while starts.len() < most && self.seek() {
-            for (key, values) in
-                self.current.range((self.cursor.clone(), Bound::Unbounded)).take(most - starts.len())
-            {
-                starts.push(i64::MIN.wrapping_add_unsigned(self.window) * self.clock.slide);
-                keys.push(key.clone());
-                results.push(|function| values[function]);
-            }
-            self.cursor = keys.last().cloned().map_or(Bound::Unbounded, Bound::Excluded);
+        let rows = size.rows_of(32 * self.step.fields.len());
+        if self.ready.is_none() {
+            self.ready = self.emit(rows)?.map(|batch| (batch, 0));
         }
-        if starts.is_empty() {
-            return Ok(None);
-        }
-        let times = |offset: i64| {
-            from_int64(
-                &Int64Array::from_iter_values(starts.iter().map(|start| start + offset)),
-                &self.clock.data_type,
-            )
-        };
-        let (window, keys) = ([times(0)?, times(self.clock.size)?], self.key_columns(keys.iter())?);
-        Ok(Some(results.finish(&self.step, &window, &keys, starts.len(), &mut self.emitted)?))
+        let Some((batch, done)) = self.ready.take() else { return Ok(None) };
+        let end = batch.rows().min(done.saturating_add(rows));
+        let piece = batch.slice(done..end);
+        self.ready = (end < batch.rows()).then_some((batch, end));
+        Ok(Some(piece))
     }
 
-    /// Keys are saved as columns, as Arrow may change how it turns them into bytes.
     fn save(&self) -> Result<Vec<u8>, StepError> {
-        let entered =
-            self.entered.iter().flat_map(|(&until, all)| all.iter().map(move |amount| (amount, until)));
-        let (keys, amounts): (Vec<_>, Vec<_>) =
-            entered.map(|(((key, item), amount), until)| (key, (*item, *amount, until))).unzip();
-        let keys = Stored::columns(self.key_columns(keys.into_iter())?, amounts.len())?;
-        saved::encode(&(self.replication, self.open_from, &self.panes, self.emitted, keys, amounts))
+        saved::encode(&(self.replication, &self.current, self.emitted))
     }
 
     fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
-        let (keys, amounts): (Stored, Vec<(Item, i128, u64)>);
-        (self.replication, self.open_from, self.panes, self.emitted, keys, amounts) = saved::decode(saved)?;
-        if self.open_from == i64::MIN {
-            return Ok(());
+        (self.replication, self.current, self.emitted) = saved::decode(saved)?;
+        Ok(())
+    }
+
+    fn load_format_1(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        let old: format_1::Windows = saved::decode(saved)?;
+        let functions = &self.step.columns.functions;
+        let Pass { cells, closed, end } = &mut self.current;
+        self.replication = old.replication;
+        self.emitted = old.emitted;
+        *closed = old.open_from..old.open_from;
+        if !old.amounts.is_empty() {
+            let runs: Vec<_> = old
+                .amounts
+                .iter()
+                .map(|amount| (Pane { first: old.open_from - 1, last: amount.last_window() }, 1))
+                .collect();
+            let slots = cells.assign(old.keys.0.columns(), &runs)?;
+            let amounts = old.amounts.iter().zip(slots).map(|(amount, slot)| amount.of_group(slot));
+            format_1::restore(functions, &mut cells.accumulators, amounts.collect(), |slot| slot);
+            *end = runs.iter().map(|(pane, _)| pane.last + 1).fold(*end, i64::max);
         }
-        let (keys, converter) = (keys.0.columns(), self.converter()?);
-        let keys = (!keys.is_empty()).then(|| converter.convert_columns(keys)).transpose()?;
-        // All enters in the last window that closed, whose results are kept but not given again.
-        let (end, mut updates) = (stamp(self.open_from), Vec::new());
-        for (at, (item, amount, until)) in amounts.into_iter().enumerate() {
-            let amount =
-                ((keys.as_ref().map_or(Vec::new(), |keys| keys.row(at).data().to_vec()), item), amount);
-            self.entered.entry(until).or_default().push(amount.clone());
-            updates.extend(between(amount, end - 1, until));
+        for ((first, last), pane) in old.panes {
+            let slots = cells.assign(&pane.groups.keys()?, &[(Pane { first, last }, pane.groups.count())])?;
+            format_1::restore(functions, &mut cells.accumulators, pane.amounts(), |group| {
+                slots[group as usize]
+            });
+            *end = (*end).max(last + 1);
         }
-        self.current =
-            self.dataflow().advance(updates, end)?.into_iter().map(|(results, ..)| results).collect();
-        self.window = end;
         Ok(())
     }
 }

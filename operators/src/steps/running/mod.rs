@@ -10,11 +10,13 @@ use arrow::array::{Array, ArrayData, ArrayRef, Int64Array, make_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{ArrowNativeType, DataType, FieldRef, i256};
+use arrow::error::ArrowError;
 
 use self::axes::Axes;
 use self::state::{Input, StreamState};
 use super::drawing::index_type;
 use crate::Fault;
+use crate::columns::decimals;
 use crate::columns::{groups, nested};
 use crate::kernels::scan::{Extreme, Fold, Overflow, Scanned, Sum};
 use crate::step::saved::SavedScan;
@@ -83,7 +85,8 @@ extreme! {
 settings! {
     /// Keep a running sum
     ///
-    /// It is added up in order, in int64 for integers and booleans and else in float64.
+    /// It is added up in order: in int64 for integers and booleans, exactly for decimals, and else
+    /// in float64.
     ///
     /// ```sh
     /// sortilege cumsum events.csv --input rate
@@ -119,6 +122,10 @@ impl Cumsum {
             leaf if leaf.is_integer() || *leaf == DataType::Boolean => {
                 layout.add(binder, "output", &output, &DataType::Int64)?;
                 Ok(layout.kernel::<Sum<i64>>())
+            }
+            leaf if let Some(scale) = decimals::scale(leaf) => {
+                layout.add(binder, "output", &output, &decimals::widest(scale))?;
+                Ok(layout.kernel::<Sum<i128>>())
             }
             leaf if leaf.is_numeric() || leaf.is_null() => {
                 layout.add(binder, "output", &output, &DataType::Float64)?;
@@ -158,6 +165,8 @@ struct Layout {
     by: Vec<String>,
     exclusive: bool,
     reverse: bool,
+    /// Whether a row without an identity stands for an empty period, and so counts as null.
+    placeholders: bool,
     /// The types of the running values' column and, if there is one, of the indices'.
     outputs: Vec<DataType>,
 }
@@ -189,7 +198,9 @@ impl Layout {
         if rank > 1 {
             binder.declared.consumes.push(input.name().clone());
         }
-        Ok(Self { input, axis, by, exclusive: false, reverse: false, outputs: Vec::new() })
+        let by = if axis == 0 { binder.within_replication(by) } else { by };
+        let placeholders = axis == 0 && binder.lineage.placeholders;
+        Ok(Self { input, axis, by, exclusive: false, reverse: false, placeholders, outputs: Vec::new() })
     }
 
     fn add(
@@ -213,9 +224,16 @@ impl Layout {
         StepError::Fatal(BadRow { row: axes.row_of(position), column: self.input.name().clone(), fault })
     }
 
+    fn column(&self, batch: &Batch) -> Result<ArrayRef, ArrowError> {
+        nested::with_nulls(
+            batch.column(self.input.name())?.clone(),
+            batch.identified.clone().filter(|_| self.placeholders),
+        )
+    }
+
     /// The input's axes, and its values in the type of the result.
     fn read(&self, batch: &Batch) -> Result<(Axes, ArrayData), StepError> {
-        let axes = Axes::of(batch.column(self.input.name())?, &self.input)?;
+        let axes = Axes::of(&self.column(batch)?, &self.input)?;
         let strict = CastOptions { safe: false, ..CastOptions::default() };
         let leaf = nested::leaf_type(&self.outputs[0]);
         let values = cast_with_options(&axes.values, leaf, &strict).or_else(|cause| {
@@ -250,7 +268,7 @@ impl Layout {
             }
             leaves.push(cast(&Int64Array::new(indices.into(), axes.values.logical_nulls()), leaf)?);
         }
-        let input = batch.column(self.input.name())?;
+        let input = &self.column(batch)?;
         let columns = self
             .outputs
             .iter()
@@ -296,7 +314,7 @@ impl<F: Fold<Value: ArrowNativeType>> ScanStep for Step<F> {
     }
 
     fn reads_identities(&self) -> bool {
-        false
+        self.layout.placeholders
     }
 
     fn start(self: Arc<Self>) -> Box<dyn Scan> {
@@ -317,7 +335,21 @@ impl<F: Fold<Value: ArrowNativeType>> Scan for (Arc<Step<F>>, StreamState<F::Val
     }
 
     fn load(&mut self, saved: &SavedScan) -> Result<(), StepError> {
-        self.1.load(saved, !nested::shape(&self.0.layout.input).is_empty())
+        let layout = &self.0.layout;
+        self.1.load(
+            saved,
+            !nested::shape(&layout.input).is_empty(),
+            decimals::scale(nested::leaf_type(&layout.outputs[0])),
+        )
+    }
+
+    fn mark(&mut self) -> bool {
+        self.1.mark();
+        true
+    }
+
+    fn undo(&mut self) {
+        self.1.undo::<F>();
     }
 }
 

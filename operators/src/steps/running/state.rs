@@ -5,10 +5,12 @@ use std::ops::Range;
 use arrow::array::LargeBinaryBuilder;
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, ToByteSlice};
+use hashbrown::HashMap;
 use serde_bytes::{ByteBuf, Bytes};
 
 use super::axes::Axes;
 use crate::columns::KeptGroups;
+use crate::columns::decimals;
 use crate::kernels::scan::{Fold, Lanes, Overflow, Running, Scanned};
 use crate::step::StepError;
 use crate::step::saved::{self, SavedScan};
@@ -95,9 +97,40 @@ pub(super) struct StreamState<T> {
     pub(super) groups: KeptGroups,
     pub(super) scalars: Vec<(Running<T>, i64)>,
     tensors: Vec<(Lanes<T>, i64)>,
+    journal: Option<Journal<T>>,
+}
+
+/// What the groups that have changed since a mark were then. `None` is a group that was not there.
+#[derive(Default)]
+struct Journal<T> {
+    scalars: HashMap<u32, Option<(Running<T>, i64)>>,
+    tensors: HashMap<u32, Option<(Lanes<T>, i64)>>,
+}
+
+fn note<S: Clone>(journal: &mut HashMap<u32, Option<S>>, states: &[S], groups: &[u32]) {
+    for &group in groups {
+        journal.entry(group).or_insert_with(|| states.get(group as usize).cloned());
+    }
+}
+
+fn restore<S: Clone>(journal: HashMap<u32, Option<S>>, states: &mut [S], start: S) {
+    for (group, before) in journal {
+        states[group as usize] = before.unwrap_or_else(|| start.clone());
+    }
 }
 
 impl<T: Copy + Default> StreamState<T> {
+    pub(super) fn mark(&mut self) {
+        self.journal = Some(Journal::default());
+    }
+
+    pub(super) fn undo<F: Fold<Value = T>>(&mut self) {
+        if let Some(journal) = self.journal.take() {
+            restore(journal.scalars, &mut self.scalars, (Scanned::<F>::START, 0));
+            restore(journal.tensors, &mut self.tensors, Default::default());
+        }
+    }
+
     /// Scans down the rows, each in its group if there are `groups`.
     pub(super) fn advance<F: Fold<Value = T>>(
         &mut self,
@@ -106,6 +139,13 @@ impl<T: Copy + Default> StreamState<T> {
         out: &mut Scanned<F>,
     ) -> Result<(), Overflow> {
         let count = self.groups.count().max(1);
+        if let Some(journal) = &mut self.journal {
+            let touched = groups.as_deref().unwrap_or(&[0]);
+            match input.axes.rank() {
+                1 => note(&mut journal.scalars, &self.scalars, touched),
+                _ => note(&mut journal.tensors, &self.tensors, touched),
+            }
+        }
         if input.axes.rank() > 1 {
             self.tensors.resize_with(count, Default::default);
             for row in 0..input.axes.items(0) {
@@ -151,12 +191,25 @@ impl<T: ArrowNativeType> StreamState<T> {
         Ok(SavedScan { keys: self.groups.keys()?, states: states.finish() })
     }
 
-    pub(super) fn load(&mut self, saved: &SavedScan, tensors: bool) -> Result<(), StepError> {
+    /// `scale` is that of the running values, if they are decimals.
+    pub(super) fn load(
+        &mut self,
+        saved: &SavedScan,
+        tensors: bool,
+        scale: Option<i8>,
+    ) -> Result<(), StepError> {
         if let Some(key) = saved.keys.first() {
             self.groups.assign(&saved.keys, key.len())?;
         }
         for state in saved.states.iter().flatten() {
-            let (rows, indices, values): (i64, Vec<i64>, ByteBuf) = saved::decode(state)?;
+            let (rows, indices, mut values): (i64, Vec<i64>, ByteBuf) = saved::decode(state)?;
+            // Checkpoints of format 1 hold the sums of decimals as floats.
+            if let Some(scale) = scale.filter(|_| size_of::<T>() == 16 && values.len() == 8 * indices.len()) {
+                let floats = values.as_chunks().0.iter().map(|&bytes| f64::from_ne_bytes(bytes));
+                values = ByteBuf::from(
+                    floats.flat_map(|sum| decimals::nearest(sum, scale).to_ne_bytes()).collect::<Vec<_>>(),
+                );
+            }
             if values.len() != indices.len() * size_of::<T>() || (!tensors && indices.len() != 1) {
                 return Err(saved::unusable("it is of another type"));
             }

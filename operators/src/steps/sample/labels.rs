@@ -1,17 +1,21 @@
-//! Names for classes, and the way from a given choice to its class.
+//! Names for classes, and other values that run parallel to them.
 
 use arrow::array::{Array, ArrayRef, UInt64Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::cast;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use arrow::util::display::array_value_to_string;
+use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::Fault;
-use crate::columns::{doubles, is_number, keys, nested};
+use crate::columns::row_major;
+use crate::columns::{keys, nested};
 use crate::kernels::Bounds;
+use crate::random::child;
 use crate::step::{Batch, Binder, RowStatus, SettingError, SettingKind, SettingValue};
-use crate::steps::matching::comparable;
+use crate::step::{Names, Problem};
+use crate::steps::explode::report_other_lengths;
 
 /// The setting `labels`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -58,6 +62,39 @@ impl PerClass {
         take(&self.values, &self.positions(classes, slots, status), None)
     }
 
+    /// What each class's Gumbel noise is keyed by: its label's word, or for the n-th repeat of a
+    /// label within a row, that word's n-th child. Classes that shared noise would not be drawn in
+    /// proportion to their weights.
+    pub(super) fn noise_words(&self, classes: &Bounds) -> Result<Vec<u64>, ArrowError> {
+        /// Up to this many words are compared in pairs.
+        const FEW: usize = 16;
+        let mut words = keys::identities(std::slice::from_ref(&self.values))?;
+        let mut done = vec![false; words.len() + 1];
+        let mut repeats = HashMap::new();
+        let mut previous = 0..0;
+        for (row, &start) in self.starts.iter().enumerate() {
+            let span = start..start + classes.range(row).len();
+            if span.is_empty() || std::mem::replace(&mut done[start], true) {
+                continue;
+            }
+            let own = &words[span.clone()];
+            let distinct = *own == words[previous]
+                || own.is_sorted_by(|a, b| a < b)
+                || (own.len() <= FEW && (1..own.len()).all(|at| !own[..at].contains(&own[at])));
+            if !distinct {
+                repeats.clear();
+                for word in &mut words[span.clone()] {
+                    let before = *repeats.entry(*word).and_modify(|before| *before += 1).or_insert(0);
+                    if before > 0 {
+                        *word = child(*word, before);
+                    }
+                }
+            }
+            previous = span;
+        }
+        Ok(words)
+    }
+
     pub(super) fn positions(&self, classes: &[i32], slots: &Bounds, status: &RowStatus) -> UInt64Array {
         let position = |start: usize, class: i32| (start + class as u32 as usize) as u64;
         if let Bounds::Fixed { width: 1, .. } = slots {
@@ -70,72 +107,76 @@ impl PerClass {
     }
 }
 
-/// The setting `choice`.
-#[derive(Debug, Clone)]
-pub(super) struct Choice {
-    column: String,
-    pub(super) listed: bool,
+/// A list column that must have one element for each class.
+pub(super) fn parallel(
+    column: &ArrayRef,
+    name: &str,
+    classes: &Bounds,
+    status: &mut RowStatus,
+) -> Result<PerClass, ArrowError> {
+    status.skip(column.nulls());
+    let (mut values, bounds) = nested::elements(column);
+    report_other_lengths(&bounds, classes, name, status);
+    if bounds != *classes {
+        // Kernels run over rows that are not good too, so each gets a place for every class.
+        let positions = (0..classes.rows()).flat_map(|row| {
+            let mut own = bounds.range(row);
+            classes.range(row).map(move |_| own.next().map(|at| at as u64))
+        });
+        values = take(&values, &positions.collect::<UInt64Array>(), None)?;
+    }
+    Ok(PerClass { values, starts: (0..classes.rows()).map(|row| classes.start(row)).collect() })
 }
 
-impl Choice {
-    /// `labels` is the type of the labels, if there are any.
+/// A setting that names booleans laid out as the logits.
+#[derive(Debug, Clone)]
+pub(super) struct Flags(pub(super) Names);
+
+impl Flags {
     pub(super) fn bind(
         binder: &mut Binder,
-        column: &str,
-        labels: Option<&DataType>,
+        setting: &str,
+        names: &Names,
         leading: &[usize],
     ) -> Result<Self, SettingError> {
-        let field = binder.read("choice", column)?;
-        let (axes, leaf) = (nested::axes_after(field, leading), nested::leaf_type(field.data_type()));
-        match labels {
-            Some(labels) if axes > 1 || !comparable(leaf, labels) => {
-                Err(Binder::wrong_type("choice", field, "labels, or lists of them"))
+        let axes = usize::from(matches!(names, Names::One(_)));
+        for name in names.as_slice() {
+            let field = binder.read(setting, name)?;
+            let leaf = nested::leaf_type(field.data_type());
+            if nested::axes_after(field, leading) != axes
+                || !(leaf.is_integer() || *leaf == DataType::Boolean)
+            {
+                return Err(Binder::wrong_type(setting, field, "booleans, laid out as the logits"));
             }
-            None if axes > 1 || !is_number(leaf) => {
-                Err(Binder::wrong_type("choice", field, "indices, or lists of them"))
-            }
-            _ => Ok(Self { column: column.into(), listed: axes == 1 }),
         }
+        names.as_slice().first().ok_or_else(|| Problem::Missing.at(setting))?;
+        Ok(Self(names.clone()))
     }
 
-    /// Each row's slots, and the class chosen for each. `classes` gives a row's number of classes,
-    /// and `labels` their identities with each row's start. The first equal label counts.
+    /// The column to name in messages.
+    pub(super) fn place(&self) -> &str {
+        &self.0.as_slice()[0]
+    }
+
+    /// Which of all rows' classes are flagged. A null is not.
     pub(super) fn read(
         &self,
         batch: &Batch,
-        classes: impl Fn(usize) -> usize,
-        labels: Option<(&[u64], &[usize])>,
+        classes: &Bounds,
         status: &mut RowStatus,
-    ) -> Result<(Bounds, Vec<i32>), ArrowError> {
-        let column = batch.column(&self.column)?;
-        status.skip(column.logical_nulls().as_ref());
-        let (choices, slots) = nested::elements(column);
-        let (words, nulls) = (keys::identities(std::slice::from_ref(&choices))?, choices.logical_nulls());
-        let indices = labels.is_none().then(|| doubles(&choices)).transpose()?;
-        let mut chosen = vec![0; slots.total()];
-        for row in 0..slots.rows() {
-            for slot in slots.range(row) {
-                let class = match (labels, &indices) {
-                    _ if !status.is_good(row) => break,
-                    _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(slot)) => None,
-                    (Some((all, starts)), _) => {
-                        all[starts[row]..][..classes(row)].iter().position(|&word| word == words[slot])
-                    }
-                    (None, indices) => Some(words[slot] as usize).filter(|&class| {
-                        class < classes(row)
-                            && indices.as_ref().is_some_and(|all| all.value(slot) == class as f64)
-                    }),
-                };
-                match class {
-                    Some(class) => chosen[slot] = class as i32,
-                    None => status.report(
-                        row,
-                        &self.column,
-                        Fault::UnknownChoice(array_value_to_string(&choices, slot)?),
-                    ),
-                }
+    ) -> Result<BooleanBuffer, ArrowError> {
+        let column = match &self.0 {
+            Names::One(name) => batch.column(name)?.clone(),
+            Names::Many(names) => {
+                let flags = names
+                    .iter()
+                    .map(|name| cast(&cast(batch.column(name)?, &DataType::Boolean)?, &DataType::UInt8));
+                let bounds = Bounds::Fixed { rows: batch.rows(), width: names.len() };
+                let list = DataType::new_fixed_size_list(DataType::UInt8, names.len() as i32, true);
+                nested::wrap(&list, row_major(&flags.collect::<Result<Vec<_>, _>>()?)?, &bounds, None)?
             }
-        }
-        Ok((slots, chosen))
+        };
+        let flags = cast(&parallel(&column, self.place(), classes, status)?.values, &DataType::Boolean)?;
+        Ok(nested::rows_that_are(true, &flags))
     }
 }

@@ -10,6 +10,7 @@ use arrow::compute::{cast, take, take_arrays};
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use arrow::error::ArrowError;
 
+use super::choice::Given;
 use super::sampler::Output;
 use super::{Labels, Sample, vector};
 use crate::Fault;
@@ -21,6 +22,7 @@ use crate::step::{
     StreamName, one_batch,
 };
 use crate::steps::generator::{Generator, Random};
+use crate::steps::per;
 use crate::steps::regroup::group_bounds;
 
 /// Groups are sampled in runs whose draws take about this much memory.
@@ -29,17 +31,22 @@ const RUN_BYTES: usize = 1 << 20;
 pub(super) fn kernel(
     settings: &Sample,
     binder: &mut Binder,
-    choice: Option<&String>,
+    choice: Option<Given>,
 ) -> Result<Kernel, SettingError> {
     let group = groups::bind(binder, "group", &settings.group)?;
     group.first().ok_or_else(|| Problem::Missing.at("group"))?;
+    let group = binder.within_replication(group);
     let (setting, names, _) = settings.values()?;
+    let chosen = if let Some(Given::Flags(names)) = choice { Some(names) } else { None };
     let labels =
         if let Some(Labels::Column(name)) = &settings.labels { Some(Names::One(name.clone())) } else { None };
     let mut folded = Vec::new();
-    for (setting, names) in
-        [(setting, Some(names)), ("allow", settings.allow.as_ref()), ("labels", labels.as_ref())]
-    {
+    for (setting, names) in [
+        (setting, Some(names)),
+        ("allow", settings.allow.as_ref()),
+        ("labels", labels.as_ref()),
+        ("chosen", chosen),
+    ] {
         match names {
             Some(Names::One(name)) => folded.push(
                 binder
@@ -60,6 +67,7 @@ pub(super) fn kernel(
         .map(|field| if folded.contains(field.name()) { listed(field) } else { field.clone() });
     let schema = Schema::new(fields.collect::<Vec<_>>());
     let mut inner = binder.against(&schema);
+    inner.declared.per = binder.declared.per.clone();
     let (step, Generator::Keyed(stream)) = vector::Step::bind(settings, &mut inner, choice)? else {
         return Err(Problem::Conflict("group").at("generator"));
     };
@@ -69,11 +77,17 @@ pub(super) fn kernel(
             field.as_ref().clone().with_data_type(nested::leaf_type(field.data_type()).clone()),
         )?;
     }
+    if inner.declared.per.is_some() && inner.declared.stream.is_none() {
+        return Err(Problem::Conflict("uniforms").at("per"));
+    }
+    binder.declared.single_replication = inner.declared.single_replication;
     binder.declared.reads.extend(inner.declared.reads);
     (binder.declared.stream, binder.declared.whole_groups) = (inner.declared.stream, group.clone());
     let (reads, adds) = (binder.declared.reads.clone(), binder.declared.adds.clone());
     let labels = labels.map(|names| names.as_slice()[0].clone());
-    Ok(Kernel::Expand(Arc::new(Step { step, stream, group, folded, labels, reads, adds })))
+    let per = binder.declared.per.clone();
+    let choice = if let Some(Given::Choice(column)) = choice { Some(column.clone()) } else { None };
+    Ok(Kernel::Expand(Arc::new(Step { step, stream, group, per, choice, folded, labels, reads, adds })))
 }
 
 fn listed(field: &FieldRef) -> FieldRef {
@@ -84,6 +98,8 @@ struct Step {
     step: vector::Step,
     stream: StreamName,
     group: Vec<String>,
+    per: Option<Vec<String>>,
+    choice: Option<String>,
     /// The columns that become lists. The others give their group's first value.
     folded: Vec<String>,
     labels: Option<String>,
@@ -116,6 +132,29 @@ impl Step {
             columns.push((field.clone(), nested::wrap(field.data_type(), column, &bounds, None)?));
         }
         Ok((groups.with_columns(columns.into_iter())?, bounds))
+    }
+
+    /// Marks the groups that have no key, or that do not agree on what they must.
+    fn check(&self, batch: &Batch, bounds: &Bounds, status: &mut RowStatus) -> Result<(), ArrowError> {
+        let firsts = || (0..bounds.rows()).map(|group| bounds.start(group));
+        for name in &self.group {
+            if let Some(nulls) = batch.column(name)?.logical_nulls() {
+                firsts()
+                    .filter(|&row| nulls.is_null(row))
+                    .for_each(|row| status.report(row, name, Fault::NullKey));
+            }
+        }
+        let choice = self.choice.iter().map(|name| (name, Fault::ChoiceVaries));
+        for (name, fault) in choice.chain(self.per.iter().flatten().map(|name| (name, Fault::PerVaries))) {
+            let (_, changes) = group_bounds(std::slice::from_ref(batch.column(name)?))?;
+            for row in changes.into_iter().map(|row| row as usize) {
+                let first = bounds.start(bounds.row_at(row));
+                if row != first {
+                    status.report(first, name, fault.clone());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Samples a range of the groups.
@@ -200,17 +239,17 @@ impl Step {
 
 impl ExpandStep for Step {
     fn plan(self: Arc<Self>, batch: &Batch, status: &mut RowStatus) -> Result<Expansion, StepError> {
-        let (groups, bounds) = self.fold(batch)?;
-        for name in &self.group {
-            if let Some(nulls) = batch.column(name)?.logical_nulls() {
-                (0..bounds.rows())
-                    .map(|group| bounds.start(group))
-                    .filter(|&row| nulls.is_null(row))
-                    .for_each(|row| status.report(row, name, Fault::NullKey));
-            }
+        let (mut groups, bounds) = self.fold(batch)?;
+        self.check(batch, &bounds, status)?;
+        if let Some(columns) = &self.per {
+            let mut of_groups = RowStatus::new(groups.rows());
+            let firsts: Vec<_> = (0..bounds.rows()).map(|group| bounds.start(group) as u32).collect();
+            let keys = batch.clone().retain(|name| columns.contains(name))?.take(&firsts)?;
+            groups.ids = per::identities(columns, &keys, &mut of_groups)?;
+            status.adopt(of_groups, |group| bounds.start(group));
         }
-        let (mut kept, runs) =
-            (Kept::default(), self.step.sampler.output_bytes(&groups).div_ceil(RUN_BYTES).max(1));
+        let mut kept = Kept::default();
+        let runs = self.step.sampler.output_bytes(&groups, 0).div_ceil(RUN_BYTES).max(1);
         for first in (0..groups.rows()).step_by(groups.rows().div_ceil(runs)) {
             let run = groups.slice(first..groups.rows().min(first + groups.rows().div_ceil(runs)));
             self.keep(&run, |group| bounds.start(first + group), status, &mut kept)?;

@@ -3,6 +3,7 @@
 //! `sampler` picks classes from rows of values. The other modules bring it those rows from a
 //! layout, and turn its picks into columns.
 
+mod choice;
 mod distributions;
 mod labels;
 mod long;
@@ -11,7 +12,9 @@ mod sampler;
 mod table;
 mod vector;
 
+use self::choice::Given;
 pub use self::labels::Labels;
+use super::per;
 use crate::kernels::categorical::Scale;
 use crate::step::{Binder, Kernel, Names, Number, Problem, SettingError, settings};
 
@@ -28,7 +31,7 @@ macro_rules! sampling {
                 /// Instead of `logits` or `weights`, a shared table to draw an entry of
                 table: String,
                 /// The floats that uint16 or uint8 values stand for: bfloat16, float8_e4m3fnuz,
-                /// float8_e4m3fn or float8_e5m2
+                /// float8_e4m3fn, float8_e5m2 or float8_e5m2fnuz
                 encoding: String,
                 /// Booleans laid out as the logits; only classes that are true are available
                 allow: Names,
@@ -75,6 +78,9 @@ macro_rules! sampling {
                 uniforms: String,
                 /// keyed (default), mt19937, mt19937_64, rocrand_philox or mrg32k3a
                 generator: String,
+                /// Draw as if these columns were the key, so that rows which are equal in them share their
+                /// random numbers; with none, all rows of a replication do
+                per: Names,
                 /// The name of the random stream (default: the output's name)
                 stream: String,
                 /// The new column
@@ -106,27 +112,33 @@ sampling! {
     Score as "score" {
         /// A column of indices or labels, or of lists of them
         choice: String,
-    }
-}
+/// Instead of `choice`, booleans or 0 and 1, laid out as the logits, that flag the chosen class
+chosen: Names, } }
 
 impl Score {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
         let mut settings = crate::step::Operator::settings(self);
-        settings.remove("choice");
+        settings.retain(|name, _| !["choice", "chosen", "per"].contains(&name));
         let sample: Sample = settings
             .try_into()
             .map_err(|error: toml::de::Error| Problem::Invalid(error.to_string()).at("op"))?;
-        sample.kernel_for(binder, Some(Binder::required("choice", &self.choice)?))
+        let given = match (&self.choice, &self.chosen) {
+            (Some(_), Some(_)) => return Err(Problem::Conflict("choice").at("chosen")),
+            (None, Some(flags)) => Given::Flags(flags),
+            (choice, None) => Given::Choice(Binder::required("choice", choice)?),
+        };
+        sample.kernel_for(binder, Some(given))
     }
 }
 
 impl Sample {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        per::declare(binder, &self.per)?;
         self.kernel_for(binder, None)
     }
 
     /// With a `choice`, the step scores it instead of drawing.
-    fn kernel_for(&self, binder: &mut Binder, choice: Option<&String>) -> Result<Kernel, SettingError> {
+    fn kernel_for(&self, binder: &mut Binder, choice: Option<Given>) -> Result<Kernel, SettingError> {
         if let Some(name) = &self.table {
             return table::kernel(self, binder, name, choice);
         }

@@ -9,11 +9,14 @@ use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 
 use super::Sample;
+use super::choice::{Choice, Chosen, Given};
 use super::distributions::Distributions;
-use super::labels::{Choice, PerClass};
+use super::labels::PerClass;
 use super::noise::SharedNoise;
 use crate::RowFaults;
-use crate::columns::{Limits, NumberSetting, Vectors, for_each_run, keys, nested};
+use crate::columns::{Limits, NumberSetting, Vectors, for_each_run, nested};
+use crate::kernels::PerRow;
+use crate::kernels::categorical::row_cdf;
 use crate::kernels::categorical::{Choices, Chooser, Gumbel, Pick, Scale, Survivors, Truncation};
 use crate::kernels::{Bounds, Rows, Uniforms};
 use crate::offload::{Offload, Work};
@@ -88,7 +91,7 @@ impl Sampler {
         settings: &Sample,
         binder: &mut Binder,
         input: Input,
-        choice: Option<&String>,
+        choice: Option<Given>,
     ) -> Result<(Self, Generator), SettingError> {
         let filters = [
             ("temperature", &settings.temperature, Limits::not_negative(1.0)),
@@ -97,8 +100,10 @@ impl Sampler {
             ("min_p", &settings.min_p, Limits::probability(0.0)),
             ("epsilon", &settings.epsilon, Limits::probability(0.0)),
         ];
-        let bound =
-            filters.iter().map(|&(name, value, limits)| NumberSetting::bind(binder, name, value, limits));
+        let bound = filters.iter().map(|&(name, value, limits)| {
+            let setting = NumberSetting::bind(binder, name, value, limits)?;
+            Ok(if matches!(name, "top_p" | "min_p") { setting.written_as_decimal() } else { setting })
+        });
         let bound = bound.collect::<Result<Vec<_>, _>>()?;
         let truncates = bound
             .iter()
@@ -183,7 +188,7 @@ impl Sampler {
     pub(super) fn column_type(&self, leaf: DataType) -> DataType {
         match &self.source {
             Source::Draws(source) => source.column_type(leaf),
-            Source::Choice(choice) if choice.listed => DataType::new_list(leaf, true),
+            Source::Choice(Choice::Named { listed: true, .. }) => DataType::new_list(leaf, true),
             Source::Choice(_) => leaf,
         }
     }
@@ -196,11 +201,50 @@ impl Sampler {
         self.filters.iter().all(|filter| filter.constant().is_some())
     }
 
-    pub(super) fn output_bytes(&self, batch: &Batch) -> usize {
-        match &self.source {
-            Source::Draws(source) => source.output_bytes(batch).saturating_mul(self.outputs.len()),
-            Source::Choice(_) => 0,
+    /// `copied` is the most that one pick copies from labels or from a table.
+    pub(super) fn output_bytes(&self, batch: &Batch, copied: usize) -> usize {
+        let picks = match &self.source {
+            Source::Draws(source) => source.total(batch),
+            Source::Choice(Choice::Named { column, .. }) => {
+                batch.column(column).map_or(0, |column| nested::elements(column).0.len())
+            }
+            Source::Choice(Choice::Flagged(_)) => batch.rows(),
+        };
+        picks.saturating_mul(copied.saturating_add(8 * self.outputs.len()))
+    }
+
+    /// The CDF that each row's draws search, laid out as `values`, or zeros if it has none. The filters
+    /// must be constants.
+    pub(super) fn cdfs(&self, values: &Rows<f64>) -> Vec<f64> {
+        let filters: [_; 5] = std::array::from_fn(|at| self.filters[at].constant().unwrap_or_default());
+        let [temperature, .., epsilon] = filters;
+        let mut survivors = Survivors::default();
+        let mut faults = Vec::new();
+        if self.truncates {
+            survivors.extend(values, self.scale, &self.truncation(filters.map(PerRow::Same)), &mut faults);
         }
+        let kept = survivors.bounds();
+        let mut cdfs = vec![0.0; values.bounds().total()];
+        let mut cdf = Vec::new();
+        for row in values.range() {
+            let out = &mut cdfs[values.bounds().range(row)];
+            let own = if self.truncates { &survivors.values[kept.range(row)] } else { values.row(row) };
+            if row_cdf(own, self.scale, temperature, epsilon, &mut cdf).is_err() {
+                continue;
+            }
+            for (at, &entry) in cdf.iter().enumerate() {
+                out[if self.truncates { survivors.classes[kept.start(row) + at] as usize } else { at }] =
+                    entry;
+            }
+            // A class that was cut repeats the entry before it.
+            (1..out.len()).for_each(|class| out[class] = out[class].max(out[class - 1]));
+        }
+        faults.iter().for_each(|(row, _)| cdfs[values.bounds().range(*row)].fill(0.0));
+        cdfs
+    }
+
+    fn truncation<'a>(&self, [temperature, top_k, top_p, min_p, _]: [PerRow<'a>; 5]) -> Truncation<'a> {
+        Truncation { temperature, top_k, top_p, min_p, list_all: self.filters[4].constant() != Some(0.0) }
     }
 
     pub(super) fn distributions(&self, vectors: Vectors) -> Distributions {
@@ -220,20 +264,16 @@ impl Sampler {
         random: Random,
         status: &mut RowStatus,
     ) -> Result<(Outcome, RowFaults), ArrowError> {
-        let named = labels.filter(|_| self.gumbel || matches!(self.source, Source::Choice(_)));
-        let words = named.map(|labels| keys::identities(std::slice::from_ref(&labels.values))).transpose()?;
-        let labels = words.as_deref().zip(named.map(|labels| &labels.starts[..]));
+        let classes = &distributions.vectors.bounds;
         match &self.source {
             Source::Choice(choice) => {
-                let (slots, chosen) = choice.read(
-                    batch,
-                    |row| distributions.vectors.bounds.range(row).len(),
-                    labels,
-                    status,
-                )?;
-                self.pick(batch, distributions, Pick::Given(&slots, &chosen), status)
+                let chosen = choice.read(batch, classes, labels, self.replacement, status)?;
+                self.score(batch, distributions, &chosen, status)
             }
             Source::Draws(source) => {
+                let words =
+                    labels.filter(|_| self.gumbel).map(|labels| labels.noise_words(classes)).transpose()?;
+                let labels = words.as_deref().zip(labels.map(|labels| &labels.starts[..]));
                 let draws = source.read(batch, random, status)?;
                 let draws = draws.of(batch);
                 let pick = match draws.uniforms {
@@ -247,6 +287,35 @@ impl Sampler {
         }
     }
 
+    /// A label is drawn through any class that has it, so their probabilities add up.
+    fn score(
+        &self,
+        batch: &Batch,
+        distributions: &Distributions,
+        chosen: &Chosen,
+        status: &mut RowStatus,
+    ) -> Result<(Outcome, RowFaults), ArrowError> {
+        let (mut outcome, faults) =
+            self.pick(batch, distributions, Pick::Given(&chosen.slots, &chosen.classes), status)?;
+        if !chosen.twins.is_empty() {
+            let mut counts = vec![0; batch.rows()];
+            chosen.twins.iter().for_each(|twin| counts[twin.row] += 1);
+            let slots = Bounds::from_lengths(counts.into_iter());
+            let classes: Vec<_> = chosen.twins.iter().map(|twin| twin.class).collect();
+            let (others, _) = self.pick(batch, distributions, Pick::Given(&slots, &classes), status)?;
+            for (totals, parts) in
+                [(&mut outcome.logprobs, others.logprobs), (&mut outcome.raw_logprobs, others.raw_logprobs)]
+            {
+                chosen
+                    .twins
+                    .iter()
+                    .zip(parts)
+                    .for_each(|(twin, part)| totals[twin.slot] = log_add(totals[twin.slot], part));
+            }
+        }
+        Ok((outcome, faults))
+    }
+
     pub(super) fn pick(
         &self,
         batch: &Batch,
@@ -256,7 +325,8 @@ impl Sampler {
     ) -> Result<(Outcome, RowFaults), ArrowError> {
         let filters =
             self.filters.iter().map(|filter| filter.read(batch, status)).collect::<Result<Vec<_>, _>>()?;
-        let [temperature, top_k, top_p, min_p, epsilon] = std::array::from_fn(|at| filters[at].per_row());
+        let filters: [_; 5] = std::array::from_fn(|at| filters[at].per_row());
+        let [temperature, .., epsilon] = filters;
         let Self { scale, replacement, at_most, .. } = *self;
         let (logprobs, entropies) = (self.wants(Output::Logprob), self.wants(Output::Entropy));
         let vectors = &distributions.vectors;
@@ -277,13 +347,7 @@ impl Sampler {
             entropies,
         });
         choices.share_noise(noise.as_ref().map(|noise| &noise.estimates));
-        let truncation = Truncation {
-            temperature,
-            top_k,
-            top_p,
-            min_p,
-            list_all: self.filters[4].constant() != Some(0.0),
-        };
+        let truncation = self.truncation(filters);
         let (mut survivors, mut faults) = (Survivors::default(), Vec::new());
         let left = match (pick, &self.device, &distributions.handicaps) {
             (Pick::Cdf(draws), Some(device), _) => {
@@ -364,6 +428,11 @@ impl Sampler {
         };
         self.outputs.iter().map(column).collect()
     }
+}
+
+/// The logarithm of the sum of two probabilities, from their logarithms.
+fn log_add(a: f64, b: f64) -> f64 {
+    if a.min(b) == f64::NEG_INFINITY { a.max(b) } else { a.max(b) + libm::log1p(libm::exp(-(a - b).abs())) }
 }
 
 impl Outcome {

@@ -8,11 +8,13 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 
 use super::Sample;
+use super::choice::Given;
 use super::labels::PerClass;
 use super::sampler::{Input, Outcome, Output, Sampler, Source};
+use crate::columns::memory::widest_row;
 use crate::columns::{Vectors, batch_of, nested};
-use crate::kernels::categorical::{Guide, Pick, Scale, accumulate, first_above, target};
-use crate::kernels::exp::exp_each;
+use crate::kernels::Rows;
+use crate::kernels::categorical::{Guide, Pick, Scale, first_above, target};
 use crate::kernels::{Bounds, Draws};
 use crate::step::{Batch, Binder, Kernel, RowStatus, SettingError, StepError};
 use crate::steps::generator::{Random, RandomStep};
@@ -23,7 +25,7 @@ pub(super) fn kernel(
     settings: &Sample,
     binder: &mut Binder,
     name: &str,
-    choice: Option<&String>,
+    choice: Option<Given>,
 ) -> Result<Kernel, SettingError> {
     let names = [
         ("logits", &settings.logits),
@@ -70,7 +72,9 @@ pub(super) fn kernel(
         .then(|| Tabulated::new(&table, &sampler))
         .transpose()
         .map_err(|cause| invalid(&table.table, cause))?;
-    generator.kernel(binder, None, Step { table, sampler, labels, carried, tabulated })
+    let copied: Vec<_> = carried.iter().map(|(values, _)| values).chain(&labels).cloned().collect();
+    let entry_bytes = widest_row(&copied);
+    generator.kernel(binder, None, Step { table, sampler, labels, carried, entry_bytes, tabulated })
 }
 
 /// Each group's distribution, worked out once because no row changes it.
@@ -98,12 +102,7 @@ impl Tabulated {
             Pick::Given(bounds, &classes),
             &mut RowStatus::new(bounds.rows()),
         )?;
-        let mut cdf = all.logprobs.clone();
-        exp_each(&mut cdf);
-        impossible.iter().for_each(|(group, _)| cdf[bounds.range(*group)].fill(0.0));
-        for group in 0..bounds.rows() {
-            accumulate(&mut cdf[bounds.range(group)]);
-        }
+        let cdf = sampler.cdfs(&Rows::all(&table.groups.weights, bounds));
         let mut guide = (bounds.rows() == 1 && impossible.is_empty()).then(Guide::default);
         guide.iter_mut().for_each(|guide| guide.build(&cdf, usize::MAX));
         Ok(Self { all, cdf, guide })
@@ -162,6 +161,8 @@ struct Step {
     /// In the order of the entries, as are the carried columns.
     labels: Option<ArrayRef>,
     carried: Vec<(ArrayRef, DataType)>,
+    /// The most that one pick copies from the table.
+    entry_bytes: usize,
     tabulated: Option<Tabulated>,
 }
 
@@ -227,6 +228,6 @@ impl RandomStep for Step {
             .then(|| self.table.read(batch, &mut RowStatus::new(batch.rows())).unwrap_or_default());
         let spread: usize =
             spread.iter().flatten().map(|&group| 8 * entries.range(group as usize).len()).sum();
-        self.sampler.output_bytes(batch).saturating_add(spread)
+        self.sampler.output_bytes(batch, self.entry_bytes).saturating_add(spread)
     }
 }

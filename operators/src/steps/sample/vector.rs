@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, StringArray, UInt64Array};
-use arrow::buffer::NullBuffer;
-use arrow::compute::{cast, take};
+use arrow::array::{ArrayRef, StringArray};
+
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
+use super::choice::Given;
 use super::labels::PerClass;
+use super::labels::{Flags, parallel};
 use super::sampler::{Input, Outcome, Sampler};
 use super::{Labels, Sample};
-use crate::columns::{VectorInput, keys, nested, row_major};
+use crate::columns::memory::widest_row;
+use crate::columns::{VectorInput, keys, nested};
 use crate::kernels::Bounds;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError, StepError};
-use crate::steps::explode::report_other_lengths;
 use crate::steps::generator::{Generator, Random, RandomStep};
 
 enum LabelSource {
@@ -25,7 +26,7 @@ enum LabelSource {
 pub(super) struct Step {
     pub(super) input: VectorInput,
     pub(super) sampler: Sampler,
-    allow: Option<Names>,
+    allow: Option<Flags>,
     /// The columns of `input` and `allow`.
     reads: Vec<String>,
     labels: Option<LabelSource>,
@@ -35,24 +36,13 @@ impl Step {
     pub(super) fn bind(
         settings: &Sample,
         binder: &mut Binder,
-        choice: Option<&String>,
+        choice: Option<Given>,
     ) -> Result<(Self, Generator), SettingError> {
         let (setting, names, scale) = settings.values()?;
         let input = VectorInput::bind(binder, setting, names, &settings.encoding)?;
         let leading = input.leading_axes();
-        if let Some(allow) = &settings.allow {
-            let axes = usize::from(matches!(allow, Names::One(_)));
-            for name in allow.as_slice() {
-                let field = binder.read("allow", name)?;
-                let leaf = nested::leaf_type(field.data_type());
-                if nested::axes_after(field, leading) != axes
-                    || !(leaf.is_integer() || *leaf == DataType::Boolean)
-                {
-                    return Err(Binder::wrong_type("allow", field, "booleans, laid out as the logits"));
-                }
-            }
-            allow.as_slice().first().ok_or_else(|| Problem::Missing.at("allow"))?;
-        }
+        let allow =
+            settings.allow.as_ref().map(|names| Flags::bind(binder, "allow", names, leading)).transpose()?;
         let (labels, label_type) = match (&settings.labels, names) {
             (None | Some(Labels::ColumnNames(false)), _) => (None, None),
             (Some(Labels::ColumnNames(true)), Names::Many(names)) => {
@@ -79,7 +69,7 @@ impl Step {
         let described = Input { scale, float: input.float_type(), labels: label_type, leading, counts };
         let (sampler, generator) = Sampler::bind(settings, binder, described, choice)?;
         let reads = [names.as_slice(), settings.allow.as_ref().map_or(&[], Names::as_slice)].concat();
-        Ok((Self { input, sampler, allow: settings.allow.clone(), reads, labels }, generator))
+        Ok((Self { input, sampler, allow, reads, labels }, generator))
     }
 
     /// The picks, the labels, and the layout of the classes.
@@ -92,7 +82,7 @@ impl Step {
         let distributions = batch.recall(self, &self.reads, status, |status| {
             let mut vectors = self.input.read(batch, status)?;
             if let Some(allow) = &self.allow {
-                vectors.restrict(allowed(batch, allow, &vectors.bounds, status)?)?;
+                vectors.restrict(allow.read(batch, &vectors.bounds, status)?.into())?;
             }
             Ok::<_, ArrowError>(self.sampler.distributions(vectors))
         })?;
@@ -111,49 +101,6 @@ impl Step {
     }
 }
 
-/// A list column that must have one element for each class.
-fn parallel(
-    column: &ArrayRef,
-    name: &str,
-    classes: &Bounds,
-    status: &mut RowStatus,
-) -> Result<PerClass, ArrowError> {
-    status.skip(column.nulls());
-    let (mut values, bounds) = nested::elements(column);
-    report_other_lengths(&bounds, classes, name, status);
-    if bounds != *classes {
-        // Kernels run over rows that are not good too, so each gets a place for every class.
-        let positions = (0..classes.rows()).flat_map(|row| {
-            let mut own = bounds.range(row);
-            classes.range(row).map(move |_| own.next().map(|at| at as u64))
-        });
-        values = take(&values, &positions.collect::<UInt64Array>(), None)?;
-    }
-    Ok(PerClass { values, starts: (0..classes.rows()).map(|row| classes.start(row)).collect() })
-}
-
-/// Which of all rows' classes `allow` leaves available. A null does not.
-fn allowed(
-    batch: &Batch,
-    allow: &Names,
-    classes: &Bounds,
-    status: &mut RowStatus,
-) -> Result<NullBuffer, ArrowError> {
-    let column = match allow {
-        Names::One(name) => batch.column(name)?.clone(),
-        Names::Many(names) => {
-            let flags = names
-                .iter()
-                .map(|name| cast(&cast(batch.column(name)?, &DataType::Boolean)?, &DataType::UInt8));
-            let bounds = Bounds::Fixed { rows: batch.rows(), width: names.len() };
-            let list = DataType::new_fixed_size_list(DataType::UInt8, names.len() as i32, true);
-            nested::wrap(&list, row_major(&flags.collect::<Result<Vec<_>, _>>()?)?, &bounds, None)?
-        }
-    };
-    let flags = cast(&parallel(&column, &allow.as_slice()[0], classes, status)?.values, &DataType::Boolean)?;
-    Ok(nested::rows_that_are(true, &flags).into())
-}
-
 impl RandomStep for Step {
     fn draw(
         &self,
@@ -166,6 +113,13 @@ impl RandomStep for Step {
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {
-        self.sampler.output_bytes(batch)
+        let label_bytes = match &self.labels {
+            None => 0,
+            Some(LabelSource::Shared(names)) => widest_row(std::slice::from_ref(names)),
+            Some(LabelSource::Column(name)) => {
+                batch.column(name).map_or(0, |column| widest_row(&[nested::elements(column).0]))
+            }
+        };
+        self.sampler.output_bytes(batch, label_bytes)
     }
 }

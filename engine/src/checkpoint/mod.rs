@@ -3,6 +3,8 @@
 //! The file is a magic number, a format version, the content in postcard's encoding, and an XXH3-64
 //! hash of all that. It is replaced by renaming, so a crash leaves the old one or the new.
 
+mod format_1;
+
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -10,12 +12,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use crate::key_check::KeySample;
 use crate::plan::Identity;
+use crate::plan::Plan;
 use crate::state::Saved;
 use crate::{Error, Result, Written};
 
 const MAGIC: &[u8; 8] = b"SORTCKPT";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const FILE: &str = "_checkpoint";
 
 /// Where a job stands between two rounds.
@@ -32,6 +36,7 @@ pub(crate) struct Progress {
     /// For each sink, its rows and its parts.
     pub(crate) outputs: Vec<(u64, Written)>,
     pub(crate) states: Vec<Saved>,
+    pub(crate) keys: KeySample,
     /// Whether only publishing is left, or not even that.
     pub(crate) finished: bool,
 }
@@ -46,6 +51,7 @@ impl Progress {
             bad_rows: 0,
             outputs: vec![Default::default(); sinks],
             states: Vec::new(),
+            keys: KeySample::default(),
             finished: false,
         })
     }
@@ -72,14 +78,15 @@ impl Checkpoint {
         }
     }
 
-    /// What an earlier run of this job left, if any. `seed` is the one that the user gave.
-    pub(crate) fn load(&self, seed: Option<u64>) -> Result<Option<Progress>> {
+    /// What an earlier run of this job left, if any. `input_rows` are those of one replication.
+    pub(crate) fn load(&self, plan: &Plan, input_rows: Option<u64>) -> Result<Option<Progress>> {
         let name = name(&self.directory);
         let bytes = match fs::read(self.directory.join(FILE)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|cause| Error::read(&name, cause))?,
         };
-        let (identity, progress) = decode(&bytes).map_err(|problem| Error::read(&name, problem))?;
+        let (identity, progress) =
+            decode(&bytes, plan, input_rows).map_err(|problem| Error::read(&name, problem))?;
         let refuse = |problem: String| {
             Error::invalid(
                 &name,
@@ -89,7 +96,7 @@ impl Checkpoint {
         if let Some(changed) = self.identity.difference(&identity) {
             return Err(refuse(format!("{changed} has changed since it was written")));
         }
-        match seed {
+        match plan.job().seed {
             Some(seed) if seed != progress.seed => {
                 Err(refuse(format!("it was written with seed {}, not {seed}", progress.seed)))
             }
@@ -119,11 +126,15 @@ impl Checkpoint {
     }
 }
 
+fn damaged(cause: impl std::fmt::Display) -> String {
+    format!("it is damaged: {cause}")
+}
+
 fn name(directory: &Path) -> String {
     format!("checkpoint {}", directory.display())
 }
 
-fn decode(bytes: &[u8]) -> Result<(Identity, Progress), String> {
+fn decode(bytes: &[u8], plan: &Plan, input_rows: Option<u64>) -> Result<(Identity, Progress), String> {
     let intact = bytes
         .split_last_chunk()
         .filter(|(rest, hash)| XxHash3_64::oneshot(rest) == u64::from_le_bytes(**hash));
@@ -131,7 +142,11 @@ fn decode(bytes: &[u8]) -> Result<(Identity, Progress), String> {
         .and_then(|(rest, _)| rest.strip_prefix(MAGIC)?.split_first_chunk())
         .ok_or("it is damaged: its checksum does not match")?;
     match u32::from_le_bytes(*version) {
-        VERSION => postcard::from_bytes(content).map_err(|cause| format!("it is damaged: {cause}")),
+        1 => {
+            let (identity, old): (_, format_1::Progress) = postcard::from_bytes(content).map_err(damaged)?;
+            Ok((identity, old.migrate(plan, input_rows).map_err(damaged)?))
+        }
+        VERSION => postcard::from_bytes(content).map_err(damaged),
         later => Err(format!("a later version of Sortilege wrote it, in format {later}")),
     }
 }

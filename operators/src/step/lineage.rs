@@ -1,0 +1,75 @@
+//! What is known of a step's rows before any flow, beyond their columns.
+//!
+//! The planner hands each step the lineage of its input, and the step updates it for its output.
+
+/// The column that numbers the replications.
+pub const REPLICATION: &str = "replication";
+
+/// Where a step's rows come from.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Lineage {
+    /// How the replications are told apart.
+    pub replications: Replications,
+    /// What the rows' identities are made from.
+    pub generation: Generation,
+    /// Whether rows without an identity may stand for periods that had no events.
+    pub placeholders: bool,
+    /// The columns that are null where an aggregate summed up such a period.
+    pub(crate) gaps: Vec<Gap>,
+}
+
+/// How the rows of one replication are told from those of another.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Replications {
+    /// There is one, or an aggregate has pooled them.
+    #[default]
+    One,
+    /// Each batch belongs to one, and they come in order.
+    ByBatch,
+    /// An aggregate has left one row of each, so a scan runs across them.
+    OneRowEach,
+    /// An aggregate has left several rows of each, which only their column tells apart.
+    ByColumn,
+}
+
+/// What identifies the rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Generation {
+    /// They are the source's rows.
+    #[default]
+    Source,
+    /// They descend from the source's rows, whose identities theirs are made from.
+    Children,
+    /// They descend from an aggregate's results, and owe nothing to the source's identities.
+    Results,
+}
+
+/// A column that may be null because a period had no events.
+#[derive(Debug, Clone)]
+pub(crate) struct Gap {
+    pub(crate) column: String,
+    /// The aggregate's own column, from which this one may have been derived.
+    pub(crate) origin: String,
+    /// The aggregate's keys, which name a period.
+    pub(crate) period: Vec<String>,
+    /// Whether it is a minimum, so that the least of them is right without the empty periods.
+    pub(crate) is_minimum: bool,
+}
+
+impl Lineage {
+    /// Notes that the step gives several rows for one.
+    pub fn multiply_rows(&mut self) {
+        if self.generation == Generation::Source {
+            self.generation = Generation::Children;
+        }
+        if self.replications == Replications::OneRowEach {
+            self.replications = Replications::ByColumn;
+        }
+    }
+
+    /// The first gap among these columns.
+    pub(crate) fn gap_in(&self, columns: &[String]) -> Option<&Gap> {
+        self.gaps.iter().find(|gap| columns.contains(&gap.column))
+    }
+}

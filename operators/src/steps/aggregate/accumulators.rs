@@ -1,0 +1,208 @@
+//! What is kept of the rows of each slot.
+
+use std::cell::OnceCell;
+
+use arrow::array::{Array, AsArray};
+use arrow::buffer::NullBuffer;
+use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
+
+use super::moments::Products;
+use super::picks::{Picks, Prefer};
+use super::rows::{Rows, Tags, each_valid, wide_tags};
+use super::sketch::Sketch;
+use super::sums::Sums;
+use super::values::Values;
+
+/// What an accumulator keeps.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Count,
+    Sum,
+    Products,
+    /// `wide` is for decimals.
+    Extreme {
+        greatest: bool,
+        wide: bool,
+    },
+    Values,
+    Sketch,
+    Picks(Prefer),
+}
+
+/// An accumulator, and the positions of the arguments that it reads.
+#[derive(Debug, PartialEq)]
+pub(super) struct Recipe {
+    pub(super) kind: Kind,
+    pub(super) arguments: Vec<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Accumulator {
+    Count(Vec<u64>),
+    Sum(Sums),
+    Products(Products),
+    /// The least tag. A maximum is kept as the least of the tags' complements.
+    Extreme(Vec<Option<i64>>),
+    WideExtreme(Vec<Option<i128>>),
+    Values(Values),
+    Sketch(Sketch),
+    Picks(Picks),
+}
+
+/// All of a step's accumulators, which have the same slots.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Accumulators {
+    pub(super) all: Vec<Accumulator>,
+    slots: usize,
+}
+
+impl Accumulators {
+    pub(super) fn new(recipes: &[Recipe]) -> Self {
+        let all = recipes.iter().map(|recipe| match recipe.kind {
+            Kind::Count => Accumulator::Count(Vec::new()),
+            Kind::Sum => Accumulator::Sum(Sums::default()),
+            Kind::Products => Accumulator::Products(Products::default()),
+            Kind::Extreme { wide: false, .. } => Accumulator::Extreme(Vec::new()),
+            Kind::Extreme { wide: true, .. } => Accumulator::WideExtreme(Vec::new()),
+            Kind::Values => Accumulator::Values(Values::default()),
+            Kind::Sketch => Accumulator::Sketch(Sketch::default()),
+            Kind::Picks(_) => Accumulator::Picks(Picks::default()),
+        });
+        Self { all: all.collect(), slots: 0 }
+    }
+
+    /// Adds empty slots until there are this many.
+    pub(super) fn resize(&mut self, slots: usize) {
+        self.slots = slots;
+        for accumulator in &mut self.all {
+            match accumulator {
+                Accumulator::Count(counts) => counts.resize(slots, 0),
+                Accumulator::Sum(sums) => sums.resize(slots),
+                Accumulator::Products(products) => products.0.iter_mut().for_each(|sums| sums.resize(slots)),
+                Accumulator::Extreme(least) => least.resize(slots, None),
+                Accumulator::WideExtreme(least) => least.resize(slots, None),
+                Accumulator::Values(_) => {}
+                Accumulator::Sketch(sketch) => sketch.0.resize_with(slots, Default::default),
+                Accumulator::Picks(picks) => picks.resize(slots),
+            }
+        }
+    }
+
+    /// Adds each row to its slot.
+    pub(super) fn add(&mut self, recipes: &[Recipe], rows: &Rows, slots: &[u32]) -> Result<(), ArrowError> {
+        let sizes = OnceCell::new();
+        for (accumulator, recipe) in self.all.iter_mut().zip(recipes) {
+            let argument = |at: usize| &rows.arguments[recipe.arguments[at]];
+            let greatest = matches!(recipe.kind, Kind::Extreme { greatest: true, .. });
+            match accumulator {
+                Accumulator::Count(counts) => {
+                    let nulls = if recipe.arguments.is_empty() {
+                        rows.counted.clone()
+                    } else {
+                        argument(0).logical_nulls()
+                    };
+                    count(counts, slots, nulls, &sizes);
+                }
+                Accumulator::Sum(sums) => sums.add(slots, argument(0)),
+                Accumulator::Products(products) => products.add(slots, argument(0), argument(1)),
+                Accumulator::Extreme(least) => {
+                    lower(least, slots, Tags::of(argument(0)).iter(), argument(0).nulls(), greatest)
+                }
+                Accumulator::WideExtreme(least) => {
+                    lower(least, slots, wide_tags(argument(0)).iter().copied(), argument(0).nulls(), greatest)
+                }
+                Accumulator::Values(values) => {
+                    match argument(0).nulls().filter(|nulls| nulls.null_count() > 0) {
+                        None => values.extend(slots, Tags::of(argument(0)).iter()),
+                        Some(nulls) => {
+                            let slots: Vec<_> = nulls.valid_indices().map(|row| slots[row]).collect();
+                            values.extend(
+                                &slots,
+                                Tags::of(argument(0))
+                                    .iter()
+                                    .zip(nulls)
+                                    .filter_map(|(tag, valid)| valid.then_some(tag)),
+                            );
+                        }
+                    }
+                }
+                Accumulator::Sketch(sketch) => sketch.add(slots, argument(0).as_primitive()),
+                Accumulator::Picks(picks) => {
+                    if let Kind::Picks(prefer) = recipe.kind {
+                        picks.add(slots, argument(0), argument(1), prefer)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes them ready to be read or selected from. No more may be added.
+    pub(super) fn seal(&mut self) -> Result<(), ArrowError> {
+        for accumulator in &mut self.all {
+            match accumulator {
+                Accumulator::Values(values) => values.seal(self.slots),
+                Accumulator::Picks(picks) => picks.seal()?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// These slots alone, numbered anew and open to more rows.
+    pub(super) fn select(&self, slots: &[u32]) -> Result<Self, ArrowError> {
+        fn select<T: Clone>(states: &[T], slots: &[u32]) -> Vec<T> {
+            slots.iter().map(|&slot| states[slot as usize].clone()).collect()
+        }
+        let all = self.all.iter().map(|accumulator| {
+            Ok(match accumulator {
+                Accumulator::Count(counts) => Accumulator::Count(select(counts, slots)),
+                Accumulator::Sum(sums) => Accumulator::Sum(sums.select(slots)),
+                Accumulator::Products(products) => {
+                    Accumulator::Products(Products(products.0.each_ref().map(|sums| sums.select(slots))))
+                }
+                Accumulator::Extreme(least) => Accumulator::Extreme(select(least, slots)),
+                Accumulator::WideExtreme(least) => Accumulator::WideExtreme(select(least, slots)),
+                Accumulator::Values(values) => Accumulator::Values(values.select(slots)),
+                Accumulator::Sketch(sketch) => Accumulator::Sketch(Sketch(select(&sketch.0, slots))),
+                Accumulator::Picks(picks) => Accumulator::Picks(picks.select(slots)?),
+            })
+        });
+        Ok(Self { all: all.collect::<Result<_, ArrowError>>()?, slots: slots.len() })
+    }
+}
+
+/// `sizes` keeps the rows of each slot, so that several counts of few slots share one pass.
+fn count(counts: &mut [u64], slots: &[u32], nulls: Option<NullBuffer>, sizes: &OnceCell<Vec<u64>>) {
+    let tally = |counts: &mut [u64], nulls| {
+        each_valid(slots, 0..slots.len(), nulls, |slot, _| counts[slot as usize] += 1)
+    };
+    match (counts, &nulls) {
+        ([only], nulls) => *only += (slots.len() - nulls.as_ref().map_or(0, NullBuffer::null_count)) as u64,
+        (counts, None) if counts.len() < slots.len() / 4 => {
+            let sizes = sizes.get_or_init(|| {
+                let mut sizes = vec![0; counts.len()];
+                tally(&mut sizes, None);
+                sizes
+            });
+            counts.iter_mut().zip(sizes).for_each(|(count, size)| *count += size);
+        }
+        (counts, nulls) => tally(counts, nulls.as_ref()),
+    }
+}
+
+#[inline(always)]
+pub(super) fn lower<T: Copy + Ord + std::ops::Not<Output = T>>(
+    least: &mut [Option<T>],
+    slots: &[u32],
+    tags: impl Iterator<Item = T>,
+    nulls: Option<&NullBuffer>,
+    greatest: bool,
+) {
+    each_valid(slots, tags, nulls, |slot, tag| {
+        let tag = if greatest { !tag } else { tag };
+        let least = &mut least[slot as usize];
+        *least = Some(least.map_or(tag, |least| least.min(tag)));
+    });
+}

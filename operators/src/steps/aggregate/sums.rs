@@ -1,0 +1,237 @@
+//! An exact sum for each slot.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, AsArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
+use serde::{Deserialize, Serialize};
+
+use super::rows::each_valid;
+use super::spans::Spans;
+use crate::kernels::exact_sum::{self, Term};
+
+/// The fixed point lies at most this many bits below the last bit of the largest of the first values.
+const HEADROOM: i64 = 48;
+
+/// Nearly all terms fit one fixed-point number for each slot.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Sums {
+    /// That of the fixed-point numbers, once there has been a term.
+    exponent: Option<i64>,
+    amounts: Vec<i128>,
+    /// The terms that are too large or too small for those, by slot and exponent.
+    outliers: BTreeMap<(u32, i64), i128>,
+}
+
+impl Sums {
+    pub(super) fn resize(&mut self, slots: usize) {
+        self.amounts.resize(slots, 0);
+    }
+
+    /// Adds a column of int64, float64 or 128-bit decimals.
+    pub(super) fn add(&mut self, slots: &[u32], values: &dyn Array) {
+        match values.data_type() {
+            DataType::Float64 => {
+                let floats = values.as_primitive::<Float64Type>().values().iter();
+                self.add_floats(slots, floats.map(|&value| exact_sum::term(value)), values.nulls());
+            }
+            DataType::Int64 => {
+                let integers = values.as_primitive::<Int64Type>().values().iter();
+                self.add_whole(slots, integers.copied(), values.nulls(), 0);
+            }
+            _ => {
+                let units = values.as_primitive::<Decimal128Type>().values().iter();
+                self.exponent = Some(0);
+                each_valid(slots, units, values.nulls(), |slot, &units| self.add_term(slot, (0, units)));
+            }
+        }
+    }
+
+    /// Adds amounts of at most 64 bits, which all have one exponent.
+    pub(super) fn add_whole<A: Into<i128>>(
+        &mut self,
+        slots: &[u32],
+        amounts: impl Iterator<Item = A>,
+        nulls: Option<&NullBuffer>,
+        exponent: i64,
+    ) {
+        self.exponent.get_or_insert(exponent);
+        self.add_small(slots, amounts.map(|amount| (exponent, amount)), nulls);
+    }
+
+    /// Adds terms whose exponents vary.
+    #[inline(always)]
+    pub(super) fn add_floats(
+        &mut self,
+        slots: &[u32],
+        terms: impl Iterator<Item = (i64, i64)> + Clone,
+        nulls: Option<&NullBuffer>,
+    ) {
+        if self.exponent.is_none() {
+            let valid =
+                terms.clone().enumerate().filter(|&(row, _)| nulls.is_none_or(|nulls| nulls.is_valid(row)));
+            let usual = valid
+                .map(|(_, term)| term)
+                .filter(|&(exponent, amount)| amount != 0 && exact_sum::is_finite(exponent));
+            // A multiple of 8 is likely to be the one that other workers take, which makes merging quick.
+            self.exponent = usual.take(64).map(|(exponent, _)| (exponent - HEADROOM + 7) & !7).max();
+        }
+        self.add_small(slots, terms, nulls);
+    }
+
+    #[inline(always)]
+    fn add_small<A: Into<i128>>(
+        &mut self,
+        slots: &[u32],
+        terms: impl Iterator<Item = (i64, A)>,
+        nulls: Option<&NullBuffer>,
+    ) {
+        let Some(&first) = slots.first() else { return };
+        let base = self.exponent.unwrap_or(i32::MIN.into());
+        let Self { amounts, outliers, .. } = self;
+        let mut add = |sum: &mut i128, slot, (exponent, amount): (i64, A)| {
+            let amount = amount.into();
+            let shift = (exponent - base) as u64;
+            match sum.checked_add(amount * i128::from(1i64 << (shift % 64))) {
+                Some(total) if shift < 63 || amount == 0 => *sum = total,
+                _ => *sum = set_aside(outliers, slot, (base, *sum), (exponent, amount)),
+            }
+        };
+        if slots.windows(2).take(64).filter(|pair| pair[0] != pair[1]).count() > 2 {
+            return each_valid(
+                slots,
+                terms,
+                nulls,
+                #[inline(always)]
+                |slot, term| add(&mut amounts[slot as usize], slot, term),
+            );
+        }
+        // Neighbours are of one slot, so its sum stays in a register until the slot changes.
+        let mut current = first as usize;
+        let mut sum = amounts[current];
+        each_valid(
+            slots,
+            terms,
+            nulls,
+            #[inline(always)]
+            |slot, term| {
+                if slot as usize != current {
+                    amounts[current] = sum;
+                    current = slot as usize;
+                    sum = amounts[current];
+                }
+                add(&mut sum, slot, term);
+            },
+        );
+        amounts[current] = sum;
+    }
+
+    /// Adds a term of any size.
+    #[inline]
+    pub(super) fn add_term(&mut self, slot: u32, (exponent, amount): Term) {
+        if amount == 0 {
+            return;
+        }
+        if self.exponent.is_none() && exact_sum::is_finite(exponent) {
+            self.exponent = Some(exponent);
+        }
+        let base = self.exponent.unwrap_or(i32::MIN.into());
+        let aligned = match exponent - base {
+            0 => Some(amount),
+            shift @ 1..127 => amount.checked_mul(1 << shift),
+            shift @ -127..0 => (i64::from(amount.trailing_zeros()) >= -shift).then(|| amount >> -shift),
+            _ => None,
+        };
+        let sum = &mut self.amounts[slot as usize];
+        *sum = aligned
+            .and_then(|aligned| sum.checked_add(aligned))
+            .unwrap_or_else(|| set_aside(&mut self.outliers, slot, (base, *sum), (exponent, amount)));
+    }
+
+    /// The terms of one slot.
+    pub(super) fn terms(&self, slot: u32) -> impl Iterator<Item = Term> {
+        let fixed = self.exponent.map(|exponent| (exponent, self.amounts[slot as usize]));
+        fixed.into_iter().chain(self.outliers_of(slot))
+    }
+
+    fn outliers_of(&self, slot: u32) -> impl Iterator<Item = Term> {
+        self.outliers
+            .range((slot, i64::MIN)..=(slot, i64::MAX))
+            .map(|(&(_, exponent), &amount)| (exponent, amount))
+    }
+
+    /// These slots alone, numbered anew.
+    pub(super) fn select(&self, slots: &[u32]) -> Self {
+        let amounts = slots.iter().map(|&slot| self.amounts[slot as usize]).collect();
+        let outliers = self
+            .outliers_among(slots)
+            .into_iter()
+            .map(|(at, (exponent, amount))| ((at as u32, exponent), amount));
+        Self { exponent: self.exponent, amounts, outliers: outliers.collect() }
+    }
+
+    /// Each with the position of its slot.
+    fn outliers_among(&self, slots: &[u32]) -> Vec<(usize, Term)> {
+        let slots = slots.iter().enumerate().take_while(|_| !self.outliers.is_empty());
+        slots.flat_map(|(at, &slot)| self.outliers_of(slot).map(move |term| (at, term))).collect()
+    }
+
+    /// What `result` makes of each span's number and terms.
+    #[inline]
+    pub(super) fn map<T>(&self, spans: Spans, mut result: impl FnMut(usize, &[Term]) -> T) -> Vec<T> {
+        let base = self.exponent.unwrap_or(0);
+        let totals = spans.fold(i256::ZERO, |slot| i256::from_i128(self.amounts[slot]), i256::wrapping_add);
+        let outliers = self.outliers_among(spans.slots);
+        // The outliers of the current span, which are those from `left` up to `entered`.
+        let mut current = BTreeMap::<i64, i128>::new();
+        let mut left = 0usize;
+        let mut entered = 0usize;
+        let mut terms = Vec::<Term>::new();
+        let results = totals.into_iter().enumerate().map(|(number, total)| {
+            let range = spans.range(number);
+            for (cursor, limit, sign) in [(&mut entered, range.end, 1i128), (&mut left, range.start, -1)] {
+                while let Some(&(_, (exponent, amount))) = outliers.get(*cursor).filter(|(at, _)| *at < limit)
+                {
+                    *current.entry(exponent).or_default() += sign * amount;
+                    current.retain(|_, amount: &mut i128| *amount != 0);
+                    *cursor += 1;
+                }
+            }
+            terms.clear();
+            match total.to_i128() {
+                Some(amount) if current.is_empty() => return result(number, &[(base, amount)]),
+                Some(amount) => terms.push((base, amount)),
+                None => terms.extend([
+                    (base, i128::from(total.as_i128() as u64)),
+                    (base + 64, (total >> 64u8).as_i128()),
+                ]),
+            }
+            terms.extend(&mut current.iter().map(|(&exponent, &amount)| (exponent, amount)));
+            result(number, &terms)
+        });
+        results.collect()
+    }
+}
+
+/// Keeps a term that its slot's fixed-point `sum` cannot take, and returns what is left of that.
+#[cold]
+fn set_aside(outliers: &mut BTreeMap<(u32, i64), i128>, slot: u32, sum: Term, term: Term) -> i128 {
+    let mut keep = |term: Term| {
+        let parts = if exact_sum::is_finite(term.0) && term.1.unsigned_abs() >> 64 != 0 {
+            exact_sum::split(term)
+        } else {
+            [term, (0, 0)]
+        };
+        for (exponent, amount) in parts.into_iter().filter(|part| part.1 != 0) {
+            *outliers.entry((slot, exponent)).or_default() += amount;
+        }
+    };
+    keep(term);
+    // A sum that is nearly full is emptied, or every later term would come this way.
+    if sum.1.unsigned_abs() >> 126 == 0 {
+        return sum.1;
+    }
+    keep(sum);
+    0
+}
