@@ -111,6 +111,7 @@ fn test_rows(rows: usize, classes: Option<usize>) -> Result<RecordBatch, ArrowEr
         ("x", lists(singles, &bounds)?),
         ("b", lists(Arc::new(upper_halves), &bounds)?),
         ("n", Arc::new(Float32Array::from_iter_values((0..rows).map(|row| (row % 4) as f32)))),
+        ("id", Arc::new(Float32Array::from_iter_values((0..rows).map(|row| -0.5 * row as f32)))),
     ])
 }
 
@@ -121,7 +122,7 @@ fn self_test(device: Device, gpus: &Gpus, devices: usize) -> Result<()> {
     for (rows, classes) in SHAPES {
         let input = test_rows(rows, classes).map_err(|cause| failure(gpus, cause))?;
         let pipeline = pipeline.clone().source(MemorySource::from(input));
-        let pipeline = if classes.is_some() { pipeline } else { pipeline.key("n") };
+        let pipeline = if classes.is_some() { pipeline } else { pipeline.key("id") };
         let expected = pipeline.collect(&RunOptions::with_workers(1))?;
         // Tasks go to the devices in turn, so each gets some of every step's.
         let found = pipeline

@@ -67,7 +67,7 @@ fn wrong_expressions_are_named() {
         ("cast(user as int)", "`Ann` does not fit"),
         (&"1+".repeat(5000), "cannot parse"),
         (&format!("{}1", "1+".repeat(5000)), "nested at most"),
-        (&"(".repeat(9000), "cannot parse"),
+        (&"(".repeat(9000), "nested at most"),
         (&format!("true{}", " between true and true".repeat(60)), "too complex"),
     ] {
         assert_contains(&failure(&[&derive(expression)], &input()), &[part]);

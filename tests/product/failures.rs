@@ -124,7 +124,8 @@ fn a_closed_pipe_or_a_full_disk_ends_an_endless_run() {
     let scratch = Scratch::new();
     let mut child = spawn(scratch.command(&format!("{ENDLESS} -o -")));
     child.stdout.take().unwrap().read_exact(&mut [0; 100_000]).unwrap();
-    assert_eq!(ended(child), "error: cannot write standard output: its reader closed the pipe\n");
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), stderr(&output).as_str()), (Some(0), ""));
     if cfg!(target_os = "linux") {
         assert_contains(
             &scratch.fails(&format!("{ENDLESS} -o /dev/full --format parquet"), 1),

@@ -115,7 +115,7 @@ fn damaged_files_end_in_a_result_or_an_error() {
         failures.extend(survives(
             &scratch,
             &format!("in.{extension}"),
-            &format!("sample in.{extension} --logits x --key user"),
+            &format!("sample in.{extension} --logits x --key user --per user"),
         ));
     }
     for extension in ["arrows", "csv", "jsonl"] {

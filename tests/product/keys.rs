@@ -136,7 +136,16 @@ fn per_serves_groups_and_is_refused_where_it_means_nothing() {
     ]);
     let picks =
         numbers(&run(&["op = 'sample', weights = 'w', group = 'g', per = 'region'"], &input)["sample"]);
-    assert!(picks[0] == picks[1] && picks[2] == picks[3] && picks[0] != picks[2], "{picks:?}");
+    let by_region = "op = 'sample', weights = 'w', group = 'g', per = 'region'";
+    let regions = (0..1000).map(|row| row / 20);
+    let many = table([
+        ("g", integers((0..1000).map(|row| row / 10))),
+        ("region", integers(regions)),
+        ("w", floats([1.0; 1000])),
+    ]);
+    let all = numbers(&run(&[by_region], &many)["sample"]);
+    assert_eq!(all[..4], picks);
+    assert!(all.chunks(2).all(|pair| pair[0] == pair[1]) && all.iter().any(|&pick| pick != all[0]));
     assert_contains(
         &failure(&["op = 'sample', weights = 'w', group = 'region', per = 'g'"], &input),
         &["varies"],

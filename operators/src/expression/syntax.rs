@@ -69,6 +69,10 @@ impl Dialect for DuckDb {
         true
     }
 
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
     fn prec_value(&self, precedence: Precedence) -> u8 {
         match precedence {
             Precedence::Caret => self.prec_value(Precedence::MulDivModOp) + 1,
