@@ -10,10 +10,14 @@ use arrow::datatypes::Int64Type;
 use sortilege_operators::columns::memory;
 use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::REPLICATION;
+use sortilege_operators::step::Sharding;
 use sortilege_operators::step::{Batch, BatchSize, Batches, Demand, Kernel, RowStatus};
+use sortilege_operators::step::{ExpandStep, Order, Serial, StepError};
 
+use crate::cutoff::Cutoff;
 use crate::key_check::KeyCheck;
-use crate::plan::Node;
+use crate::plan::{Node, Outcome};
+use crate::replay::Replay;
 use crate::state::{Slot, State};
 use crate::{Control, Error, Result};
 
@@ -29,16 +33,30 @@ enum Work {
     Ready,
     /// The end of the input, on its way through the nodes.
     End,
+    /// A node's failure, which waits until the rows before it have gone through the later nodes.
+    Fail(Error),
+}
+
+/// What all the cascades of a run share.
+#[derive(Clone, Default)]
+pub(crate) struct Shared {
+    pub(crate) keys: Option<Arc<KeyCheck>>,
+    pub(crate) replay: Option<Arc<Replay>>,
+    pub(crate) cutoff: Option<Arc<Cutoff>>,
 }
 
 pub(crate) struct Cascade {
     nodes: Vec<Arc<Node>>,
     slots: Vec<Slot>,
     /// The step that the results go to next, for which they must be cut small enough too.
-    ahead: Option<Arc<Node>>,
+    pub(crate) ahead: Option<Arc<Node>>,
+    /// Whether the last node's state is merged with those of other workers, instead of being closed.
+    pub(crate) reduces: bool,
     size: BatchSize,
-    control: Control,
-    keys: Option<Arc<KeyCheck>>,
+    pub(crate) control: Control,
+    shared: Shared,
+    /// That of the next rows to reach a node that takes them in.
+    pub(crate) order: Order,
     /// Unfinished work, each with the index of the node it is for.
     stack: Vec<(usize, Work)>,
     /// The bytes that steps may make of what was last fed, and those that they have made.
@@ -50,22 +68,54 @@ impl Cascade {
     pub(crate) fn new(
         nodes: &[Arc<Node>],
         slots: Vec<Slot>,
-        ahead: Option<Arc<Node>>,
         size: BatchSize,
         control: Control,
-        keys: Option<Arc<KeyCheck>>,
+        shared: Shared,
     ) -> Self {
-        Self {
+        let cascade = Self {
             nodes: nodes.to_vec(),
             slots,
-            ahead,
+            ahead: None,
+            reduces: false,
             size,
             control,
-            keys,
+            shared,
+            order: Order::default(),
             stack: Vec::new(),
             allowance: None,
             made: 0,
+        };
+        for (node, slot) in nodes.iter().zip(&cascade.slots) {
+            if let State::Serial(serial) = &*slot.lock() {
+                cascade.note_cutoff(node, serial.as_ref());
+            }
         }
+        cascade
+    }
+
+    fn note_cutoff(&self, node: &Node, serial: &dyn Serial) {
+        if let Some((cutoff, rows)) =
+            self.shared.cutoff.as_ref().zip(serial.enough()).filter(|_| node.cuts_off)
+        {
+            cutoff.reach(node.index, if node.lineage.follows_whole_input { u64::MAX } else { rows });
+        }
+    }
+
+    /// Whether a `limit` has made the rows and failures on their way into a node useless.
+    fn is_cut_off(&self, index: usize) -> bool {
+        let node = self.nodes.get(index).or(self.ahead.as_ref());
+        self.shared.cutoff.as_ref().zip(node).is_some_and(|(cutoff, node)| !cutoff.needs(node.index))
+    }
+
+    /// A gathered node has a stage of its own, so the stage before leaves the check to that.
+    fn observes_keys(&self, index: usize) -> bool {
+        let ahead = self.ahead.as_ref().filter(|node| node.sharding() != Some(Sharding::Gathered));
+        self.nodes.get(index).or(ahead).is_some_and(|node| node.checks_keys)
+    }
+
+    /// Takes a failure of an earlier stage, in its turn.
+    pub(crate) fn feed_failure(&mut self, error: Error) {
+        self.stack.push((0, Work::Fail(error)));
     }
 
     pub(crate) fn feed(&mut self, input: Input) {
@@ -104,14 +154,9 @@ impl Cascade {
         BatchSize { bytes: self.size.bytes.min(self.allowance.unwrap_or(usize::MAX)), ..self.size }
     }
 
-    /// The step that the results go to next, if they are cut for it.
-    pub(crate) fn ahead(&self) -> Option<&Node> {
-        self.ahead.as_deref()
-    }
-
-    /// The next result, which may have no rows. A failure abandons the input.
+    /// The next result, which may have no rows. A failure drops the rest of what was fed.
     pub(crate) fn next(&mut self) -> Result<Option<Batch>> {
-        self.advance().inspect_err(|_| self.abandon())
+        self.advance().inspect_err(|_| self.stack.clear())
     }
 
     /// Notes where the steps stand, before a request that may fail.
@@ -131,16 +176,13 @@ impl Cascade {
         while let Some((index, work)) = self.stack.pop() {
             let is_new = !matches!(work, Work::One(_));
             let mut batch = match work {
-                Work::One(batch) => batch,
                 Work::End => {
-                    if let Some((node, slot)) = self.nodes.get(index).zip(self.slots.get(index)) {
-                        self.stack.extend([(index + 1, Work::End), (index + 1, Work::Ready)]);
-                        if let State::Serial(serial) = &mut *slot.lock() {
-                            node.timed(|| serial.close()).map_err(|cause| Error::step(&node.label, cause))?;
-                        }
-                    }
+                    self.close_node(index)?;
                     continue;
                 }
+                _ if self.is_cut_off(index) => continue,
+                Work::One(batch) => batch,
+                Work::Fail(error) => return Err(error),
                 Work::Ready => {
                     let node = &self.nodes[index - 1];
                     let State::Serial(serial) = &mut *self.slots[index - 1].lock() else { continue };
@@ -182,16 +224,17 @@ impl Cascade {
                 self.stack.push((index, Work::One(batch)));
                 break;
             }
-            if let Some(keys) = self.keys.as_ref().filter(|_| next.is_some_and(|node| node.checks_keys)) {
+            if let Some(keys) = self.shared.keys.as_ref().filter(|_| self.observes_keys(index)) {
                 keys.observe(&batch)?;
             }
             if index == self.nodes.len() || rows == 0 {
-                batch.memo.release();
                 return Ok(Some(batch));
             }
             // Steps that hold rows back can work for long without a result.
             self.control.check()?;
-            let work = self.nodes[index].timed(|| self.apply(index, batch))?;
+            batch.order = self.order;
+            self.order.row += rows as u64;
+            let Some(work) = self.nodes[index].clone().timed(|| self.apply(index, batch))? else { continue };
             if let (Work::One(result), Some(_)) = (&work, self.allowance) {
                 let added = self.nodes[index]
                     .declared
@@ -207,29 +250,74 @@ impl Cascade {
         Ok(None)
     }
 
-    fn apply(&self, index: usize, batch: Batch) -> Result<Work> {
+    fn close_node(&mut self, index: usize) -> Result<()> {
+        if index + usize::from(self.reduces) >= self.nodes.len() {
+            return Ok(());
+        }
+        self.stack.extend([(index + 1, Work::End), (index + 1, Work::Ready)]);
         let node = &self.nodes[index];
+        match &mut *self.slots[index].lock() {
+            State::Serial(serial) if !self.is_cut_off(index) => {
+                node.timed(|| serial.close()).map_err(|cause| Error::step(&node.label, cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The work that a node leaves for the next. A failure is put on the stack, below that.
+    fn apply(&mut self, index: usize, batch: Batch) -> Result<Option<Work>> {
+        let node = self.nodes[index].clone();
+        let slot = self.slots[index].clone();
         let mut status = RowStatus::new(batch.rows());
-        let columns = match (&node.kernel, &mut *self.slots[index].lock()) {
-            (Kernel::Row(step), _) => step.compute(&batch, &mut status),
-            (_, State::Scan(scan)) => scan.advance(&batch, &mut status),
+        let computed = match (&node.kernel, &mut *slot.lock()) {
+            (Kernel::Row(step), _) => {
+                let compute =
+                    || step.compute(&batch, &mut status).map(|columns| (columns, status.into_bad_rows()));
+                match self.shared.replay.as_ref().filter(|_| node.invariant) {
+                    Some(replay) => replay.recall(node.index, &batch, compute),
+                    None => compute(),
+                }
+            }
+            (_, State::Scan(scan)) => {
+                scan.advance(&batch, &mut status).map(|columns| (columns, status.into_bad_rows()))
+            }
             (_, State::Serial(serial)) => {
-                serial.push(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
-                return node.record(batch, status.into_bad_rows(), &self.control).map(|_| Work::Ready);
+                let pushed = serial.push(&batch, &mut status);
+                self.note_cutoff(&node, serial.as_ref());
+                let failure = pushed.err().map(|error| node.failure(&batch, error));
+                if let Err(error) = node.record(batch, &status.into_bad_rows(), &self.control) {
+                    // What the step has ready may lack the bad row, so it must not go on.
+                    while let Ok(Some(_)) = serial.pull(self.size) {}
+                    self.stack.push((index + 1, Work::Fail(error)));
+                    return Ok(None);
+                }
+                self.stack.extend(failure.map(|error| (index + 1, Work::Fail(error))));
+                return Ok(Some(Work::Ready));
             }
-            (Kernel::Expand(step), _) => {
-                let expand =
-                    step.clone().plan(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
-                let batch = node.record(batch, status.into_bad_rows(), &self.control)?;
-                let size = BatchSize { rows: self.size.rows.min(EXPANDED_ROWS), ..self.new_rows() };
-                let batches = expand(batch, Demand { size, columns: node.keeps.clone() });
-                let batches = batches.map_err(|cause| Error::step(&node.label, cause))?;
-                return Ok(Work::Many(Box::new(Expanded { node: node.clone(), batches })));
-            }
+            (Kernel::Expand(step), _) => return self.expand(index, step.clone(), batch),
             (_, State::None) => unreachable!("a step with state starts with one"),
         };
-        let columns = columns.map_err(|error| node.failure(&batch, error))?;
-        node.complete(batch, columns, status.into_bad_rows(), &self.control).map(Work::One)
+        let (columns, bad) = computed.map_err(|error| node.failure(&batch, error))?;
+        let Outcome { mut batches, failure } = node.complete(batch, columns, bad, &self.control)?;
+        self.stack.extend(failure.map(|error| (index + 1, Work::Fail(error))));
+        Ok(batches.pop().map(Work::One))
+    }
+
+    fn expand(&mut self, index: usize, step: Arc<dyn ExpandStep>, batch: Batch) -> Result<Option<Work>> {
+        let node = self.nodes[index].clone();
+        let mut status = RowStatus::new(batch.rows());
+        let expand = step.plan(&batch, &mut status).map_err(|error| node.failure(&batch, error))?;
+        let bad = status.into_bad_rows();
+        if let Some(first) = node.fatal_row(&bad) {
+            self.stack.push((index + 1, Work::Fail(node.failure(&batch, StepError::Fatal(first.clone())))));
+            self.stack.push((index, Work::One(batch.slice(0..first.row))));
+            return Ok(None);
+        }
+        let batch = node.record(batch, &bad, &self.control)?;
+        let size = BatchSize { rows: self.size.rows.min(EXPANDED_ROWS), ..self.new_rows() };
+        let batches = expand(batch, Demand { size, columns: node.keeps.clone() });
+        let batches = batches.map_err(|cause| Error::step(&node.label, cause))?;
+        Ok(Some(Work::Many(Box::new(Expanded { node, batches }))))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Watching and stopping a run from outside.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -18,7 +19,10 @@ pub(crate) const POLL: Duration = Duration::from_millis(20);
 ///
 /// It ends those that are under way, or if none is, the next to start. It reports on the latest.
 #[derive(Debug, Clone, Default)]
-pub struct Control(Arc<Shared>);
+pub struct Control(Arc<Shared>, Epoch);
+
+/// The epoch that bad rows are counted for through a handle.
+type Epoch = Option<u64>;
 
 #[derive(Debug, Default)]
 struct Shared {
@@ -26,6 +30,7 @@ struct Shared {
     stopping: AtomicBool,
     rows_read: AtomicU64,
     bad_rows: AtomicU64,
+    bad_by_epoch: Mutex<BTreeMap<u64, u64>>,
     runs: Mutex<Runs>,
 }
 
@@ -95,11 +100,14 @@ impl Control {
     /// Starts a run, which takes over any order that was waiting for one.
     pub(crate) fn register(&self) -> Registration {
         let mut runs = self.0.runs.lock();
-        let own = Self(Arc::new(Shared {
-            failure: self.0.failure.lock().take().into(),
-            stopping: self.0.stopping.swap(false, Relaxed).into(),
-            ..Shared::default()
-        }));
+        let own = Self(
+            Arc::new(Shared {
+                failure: self.0.failure.lock().take().into(),
+                stopping: self.0.stopping.swap(false, Relaxed).into(),
+                ..Shared::default()
+            }),
+            None,
+        );
         runs.under_way.push(own.clone());
         runs.latest = Some(own.clone());
         Registration { handle: self.clone(), own }
@@ -132,6 +140,18 @@ impl Control {
 
     pub(crate) fn count_bad(&self, rows: usize) {
         self.0.bad_rows.fetch_add(rows as u64, Relaxed);
+        if let Some(epoch) = self.1 {
+            *self.0.bad_by_epoch.lock().entry(epoch).or_default() += rows as u64;
+        }
+    }
+
+    /// A handle for the work on one epoch.
+    pub(crate) fn in_epoch(&self, epoch: u64) -> Self {
+        Self(self.0.clone(), Some(epoch))
+    }
+
+    pub(crate) fn take_bad_rows(&self, epoch: u64) -> u64 {
+        self.0.bad_by_epoch.lock().remove(&epoch).unwrap_or(0)
     }
 
     /// For a request that failed, whose bad rows do not count.

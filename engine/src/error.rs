@@ -49,6 +49,9 @@ pub enum Error {
     Worker(String),
 }
 
+/// How the messages about a lost process begin.
+const LOSSES: [&str; 4] = ["has ended", "has been silent", "was lost", "was suspended"];
+
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 impl Error {
@@ -60,6 +63,11 @@ impl Error {
     /// A wrong call or pipeline, described in words.
     pub fn invalid(place: impl ToString, problem: impl ToString) -> Self {
         Self::pipeline(place, Problem::Invalid(problem.to_string()))
+    }
+
+    /// Whether another process has died or fallen silent, as opposed to having found a fault.
+    pub fn is_lost_peer(&self) -> bool {
+        matches!(self, Self::Peer { problem, .. } if LOSSES.iter().any(|loss| problem.starts_with(loss)))
     }
 
     /// A failure to read `input`.

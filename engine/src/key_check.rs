@@ -13,11 +13,13 @@ use sortilege_operators::Fault;
 use sortilege_operators::random::RowNumbers;
 use sortilege_operators::step::Batch;
 
+use crate::cutoff::Cutoff;
 use crate::error::{Error, Result};
 
 const EXACT_ROWS: u64 = 1 << 20;
 /// About this many rows are kept for each doubling of the input.
 const SAMPLE_BITS: u32 = 16;
+const PARTITION_ROWS: usize = 4096;
 /// Shorter runs are joined, as each has an overhead.
 const SHORT_RUN: usize = 256;
 
@@ -27,6 +29,8 @@ pub(crate) struct KeyUse {
     /// The first step that draws by identity.
     pub(crate) step: String,
     pub(crate) columns: String,
+    /// Whether a `limit` decides which rows count, so that there is no verdict before the end.
+    pub(crate) waits_for_cutoff: bool,
 }
 
 /// The identities that have been kept.
@@ -46,6 +50,7 @@ struct Run {
 /// The check of one run or request.
 pub(crate) struct KeyCheck {
     key: KeyUse,
+    cutoff: Option<Arc<Cutoff>>,
     state: Mutex<State>,
 }
 
@@ -63,6 +68,12 @@ fn hash(id: u64) -> u64 {
     id.wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
+/// 32 bits of an identity's hash, below the number of one of `partitions`, which is a power of two.
+#[inline(always)]
+fn fingerprint(id: u64, partitions: usize) -> u64 {
+    hash(hash(id ^ id >> 29).rotate_left(32)) >> (32 - partitions.ilog2())
+}
+
 /// The greatest hash that is kept at a row.
 fn limit(row: u64) -> u64 {
     if row < EXACT_ROWS { u64::MAX } else { u64::MAX >> (row.ilog2() - SAMPLE_BITS) }
@@ -70,12 +81,18 @@ fn limit(row: u64) -> u64 {
 
 impl KeyCheck {
     /// Unless `early`, only [`verdict`](Self::verdict) fails, which an endless input never reaches.
-    pub(crate) fn new(key: KeyUse, early: bool) -> Arc<Self> {
-        let next_search = if early { 0 } else { u64::MAX };
+    pub(crate) fn new(key: KeyUse, early: bool, cutoff: Option<Arc<Cutoff>>) -> Arc<Self> {
+        let next_search = if early && !key.waits_for_cutoff { 0 } else { u64::MAX };
         Arc::new(Self {
             key,
+            cutoff,
             state: Mutex::new(State { sample: KeySample::default(), passed: true, next_search }),
         })
+    }
+
+    /// Whether a repeat may end the run before the end of its input.
+    pub(crate) fn is_early(&self) -> bool {
+        self.state.lock().next_search < u64::MAX
     }
 
     /// Notes the identities of rows. Later replications only repeat the first.
@@ -83,7 +100,7 @@ impl KeyCheck {
         if batch.replication > 0 || batch.rows() == 0 {
             return Ok(());
         }
-        let first = batch.origin_start.wrapping_add(batch.origin_rows.get(0));
+        let first = batch.source_row(0);
         let run = Run::sampled(batch);
         let mut state = self.state.lock();
         state.passed &= run.len == 0;
@@ -91,7 +108,7 @@ impl KeyCheck {
         if first < state.next_search {
             return Ok(());
         }
-        state.next_search = first.saturating_mul(16).max(4 * EXACT_ROWS);
+        state.next_search = first.saturating_mul(16).clamp(64 * EXACT_ROWS, u64::MAX - 1);
         drop(state);
         self.verdict()
     }
@@ -99,9 +116,9 @@ impl KeyCheck {
     /// Fails at the first row so far that repeats a key.
     pub(crate) fn verdict(&self) -> Result<()> {
         let state = &mut *self.state.lock();
-        let Some([(first, first_at), (second, second_at)]) =
-            (!state.passed).then(|| state.sample.first_repeat()).flatten()
-        else {
+        let source_rows = self.cutoff.as_ref().map_or(u64::MAX, |cutoff| cutoff.source_rows());
+        let repeat = (!state.passed).then(|| state.sample.first_repeat(source_rows)).flatten();
+        let Some([(first, first_at), (second, second_at)]) = repeat else {
             state.passed = true;
             return Ok(());
         };
@@ -136,7 +153,7 @@ impl KeyCheck {
 
 impl Run {
     fn sampled(batch: &Batch) -> Self {
-        let number = |row: usize| batch.origin_start.wrapping_add(batch.origin_rows.get(row));
+        let number = |row: usize| batch.source_row(row);
         let run = |len, ids, rows| Self {
             origin: batch.origin.clone(),
             origin_start: batch.origin_start,
@@ -196,29 +213,55 @@ impl KeySample {
         ends.windows(2).all(|pair| pair[0][1] < pair[1][0]) && self.0.iter().all(Run::is_ascending)
     }
 
-    /// The earliest row that repeats a key, after the first row with that key. Each is a run and a place in it.
-    fn first_repeat(&self) -> Option<[(&Run, usize); 2]> {
-        if self.is_ascending() {
-            return None;
+    /// The fingerprints that come more than once. Each partition is searched within the first-level cache.
+    fn repeated_fingerprints(&self) -> Vec<u64> {
+        let rows: usize = self.0.iter().map(|run| run.len).sum();
+        let count = (rows / PARTITION_ROWS).next_power_of_two();
+        let mut partitions: Vec<_> = (0..count).map(|_| Vec::with_capacity(rows / count * 9 / 8)).collect();
+        for print in self.0.iter().flat_map(Run::ids).map(|id| fingerprint(id, count)) {
+            partitions[(print >> 32) as usize].push(print as u32);
         }
-        // Only the few identities that fall on a bit with another one need to be sorted.
-        let bits = (16 * self.0.iter().map(|run| run.len).sum::<usize>()).next_power_of_two().max(64);
-        let place = |id: u64| {
-            let bit =
-                (hash(id ^ id >> 29).rotate_left(32).wrapping_mul(hash(1)) >> (64 - bits.ilog2())) as usize;
-            (bit / 64, 1u64 << (bit % 64))
-        };
-        let mut marks = vec![[0u64; 2]; bits / 64];
-        for (word, bit) in self.0.iter().flat_map(Run::ids).map(place) {
-            let [once, twice] = &mut marks[word];
-            *twice |= *once & bit;
-            *once |= bit;
+        let mut repeated = Vec::new();
+        let mut marks = vec![0u64; (rows / count).next_power_of_two()];
+        let mut collided = Vec::new();
+        for (partition, prints) in (0u64..).zip(&mut partitions) {
+            // Only the few that fall on a bit with another one need to be compared.
+            let mask = marks.len() - 1;
+            let place = |print: u32| ((print >> 6) as usize & mask, 1u64 << (print % 64));
+            marks.fill(0);
+            collided.clear();
+            for (word, bit) in prints.iter().copied().map(place) {
+                collided.extend((marks[word] & bit != 0).then_some((word, bit)));
+                marks[word] |= bit;
+            }
+            marks.fill(0);
+            collided.iter().for_each(|&(word, bit)| marks[word] |= bit);
+            prints.retain(|&print| marks[place(print).0] & place(print).1 != 0);
+            prints.sort_unstable();
+            repeated.extend(
+                prints
+                    .array_windows()
+                    .filter(|[a, b]| a == b)
+                    .map(|&[print, _]| partition << 32 | u64::from(print)),
+            );
         }
+        repeated.dedup();
+        repeated
+    }
+
+    /// The earliest of the first `source_rows` rows that repeats a key, after the first row with that
+    /// key. Each is a run and a place in it.
+    fn first_repeat(&self, source_rows: u64) -> Option<[(&Run, usize); 2]> {
+        let repeated = Some(self).filter(|sample| !sample.is_ascending())?.repeated_fingerprints();
+        let count = (self.0.iter().map(|run| run.len).sum::<usize>() / PARTITION_ROWS).next_power_of_two();
+        // Most rows are ruled out by their partition alone.
+        let mut suspected = vec![false; count];
+        repeated.iter().for_each(|print| suspected[(print >> 32) as usize] = true);
         let mut suspects = Vec::new();
-        for (number, run) in self.0.iter().enumerate() {
+        for (number, run) in self.0.iter().enumerate().take_while(|_| !repeated.is_empty()) {
             for (at, id) in run.ids().enumerate() {
-                let (word, bit) = place(id);
-                if marks[word][1] & bit != 0 {
+                let print = fingerprint(id, count);
+                if suspected[(print >> 32) as usize] && repeated.binary_search(&print).is_ok() {
                     suspects.push(Suspect {
                         id,
                         row: run.origin_start.wrapping_add(run.rows.get(at)),
@@ -228,7 +271,10 @@ impl KeySample {
                 }
             }
         }
+        suspects.retain(|suspect| suspect.row < source_rows);
         suspects.sort_unstable_by_key(|suspect| (suspect.id, suspect.row));
+        // A checkpoint may hold rows that came after it, which a resume sees again.
+        suspects.dedup_by_key(|suspect| (suspect.id, suspect.row));
         let repeats = suspects.array_windows().filter(|[first, second]| first.id == second.id);
         let pair = repeats.min_by_key(|[_, second]| second.row)?;
         Some(pair.each_ref().map(|suspect| (&self.0[suspect.run], suspect.at)))

@@ -5,6 +5,7 @@ mod cascade;
 mod checkpoint;
 mod cluster;
 mod control;
+mod cutoff;
 mod dataflow;
 
 mod error;
@@ -13,9 +14,11 @@ mod key_check;
 mod meters;
 mod plan;
 mod prepared;
+mod replay;
 mod run;
 mod sink;
 mod source;
+mod spill;
 mod state;
 
 pub use cluster::Cluster;

@@ -10,6 +10,7 @@ use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::{Batch, BatchSize};
 
 use crate::cascade::Cascade;
+use crate::cascade::Shared;
 use crate::control::Control;
 use crate::error::{Error, Result};
 use crate::job::{Job, Output};
@@ -41,13 +42,18 @@ struct Session {
 }
 
 fn key_check(plan: &Plan) -> Option<Arc<KeyCheck>> {
-    plan.key_use.clone().map(|key| KeyCheck::new(key, false))
+    plan.key_use.clone().map(|key| KeyCheck::new(key, false, None))
 }
 
 impl Session {
     fn new(plan: &Plan, control: &Control, keys: Option<Arc<KeyCheck>>) -> Self {
-        let cascade =
-            Cascade::new(&plan.nodes, state::slots(&plan.nodes), None, SIZE, control.clone(), keys.clone());
+        let cascade = Cascade::new(
+            &plan.nodes,
+            state::slots(&plan.nodes),
+            SIZE,
+            control.clone(),
+            Shared { keys: keys.clone(), ..Shared::default() },
+        );
         Self { cascade, control: control.clone(), keys, rows: 0 }
     }
 }

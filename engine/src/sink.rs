@@ -28,6 +28,8 @@ pub struct Part {
     pub name: String,
     /// Its size.
     pub bytes: u64,
+    /// The XXH3-64 hash of its content, if a checkpoint may have to vouch for that.
+    pub checksum: Option<u64>,
 }
 
 /// The parts of one output, in row order.

@@ -2,18 +2,22 @@
 
 use std::sync::Arc;
 
+use arrow::array::{Array, RecordBatch};
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::compute::{take, take_arrays};
 use arrow::error::ArrowError;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use sortilege_operators::columns::{Stored, keys};
+use sortilege_operators::columns::Stored;
 use sortilege_operators::step::saved::SavedScan;
 use sortilege_operators::step::{Batch, RowStatus, ScanStep};
 use sortilege_operators::step::{Kernel, Scan, Serial, StepError};
+use sortilege_operators::step::{Shard, Sharding};
 
+use crate::RunOptions;
 use crate::plan::Node;
+use crate::spill::SpillFile;
 use crate::{Error, Result};
 
 pub(crate) enum State {
@@ -44,9 +48,25 @@ impl Scanner {
         }
         self.scan.advance(batch, status)
     }
+
+    fn save(&self) -> Result<Option<Piece>, StepError> {
+        let SavedScan { keys: mut columns, states } = self.scan.save()?;
+        let count = states.len();
+        columns.push(Arc::new(states));
+        let rows = (count > 0).then(|| Stored::columns(columns, count)).transpose()?;
+        Ok(rows.map(|rows| Piece::Scan { replication: self.replication, rows }))
+    }
+
+    fn load(&mut self, replication: u64, all: &RecordBatch, shard: Shard) -> Result<(), StepError> {
+        self.replication = replication;
+        let (states, keys) = all.columns().split_last().ok_or_else(mismatch)?;
+        let own = UInt32Array::from(shard.own_rows(keys, all.num_rows())?);
+        let states = take(states, &own, None)?.as_binary_opt().ok_or_else(mismatch)?.clone();
+        self.scan.load(&SavedScan { keys: take_arrays(keys, &own, None)?, states })
+    }
 }
 
-/// It outlasts the dataflow of a round. Only its worker locks it.
+/// The operators of one worker share it.
 pub(crate) type Slot = Arc<Mutex<State>>;
 
 /// A piece of the state of the `step`-th step that has any.
@@ -82,6 +102,10 @@ impl State {
         }
     }
 
+    pub(crate) fn serial(&mut self) -> Result<&mut dyn Serial, ArrowError> {
+        if let Self::Serial(serial) = self { Ok(serial.as_mut()) } else { Err(mismatch()) }
+    }
+
     /// Notes where it stands, before a request that may fail.
     pub(crate) fn mark(&mut self) {
         if let Self::Scan(Scanner { scan, snapshot, .. }) = self {
@@ -110,94 +134,78 @@ pub(crate) fn slots(nodes: &[Arc<Node>]) -> Vec<Slot> {
     nodes.iter().map(|node| Arc::new(State::start(node).into())).collect()
 }
 
-/// The rows that belong to each of `shards` workers, by their keys.
-pub(crate) fn routes(keys: &[ArrayRef], shards: usize) -> Result<Vec<UInt32Array>, ArrowError> {
-    let ids = keys::identities(keys)?;
-    let mut routes: Vec<_> = (0..shards).map(|_| Vec::with_capacity(2 * ids.len() / shards)).collect();
-    for (row, id) in ids.into_iter().enumerate() {
-        let hash = id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
-        routes[((hash * shards as u64) >> 32) as usize].push(row as u32);
-    }
-    Ok(routes.into_iter().map(UInt32Array::from).collect())
+/// One worker's part of the state of a node.
+#[derive(Clone)]
+pub(crate) struct Holder {
+    pub(crate) node: Arc<Node>,
+    pub(crate) slot: Slot,
+    /// A worker whose index is not below the count holds nothing.
+    pub(crate) shard: Shard,
+    spill: Option<Arc<SpillFile>>,
 }
 
-/// One worker's states. Those that have no keys are with the first worker.
-pub(crate) struct Shard {
-    nodes: Vec<Arc<Node>>,
-    pub(crate) slots: Vec<Slot>,
-    index: usize,
-    count: usize,
-}
-
-impl Shard {
-    pub(crate) fn new(nodes: &[Arc<Node>], index: usize, count: usize) -> Self {
-        Self { nodes: nodes.to_vec(), slots: slots(nodes), index, count }
-    }
-
-    /// Visits the states that this worker has a share of, each with its number.
-    fn each(&self, mut visit: impl FnMut(usize, &mut State) -> Result<(), StepError>) -> Result<()> {
-        let stateful = self.nodes.iter().zip(&self.slots).filter(|(node, _)| node.has_state());
-        for (step, (node, slot)) in stateful.enumerate() {
-            if self.index == 0 || matches!(&node.kernel, Kernel::Scan(scan) if !scan.by().is_empty()) {
-                visit(step, &mut slot.lock()).map_err(|cause| Error::step(&node.label, cause))?;
+impl Holder {
+    /// The state before the first row, for one of all `workers`.
+    pub(crate) fn new(node: &Arc<Node>, worker: usize, workers: usize, options: &RunOptions) -> Self {
+        let shard = Shard { index: worker, count: node.shards(workers) };
+        let mut state = State::start(node);
+        let mut spill = None;
+        if let State::Serial(serial) = &mut state {
+            serial.router().into_iter().for_each(|router| router.assign(shard));
+            if worker == 0 {
+                let file =
+                    SpillFile::new(options.checkpoint.as_deref(), node.state_index, options.memory / 4);
+                serial.spill_to(spill.insert(Arc::new(file)).clone());
             }
         }
-        Ok(())
+        Self { node: node.clone(), slot: Arc::new(state.into()), shard, spill }
     }
 
-    pub(crate) fn save(&self) -> Result<Vec<Saved>> {
-        let mut saved = Vec::new();
-        self.each(|step, state| {
-            let piece = match state {
-                State::None => None,
-                State::Serial(serial) => Some(Piece::Serial(serial.save()?.into())),
-                State::Scan(Scanner { scan, replication, .. }) => {
-                    let SavedScan { keys: mut columns, states } = scan.save()?;
-                    let rows = arrow::array::Array::len(&states);
-                    columns.push(Arc::new(states));
-                    (rows > 0)
-                        .then(|| Stored::columns(columns, rows))
-                        .transpose()?
-                        .map(|rows| Piece::Scan { replication: *replication, rows })
+    pub(crate) fn save(&self) -> Result<Option<Saved>> {
+        let save = || -> Result<_, StepError> {
+            self.spill.iter().try_for_each(|spill| spill.sync())?;
+            Ok(match &*self.slot.lock() {
+                State::Serial(serial) if self.shard.index < self.shard.count => {
+                    Some(Piece::Serial(serial.save()?.into()))
                 }
-            };
-            saved.extend(piece.map(|piece| Saved { step, piece }));
-            Ok(())
-        })?;
-        Ok(saved)
+                State::Scan(scanner) if self.shard.index < self.shard.count => scanner.save()?,
+                _ => None,
+            })
+        };
+        let piece = save().map_err(|cause| Error::step(&self.node.label, cause))?;
+        Ok(piece.map(|piece| Saved { step: self.node.state_index, piece }))
     }
 
     /// Takes this worker's share of what any number of workers saved.
     pub(crate) fn load(&self, saved: &[Saved]) -> Result<()> {
-        let mismatch = || ArrowError::SchemaError("the saved state is of another kind".into());
-        self.each(|step, state| {
-            let pieces = saved.iter().filter(|saved| saved.step == step).map(|saved| &saved.piece);
-            // A worker that has had no rows of the current replication still holds those of an earlier one.
-            let current = pieces
-                .clone()
-                .filter_map(|piece| {
-                    if let Piece::Scan { replication, .. } = piece { Some(*replication) } else { None }
-                })
-                .max();
-            for piece in pieces {
-                match (&mut *state, piece) {
-                    (State::Serial(serial), Piece::Serial(bytes)) => serial.load(bytes)?,
-                    (State::Serial(serial), Piece::SerialOfFormat1(bytes)) => serial.load_format_1(bytes)?,
-                    (State::Scan(_), Piece::Scan { replication, .. }) if Some(*replication) != current => {}
-                    (State::Scan(scanner), Piece::Scan { replication, rows: Stored(all) }) => {
-                        scanner.replication = *replication;
-                        let own = match all.columns() {
-                            [] | [_] => all.clone(),
-                            [keys @ .., _] => take_record_batch(all, &routes(keys, self.count)?[self.index])?,
-                        };
-                        let (states, keys) = own.columns().split_last().ok_or_else(mismatch)?;
-                        let states = states.as_binary_opt().ok_or_else(mismatch)?.clone();
-                        scanner.scan.load(&SavedScan { keys: keys.to_vec(), states })?;
-                    }
-                    _ => return Err(mismatch().into()),
-                }
+        if self.shard.index >= self.shard.count {
+            return Ok(());
+        }
+        let pieces =
+            saved.iter().filter(|saved| saved.step == self.node.state_index).map(|saved| &saved.piece);
+        let replication = |piece: &Piece| {
+            if let Piece::Scan { replication, .. } = piece { Some(*replication) } else { None }
+        };
+        // A worker that has had no rows of the current replication still holds those of an earlier one.
+        let current = pieces.clone().filter_map(replication).max();
+        // Any worker may go on with a piece that is merged at the end.
+        let is_own = |at: usize| {
+            self.node.sharding() != Some(Sharding::Reduced) || at % self.shard.count == self.shard.index
+        };
+        let mut pieces =
+            pieces.enumerate().filter(|&(at, piece)| is_own(at) && replication(piece) == current);
+        let loaded = pieces.try_for_each(|(_, piece)| match (&mut *self.slot.lock(), piece) {
+            (State::Serial(serial), Piece::Serial(bytes)) => serial.load(bytes),
+            (State::Serial(serial), Piece::SerialOfFormat1(bytes)) => serial.load_format_1(bytes),
+            (State::Scan(scanner), Piece::Scan { replication, rows }) => {
+                scanner.load(*replication, &rows.0, self.shard)
             }
-            Ok(())
-        })
+            _ => Err(mismatch().into()),
+        });
+        loaded.map_err(|cause| Error::step(&self.node.label, cause))
     }
+}
+
+pub(crate) fn mismatch() -> ArrowError {
+    ArrowError::SchemaError("the step's state is of another kind".into())
 }

@@ -117,6 +117,8 @@ class Pipeline:
     explode = step_method("explode")
     lookup = step_method("lookup")
     aggregate = step_method("aggregate")
+    sort = step_method("sort")
+    limit = step_method("limit")
 
     def table(
         self,

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -12,12 +13,19 @@ use sortilege::{Control, Error, Pipeline, Result, Run, Summary};
 
 use super::flags::RunFlags;
 use super::processes;
+use super::restarts;
 
 /// How long an interrupted run gets to keep what it has read.
 const STOPPING: Duration = Duration::from_secs(2);
 const REFRESH: Duration = Duration::from_millis(200);
 
 pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
+    if let Some(restarts) = flags.processes.restarts.filter(|_| !restarts::is_attempt()) {
+        let stopping = Arc::new(AtomicBool::new(false));
+        let signalled = stopping.clone();
+        on_signal(move || signalled.store(true, Ordering::SeqCst))?;
+        std::process::exit(restarts::supervise(restarts, stopping, note)?);
+    }
     let mut pipeline = flags.apply(pipeline)?;
     let preview = (!pipeline.has_destination()).then(Preview::default);
     pipeline = preview.iter().cloned().fold(pipeline, Pipeline::sink);
@@ -31,6 +39,8 @@ pub(super) fn run(pipeline: Pipeline, flags: &RunFlags) -> Result<()> {
         std::thread::sleep(STOPPING);
         control.cancel();
     })?;
+    let orphaned = options.control.clone();
+    restarts::watch_parent(move || orphaned.cancel())?;
     let _copies;
     (options.cluster, _copies) = flags.processes.cluster(&options.control)?;
     let run = checked.start(&options)?;

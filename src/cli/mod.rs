@@ -6,6 +6,7 @@ mod flags;
 mod inspect;
 mod one_step;
 mod processes;
+pub(crate) mod restarts;
 #[cfg(feature = "flight")]
 mod serve;
 

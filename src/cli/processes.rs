@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use sortilege::engine::fresh_seed;
 use sortilege::{Cluster, Control, Error, Result};
 
 use super::flags::duration;
+use super::restarts::same_command;
 
 const TOKEN: &str = "SORTILEGE_TOKEN";
 /// Tells a copy its number, and then all addresses. Its standard input is its listening socket.
@@ -30,6 +31,9 @@ pub(super) struct ProcessFlags {
     /// This process's place among the hosts, from 0
     #[arg(long, value_name = "I", requires = "hosts")]
     process: Option<usize>,
+    /// With --checkpoint, resume by itself up to this many times when a process dies
+    #[arg(long, value_name = "N", requires = "checkpoint", conflicts_with = "hosts")]
+    pub(super) restarts: Option<u32>,
     /// How long another process may be silent; one that is starting gets three times as long (default 10s)
     #[arg(long, value_name = "TIME", value_parser = duration)]
     peer_timeout: Option<Duration>,
@@ -109,8 +113,7 @@ impl Copies {
                 listeners.iter().map(|listener| listener.local_addr().map(|address| address.to_string()));
             let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
             for (process, listener) in (1..).zip(listeners.drain(1..)) {
-                let mut copy = Command::new(std::env::current_exe()?)
-                    .args(std::env::args_os().skip(1))
+                let mut copy = same_command()?
                     .envs([(TOKEN, &token), (COPY, &format!("{process} {}", addresses.join(" ")))])
                     .stdin(OwnedFd::from(listener))
                     .stderr(Stdio::piped())
@@ -123,6 +126,10 @@ impl Copies {
                         .and_then(|messages| std::io::read_to_string(messages).ok())
                         .unwrap_or_default();
                     let error = text.lines().find_map(|line| line.strip_prefix("error: "));
+                    // A copy that has lost another process knows no more than this one will find out.
+                    if error.is_some_and(|error| error.starts_with("process ")) {
+                        std::thread::sleep(Duration::from_secs(1));
+                    }
                     let problem =
                         error.map_or("has ended before the run".into(), |error| format!("failed: {error}"));
                     control.fail(Error::Peer { peer: format!("process {process}"), problem });

@@ -172,6 +172,21 @@ fn a_changed_job_or_a_damaged_checkpoint_is_refused_and_can_be_put_right() {
 }
 
 #[test]
+fn a_part_that_is_damaged_in_place_is_refused() {
+    let job = "uniform --rows 300000 --seed 1";
+    let scratch = interrupted(job);
+    let hidden = format!("out/{}", scratch.list("out")[0]);
+    let part = format!(
+        "{hidden}/{}",
+        scratch.list(&hidden).into_iter().find(|name| name.ends_with("-0.arrows")).unwrap()
+    );
+    let mut bytes = scratch.bytes(&part);
+    bytes[40] ^= 1;
+    scratch.put(&part, bytes);
+    assert_contains(&scratch.fails(&format!("{job} {KEEP}"), 2), &["part 0 is damaged"]);
+}
+
+#[test]
 fn other_column_types_are_refused_and_a_checkpoint_may_lie_in_the_output() {
     let (scratch, job) = (Scratch::new(), "cumsum in.csv --input x -o out/ --checkpoint out/saved");
     scratch.put("in.csv", "x\n1\n");

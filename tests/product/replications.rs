@@ -1,4 +1,4 @@
-//! Work that is saved between replications, or between the steps of one stream, changes nothing.
+//! Work that is saved between replications changes nothing, nor do other steps on the same stream.
 
 use sortilege::arrow::array::RecordBatch;
 
@@ -34,8 +34,8 @@ fn kept_results_equal_those_worked_out_anew() {
     let top = format!(
         "on_error = 'null'\nsource.replications = 6\ntable.perils = {{ path = '{EXAMPLES}/catastrophe/events.csv', label = 'event' }}"
     );
-    // A filter that drops a row makes new columns in every replication.
-    let [kept, anew] = ["true", "open > 0"].map(|condition| {
+    // After a filter that reads the replication, the plan can count on nothing.
+    let [kept, anew] = ["open <> 0", "open > 0 * replication"].map(|condition| {
         let first = format!("op = 'filter', where = '{condition}'");
         let steps = [&[first.as_str()], &steps[..], &["op = 'filter', where = 'open > 0'"]].concat();
         same_from_the_command_line(&pipeline_text(&top, &steps), &people())

@@ -38,10 +38,12 @@ const STEPS: &[&str] = &[
     "op = 'events', rate = 1, end = 'events', keep_empty = true, output = 'nested'",
 ];
 
-/// These gather rows on one worker, and follow the others.
+/// These look across batches, and follow the others.
 const GATHERING_STEPS: &[&str] = &[
     "op = 'sample', logits = 'u', group = ['id', 'user'], draws = 3, counts = 'times', output = 'kept'",
-    "op = 'aggregate', by = 'user', columns = { total = 'sum(y)', n = 'sum(times)', q = 'median(u)' }",
+    "op = 'sort', by = ['n', 'u'], descending = 'n'",
+    "op = 'limit', n = 200",
+    "op = 'aggregate', by = 'user', columns = { total = 'sum(y)', n = 'sum(times)', q = 'median(u)', l = 'last(id)' }",
     "op = 'uniform', output = 'last'",
 ];
 

@@ -6,17 +6,21 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::hash::Hasher;
 use std::io::{self, Write};
+use std::io::{BufRead, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
 use sortilege_engine::{Error, Part, Result, Staging, Written, fresh_seed};
+use twox_hash::XxHash3_64;
 
 use super::manifest::{self, MANIFEST, Manifest, parse_part, part_name, sizes};
 use super::paths::is_bookkeeping;
 use super::target::{EXISTS, STAGING_PREFIX, Target};
+use super::target::{IN_USE, is_in_use};
 use crate::Format;
 use crate::store::{Entry, Store};
 
@@ -38,6 +42,10 @@ pub(super) struct Parts {
     prefix: u64,
     own: Mutex<Own>,
     warned: Once,
+    /// Whether parts get checksums, for a checkpoint.
+    checksummed: bool,
+    /// The leader's lock on a local directory. The system lets go of it however the process ends.
+    _lock: Option<File>,
 }
 
 #[derive(Default)]
@@ -67,7 +75,18 @@ impl Parts {
         let sealed =
             run.resumed.as_ref().map_or(0, |written| written.published + written.staged.len() as u64);
         let (directory, own) = (directory.to_path_buf(), Own { sealed, fresh: Vec::new() }.into());
+        let lock = (!run.follows && !crate::store::is_remote(&directory) && (!made || run.resumed.is_none()))
+            .then(|| {
+                store.make_directory(&directory)?;
+                File::open(&directory)
+            });
+        let lock = lock.transpose().map_err(failed)?;
+        if lock.as_ref().is_some_and(is_in_use) {
+            return refuse(IN_USE);
+        }
         let parts = Self {
+            checksummed: run.checkpointed,
+            _lock: lock,
             store,
             directory,
             staging,
@@ -156,6 +175,18 @@ impl Parts {
     fn recover(&self, written: &Written) -> io::Result<Option<String>> {
         let kept: HashSet<_> = match self.hidden(written)? {
             Ok(hidden) => {
+                for (number, part) in &hidden {
+                    if part.checksum.is_some()
+                        && part.checksum
+                            != self
+                                .store
+                                .read(&self.staging.join(&part.name))?
+                                .as_deref()
+                                .map(XxHash3_64::oneshot)
+                    {
+                        return Ok(Some(format!("part {number} is damaged: its checksum does not match")));
+                    }
+                }
                 hidden.into_iter().map(|(_, part)| part.name.as_str()).chain([MARK]).map(OsStr::new).collect()
             }
             Err(problem) => return Ok(Some(problem)),
@@ -222,6 +253,18 @@ impl Parts {
     }
 }
 
+fn checksum(mut file: &File) -> io::Result<u64> {
+    let mut hasher = XxHash3_64::new();
+    file.rewind()?;
+    let mut reader = io::BufReader::with_capacity(1 << 18, file);
+    while let bytes @ [_, ..] = reader.fill_buf()? {
+        hasher.write(bytes);
+        let length = bytes.len();
+        reader.consume(length);
+    }
+    Ok(hasher.finish())
+}
+
 impl Target for Parts {
     fn create(&self) -> io::Result<File> {
         self.store.create(&self.staging.join(self.staged_name(&self.own.lock())))
@@ -231,7 +274,11 @@ impl Target for Parts {
         let own = &mut *self.own.lock();
         let name = self.staged_name(own);
         self.store.seal(&self.staging.join(&name), file)?;
-        own.fresh.push(Part { name, bytes: file.metadata()?.len() });
+        own.fresh.push(Part {
+            name,
+            bytes: file.metadata()?.len(),
+            checksum: self.checksummed.then(|| checksum(file)).transpose()?,
+        });
         own.sealed += 1;
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Where a sink's bytes go, and how they become visible only when the run has finished.
 
+use std::fs::TryLockError;
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
@@ -9,12 +10,20 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use sortilege_engine::{Part, Written};
 use tempfile::NamedTempFile;
+use twox_hash::XxHash3_64;
 
 use crate::store::{Disk, Store};
 
 /// What temporary files and directories are named with.
 pub(super) const STAGING_PREFIX: &str = ".sortilege-";
 pub(super) const EXISTS: &str = "it exists already; pass --overwrite to replace it";
+
+pub(super) const IN_USE: &str = "another run is writing it";
+
+/// Takes the lock on a file, unless another process has it. A file system without locks has no say.
+pub(super) fn is_in_use(file: &File) -> bool {
+    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+}
 
 pub(super) trait Target: Send + Sync {
     /// Opens the next file to write.
@@ -83,10 +92,23 @@ impl Staged {
         // A symbolic link stays, and its target is replaced.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let existing = path.metadata().ok().map(|metadata| metadata.permissions());
+        // Runs that write one file know each other by the start of their temporary files' names.
+        let name = XxHash3_64::oneshot(path.file_name().unwrap_or_default().as_encoded_bytes());
+        let prefix = format!("{STAGING_PREFIX}{name:x}-");
+        let others = parent(&path)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
+        if others.flat_map(|entry| File::open(entry.path())).any(|file| is_in_use(&file)) {
+            return Err(io::Error::new(ErrorKind::ResourceBusy, IN_USE));
+        }
         let temporary = tempfile::Builder::new()
-            .prefix(STAGING_PREFIX)
+            .prefix(&prefix)
             .permissions(existing.unwrap_or(Permissions::from_mode(0o666)))
             .tempfile_in(parent(&path))?;
+        is_in_use(temporary.as_file());
         Ok(Self { path, overwrite, temporary: Mutex::new(Some(temporary)) })
     }
 }

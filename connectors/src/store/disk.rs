@@ -44,7 +44,7 @@ impl Store for Disk {
     }
 
     fn create(&self, path: &Path) -> io::Result<File> {
-        File::create(path)
+        File::options().read(true).write(true).create(true).truncate(true).open(path)
     }
 
     fn seal(&self, _: &Path, file: &File) -> io::Result<()> {

@@ -10,7 +10,7 @@ use sortilege_operators::columns::Stored;
 use sortilege_operators::step::Kernel;
 
 use crate::plan::Plan;
-use crate::sink::Written;
+use crate::sink::Part;
 use crate::state::{Piece, Saved};
 
 #[derive(Deserialize)]
@@ -24,6 +24,13 @@ pub(super) struct Progress {
     /// Each with the number of its step among those that have state.
     states: Vec<(usize, OldPiece)>,
     finished: bool,
+}
+
+#[derive(Deserialize)]
+struct Written {
+    published: u64,
+    /// Each part's name and size.
+    staged: Vec<(String, u64)>,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +69,12 @@ impl Progress {
             states.push(Saved { step, piece });
         }
         let Self { seed, staging, rows_read, bookmark, bad_rows, outputs, finished, .. } = self;
+        let outputs = outputs.into_iter().map(|(rows, Written { published, staged })| {
+            let staged =
+                staged.into_iter().map(|(name, bytes)| Part { name, bytes, checksum: None }).collect();
+            (rows, crate::Written { published, staged })
+        });
+        let outputs = outputs.collect();
         Ok(super::Progress {
             seed,
             staging,

@@ -15,6 +15,7 @@ use twox_hash::XxHash3_64;
 use crate::key_check::KeySample;
 use crate::plan::Identity;
 use crate::plan::Plan;
+use crate::spill::SpillFile;
 use crate::state::Saved;
 use crate::{Error, Result, Written};
 
@@ -22,7 +23,7 @@ const MAGIC: &[u8; 8] = b"SORTCKPT";
 const VERSION: u32 = 2;
 const FILE: &str = "_checkpoint";
 
-/// Where a job stands between two rounds.
+/// Where a job stands between two epochs.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub(crate) seed: u64,
@@ -108,6 +109,11 @@ impl Checkpoint {
     pub(crate) fn forget(&self) {
         // If it stays, the next run says what is in its way.
         let _ = fs::remove_file(self.directory.join(FILE));
+    }
+
+    /// For a job that has finished, or not begun.
+    pub(crate) fn remove_spills(&self) -> Result<()> {
+        SpillFile::remove_all(&self.directory).map_err(|cause| Error::write(name(&self.directory), cause))
     }
 
     pub(crate) fn store(&self, progress: &Progress) -> Result<()> {

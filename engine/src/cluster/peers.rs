@@ -7,6 +7,7 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
@@ -41,6 +42,8 @@ pub(crate) struct Peers {
     /// What is kept alive for chunks that are in other processes, and the number of the last.
     lent: Mutex<(HashMap<u64, Credit>, u64)>,
     sent: AtomicU64,
+    /// When this process last showed that it is running, or `None` if it has been suspended for too long.
+    awake: Mutex<Option<Instant>>,
 }
 
 /// Says to which process a chunk's credit goes back, and under which number.
@@ -78,7 +81,14 @@ impl Membership {
             }));
         }
         let (cluster, control) = (Cluster { listener: None, ..cluster.clone() }, control.clone());
-        let peers = Arc::new(Peers { cluster, control, all, lent: Mutex::default(), sent: 0.into() });
+        let peers = Arc::new(Peers {
+            cluster,
+            control,
+            all,
+            lent: Mutex::default(),
+            sent: 0.into(),
+            awake: Some(Instant::now()).into(),
+        });
         let (alive, listening) = crossbeam_channel::bounded(0);
         let membership = Self { peers: peers.clone(), listening };
         for (process, link, outgoing, incoming) in ends {
@@ -89,7 +99,9 @@ impl Membership {
             spawn(move || drop(link::send_all(&socket, &outgoing, pause)))?;
             spawn(move || {
                 let _alive = alive;
-                peers.listen(process, &link, &incoming).unwrap_or_else(|error| peers.control.fail(error));
+                peers
+                    .listen(process, &link, &incoming)
+                    .unwrap_or_else(|error| peers.control.fail(peers.true_cause(error)));
             })?;
         }
         Ok(membership)
@@ -140,7 +152,25 @@ impl Peers {
     pub(super) fn lose(&self, process: usize, cause: &io::Error) {
         if self.control.failure().is_none() {
             std::thread::sleep(FAREWELL);
-            self.control.fail(self.cluster.blame(process, format!("was lost: {cause}")));
+            self.control.fail(self.true_cause(self.cluster.blame(process, format!("was lost: {cause}"))));
+        }
+    }
+
+    /// Heartbeats come several times a second, so a long gap in which none was read, though there was
+    /// no timeout either, means that this process was not running.
+    fn note_gap(&self) {
+        let mut awake = self.awake.lock();
+        *awake = awake.filter(|last| last.elapsed() < self.cluster.timeout).map(|_| Instant::now());
+    }
+
+    /// The others leave a process that has been suspended, which must not blame them for it.
+    fn true_cause(&self, error: Error) -> Error {
+        let timeout = humantime::format_duration(self.cluster.timeout);
+        match *self.awake.lock() {
+            None => self
+                .cluster
+                .blame(self.own(), format!("was suspended for over {timeout}, so the others have ended")),
+            Some(_) => error,
         }
     }
 
@@ -189,8 +219,16 @@ impl Peers {
         let mut patience = cluster.joining_time() + cluster.timeout;
         loop {
             let message = socket.set_read_timeout(Some(patience)).and_then(|()| link::receive(&mut reader));
+            let timed_out = message
+                .as_ref()
+                .is_err_and(|cause| matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut));
+            if patience > cluster.timeout {
+                *self.awake.lock() = Some(Instant::now());
+            } else if !timed_out {
+                self.note_gap();
+            }
             let message = message.map_err(|cause| match cause.kind() {
-                ErrorKind::WouldBlock | ErrorKind::TimedOut => cluster
+                _ if timed_out => cluster
                     .blame(process, format!("has been silent for {}", humantime::format_duration(patience))),
                 ErrorKind::UnexpectedEof => cluster.blame(process, "has ended before the run"),
                 _ => cluster.blame(process, format!("was lost: {cause}")),

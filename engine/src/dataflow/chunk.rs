@@ -4,15 +4,21 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sortilege_operators::step::Batch;
+use sortilege_operators::step::Parcel;
 use timely::dataflow::Stream;
 
 use super::credit::Lease;
 use super::position::Position;
 use super::wire;
+use crate::Control;
 use crate::Error;
+use crate::plan::Outcome;
 
 /// Chunks in the order of their positions, with gaps where other workers' belong.
 pub(super) type Chunks<'scope> = Stream<'scope, u64, Vec<Chunk>>;
+
+/// Makes a chunk's rows from the answers of all of a step's shards.
+pub(super) type Finish = Box<dyn FnOnce(Vec<Parcel>, &Control) -> crate::Result<Outcome>>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Chunk {
@@ -24,6 +30,22 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
+    /// The chunks that take its place: one for each batch and for any failure, and then `closing`.
+    pub(super) fn replace(self, outcome: Outcome, closing: Option<Content>) -> Vec<Self> {
+        let rows = outcome.batches.into_iter().filter(|batch| batch.rows() > 0).map(Content::Rows);
+        let mut contents: Vec<_> = rows.chain(outcome.failure.map(Content::Failed)).chain(closing).collect();
+        if contents.is_empty() {
+            contents.push(Content::Nothing);
+        }
+        let last = contents.len() - 1;
+        let child = |(at, content)| Self {
+            position: self.position.child(at as u64, at == last),
+            content,
+            lease: self.lease.clone(),
+        };
+        contents.into_iter().enumerate().map(child).collect()
+    }
+
     pub(super) fn rows(&self) -> usize {
         if let Content::Rows(batch) = &self.content { batch.rows() } else { 0 }
     }

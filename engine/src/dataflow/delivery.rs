@@ -7,14 +7,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use parking_lot::Condvar;
 use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 use sortilege_operators::columns::memory;
 use sortilege_operators::step::BatchSize;
 
 use super::chunk::{Chunk, Content};
 use super::credit::Lease;
+use super::epoch::Share;
 use super::position::InOrder;
-use super::round::Share;
+use super::position::Position;
+use crate::Control;
+use crate::control::POLL;
 use crate::key_check::KeyCheck;
 use crate::plan::Tap;
 use crate::{Part, Result, Write, Writer};
@@ -27,10 +32,22 @@ pub(super) struct Delivery {
     writer: Arc<dyn Writer>,
     piece_size: BatchSize,
     keys: Option<Arc<KeyCheck>>,
+    /// A sink before the last step stops at a failure and leaves it to a later one, which may have an
+    /// earlier failure to report.
+    reports_failures: bool,
     gathering: Mutex<Gathering>,
     writing: Mutex<Writing>,
+    epochs: Mutex<BTreeMap<u64, Tally>>,
+    written: Condvar,
+}
+
+/// What a sink has been given of one epoch.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub(crate) rows: u64,
     /// With their stripes.
-    parts: Arc<Mutex<Vec<(u64, Part)>>>,
+    pub(crate) parts: Vec<(u64, Part)>,
+    unwritten_pieces: usize,
 }
 
 struct Gathering {
@@ -39,21 +56,26 @@ struct Gathering {
     rows: usize,
     bytes: usize,
     pieces: u64,
-    total_rows: u64,
 }
 
 struct Piece {
     number: u64,
-    stripe: u64,
+    position: Position,
     batches: Vec<RecordBatch>,
     /// What follows the batches.
     then: Content,
     lease: Option<Arc<Lease>>,
 }
 
+/// A piece whose batches have become a write.
+struct Encoded {
+    write: Option<Write>,
+    piece: Piece,
+}
+
 #[derive(Default)]
 struct Writing {
-    ready: BTreeMap<u64, Write>,
+    ready: BTreeMap<u64, Encoded>,
     next: u64,
 }
 
@@ -64,17 +86,12 @@ impl Delivery {
         piece_bytes: usize,
         share: Share,
         keys: Option<Arc<KeyCheck>>,
+        reports_failures: bool,
     ) -> Self {
         let size = writer.piece_size().unwrap_or(BatchSize { rows: 0, bytes: 0 });
         let piece_size = BatchSize { bytes: size.bytes.min(piece_bytes), ..size };
-        let gathering = Gathering {
-            order: InOrder::new(share),
-            batches: Vec::new(),
-            rows: 0,
-            bytes: 0,
-            pieces: 0,
-            total_rows: 0,
-        };
+        let gathering =
+            Gathering { order: InOrder::new(share), batches: Vec::new(), rows: 0, bytes: 0, pieces: 0 };
         Self {
             tap,
             writer,
@@ -82,40 +99,28 @@ impl Delivery {
             keys,
             gathering: gathering.into(),
             writing: Mutex::default(),
-            parts: Arc::default(),
+            reports_failures,
+            epochs: Mutex::default(),
+            written: Condvar::new(),
         }
     }
 
-    /// The rows and the parts.
-    pub(super) fn written(&self) -> (u64, Vec<(u64, Part)>) {
-        (self.gathering.lock().total_rows, self.parts.lock().clone())
+    /// Waits until all of an epoch is written. The frontier must have passed it.
+    pub(super) fn settle(&self, epoch: u64, control: &Control) -> Result<Tally> {
+        let mut epochs = self.epochs.lock();
+        while epochs.get(&epoch).is_some_and(|tally| tally.unwritten_pieces > 0) {
+            control.check()?;
+            self.written.wait_for(&mut epochs, POLL);
+        }
+        Ok(epochs.remove(&epoch).unwrap_or_default())
     }
 
     pub(super) fn deliver(&self, chunk: Chunk) -> Result<()> {
         self.gathering.lock().order.push(chunk.position.clone(), chunk);
-        while let Some(Piece { number, stripe, batches, then, lease }) = self.next_piece()? {
-            let encoded = (!batches.is_empty()).then(|| self.writer.clone().encode(batches)).transpose()?;
-            let writer = self.writer.clone();
-            let parts = self.parts.clone();
-            let keys = self.keys.clone();
-            let write = move || {
-                let _held_until_written = lease;
-                encoded.map_or(Ok(()), |write| write())?;
-                match then {
-                    Content::Rows(_) | Content::Nothing => return Ok(()),
-                    Content::Failed(error) => return Err(error),
-                    Content::End => {
-                        // A stream must not get its end marker if the run is about to fail.
-                        keys.iter().try_for_each(|keys| keys.verdict())?;
-                        writer.finish()?;
-                    }
-                    Content::Cut => {}
-                }
-                let cut = writer.cut()?;
-                parts.lock().extend(cut.into_iter().map(|part| (stripe, part)));
-                Ok(())
-            };
-            self.write(number, Box::new(write))?;
+        while let Some(mut piece) = self.next_piece()? {
+            let batches = std::mem::take(&mut piece.batches);
+            let write = (!batches.is_empty()).then(|| self.writer.clone().encode(batches)).transpose()?;
+            self.write_in_turn(Encoded { write, piece })?;
         }
         Ok(())
     }
@@ -130,7 +135,7 @@ impl Delivery {
                     // The lease already covers this batch, and is about to cover the others.
                     let earlier_bytes = gathering.bytes;
                     gathering.rows += batch.num_rows();
-                    gathering.total_rows += batch.num_rows() as u64;
+
                     gathering.bytes += memory::expanded_bytes(&batch) + COLUMN_BYTES * batch.num_columns();
                     gathering.batches.push(batch);
                     if gathering.rows < self.piece_size.rows && gathering.bytes < self.piece_size.bytes {
@@ -141,30 +146,53 @@ impl Delivery {
                 }
                 last => last,
             };
-            (gathering.rows, gathering.bytes) = (0, 0);
+            let mut epochs = self.epochs.lock();
+            let tally = epochs.entry(position.epoch).or_default();
+            tally.rows += std::mem::take(&mut gathering.rows) as u64;
+            tally.unwritten_pieces += 1;
+            gathering.bytes = 0;
             gathering.pieces += 1;
             let batches = std::mem::take(&mut gathering.batches);
-            return Ok(Some(Piece {
-                number: gathering.pieces - 1,
-                stripe: position.stripe(),
-                batches,
-                then,
-                lease,
-            }));
+            return Ok(Some(Piece { number: gathering.pieces - 1, position, batches, then, lease }));
         }
         Ok(None)
     }
 
     /// `next` moves on only after a write has succeeded, so no other can start before that.
-    fn write(&self, number: u64, write: Write) -> Result<()> {
+    fn write_in_turn(&self, encoded: Encoded) -> Result<()> {
         let mut writing = self.writing.lock();
-        writing.ready.insert(number, write);
+        writing.ready.insert(encoded.piece.number, encoded);
         let mut due = writing.next;
-        while let Some(write) = writing.ready.remove(&due) {
-            MutexGuard::unlocked(&mut writing, write)?;
+        while let Some(encoded) = writing.ready.remove(&due) {
+            if !MutexGuard::unlocked(&mut writing, || self.write(encoded))? {
+                break;
+            }
             due += 1;
             writing.next = due;
         }
         Ok(())
+    }
+
+    /// Says whether later pieces may follow.
+    fn write(&self, Encoded { write, piece }: Encoded) -> Result<bool> {
+        let _held_until_written = piece.lease;
+        write.map_or(Ok(()), |write| write())?;
+        let parts = match piece.then {
+            Content::Rows(_) | Content::Nothing => Vec::new(),
+            Content::Failed(error) => return if self.reports_failures { Err(error) } else { Ok(false) },
+            Content::Cut => self.writer.cut()?,
+            Content::End => {
+                // A stream must not get its end marker if the run is about to fail.
+                self.keys.iter().try_for_each(|keys| keys.verdict())?;
+                self.writer.finish()?;
+                self.writer.cut()?
+            }
+        };
+        let mut epochs = self.epochs.lock();
+        let tally = epochs.entry(piece.position.epoch).or_default();
+        tally.parts.extend(parts.into_iter().map(|part| (piece.position.stripe(), part)));
+        tally.unwritten_pieces -= 1;
+        self.written.notify_all();
+        Ok(true)
     }
 }

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, TryRecvError};
-use sortilege_operators::step::Results;
 
-use super::replay::Replay;
 use crate::control::spawn;
+use crate::replay::Replay;
 use crate::{Error, Plan, Result, RunOptions, Source, Split, catch_panic};
 
 pub(super) struct Numbered {
@@ -14,7 +13,6 @@ pub(super) struct Numbered {
     pub(super) replication: u64,
     /// The number of its first row in the whole input.
     pub(super) first_id: u64,
-    pub(super) results: Option<Arc<Results>>,
 }
 
 pub(super) enum Next {
@@ -38,6 +36,7 @@ impl Feed {
         plan: &Plan,
         source: Arc<dyn Source>,
         options: &RunOptions,
+        replay: Option<Arc<Replay>>,
         done: u64,
         wake: impl Fn() + Send + 'static,
     ) -> Result<Self> {
@@ -48,31 +47,26 @@ impl Feed {
             Some(rows) => (done / rows..plan.replications, done % rows),
             None => (0..plan.replications, done),
         };
-        let replay = (plan.replications > 1).then(|| Replay::new(options.memory / 4));
+
         let numbered = replications.flat_map(move |replication| {
             let splits = Split::or_failure(source.splits(&wanted, size));
             let (replay, mut rows) = (replay.clone(), if live { done } else { 0 });
             splits.enumerate().map(move |(index, split)| {
-                let (split, results) = match &replay {
+                let split = match &replay {
                     Some(replay) => replay.split(index, split?),
-                    None => (split?, None),
+                    None => split?,
                 };
                 let first_id = rows;
                 rows = rows.wrapping_add(split.rows);
-                Ok(Numbered { split, replication, first_id, results })
+                Ok(Numbered { split, replication, first_id })
             })
         });
         let mut numbered = numbered.filter_map(move |numbered| match numbered {
-            Ok(Numbered { split, replication, first_id, .. }) if unwanted > 0 => {
+            Ok(Numbered { split, replication, first_id }) if unwanted > 0 => {
                 let skipped = unwanted.min(split.rows);
                 unwanted -= skipped;
                 (skipped < split.rows).then(|| {
-                    Ok(Numbered {
-                        split: split.skip(skipped),
-                        replication,
-                        first_id: first_id + skipped,
-                        results: None,
-                    })
+                    Ok(Numbered { split: split.skip(skipped), replication, first_id: first_id + skipped })
                 })
             }
             wanted => Some(wanted),

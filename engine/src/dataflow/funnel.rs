@@ -7,8 +7,8 @@ use timely::dataflow::operators::Operator;
 
 use super::chunk::{Chunk, Chunks};
 use super::credit::Lease;
+use super::epoch::Share;
 use super::position::InOrder;
-use super::round::Share;
 use super::wire::Wire;
 use crate::cluster::{Peers, Ticket};
 
@@ -34,7 +34,10 @@ pub(super) fn deal<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>) -
     let share = Share::of(peers.as_deref());
     let (workers, mut dealt, mut large) = (chunks.scope().peers() / share.processes as usize, 0, 0);
     // Small chunks often alternate with large ones, so each kind takes its own turns.
-    let turn = move |chunk: &Chunk| {
+    let mut pieces = 0;
+    let turn = move |chunk: &mut Chunk| {
+        pieces += 1;
+        chunk.position.order.piece = pieces;
         let turn = if chunk.rows() > 256 { &mut large } else { &mut dealt };
         *turn = (*turn + 1) % workers;
         share.owner(chunk.position.stripe()) as usize * workers + *turn
@@ -46,12 +49,12 @@ pub(super) fn deal<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>) -
 fn send<'scope>(
     chunks: Chunks<'scope>,
     peers: &Option<Arc<Peers>>,
-    mut worker: impl FnMut(&Chunk) -> usize + 'static,
+    mut worker: impl FnMut(&mut Chunk) -> usize + 'static,
     mut arrive: impl FnMut(Chunk) -> Vec<Chunk> + 'static,
 ) -> Chunks<'scope> {
     let (lender, borrower, all) = (peers.clone(), peers.clone(), chunks.scope().peers());
     let mut address = move |mut chunk: Chunk| {
-        let to = worker(&chunk);
+        let to = worker(&mut chunk);
         let remote = lender.as_ref().filter(|peers| to / (all / peers.count()) != peers.own());
         let ticket = remote.and_then(|peers| Some(peers.lend(chunk.lease.take()?)));
         Wire::new(to, (chunk, ticket))
@@ -71,7 +74,11 @@ fn send<'scope>(
                 for Wire { message: (mut chunk, ticket), .. } in sent.drain(..) {
                     let loan = borrower.as_ref().zip(ticket).and_then(|(peers, ticket)| peers.borrow(ticket));
                     chunk.lease = chunk.lease.or(loan.map(|_loan| Arc::new(Lease::Borrowed { _loan })));
-                    output.session(&time).give_container(&mut arrive(chunk));
+                    for chunk in arrive(chunk) {
+                        output
+                            .session(&time.delayed(&chunk.position.epoch, 0))
+                            .give_container(&mut vec![chunk]);
+                    }
                 }
             });
         }

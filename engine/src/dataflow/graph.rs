@@ -3,23 +3,25 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use sortilege_operators::step::{Kernel, RowStep, ScanStep};
-use timely::dataflow::Scope;
+use sortilege_operators::step::{Kernel, RowStep, Sharding};
+use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::Pipeline;
-use timely::dataflow::operators::Operator;
+use timely::dataflow::operators::{Operator, Probe};
+use timely::dataflow::{ProbeHandle, Scope};
 
 use super::chunk::{Chunk, Chunks};
 use super::delivery::Delivery;
 use super::funnel::{deal, gather};
+use super::ledger::Ledger;
 use super::offload::offload;
-use super::scan::scan;
+use super::reduce::reduce;
+use super::route::route;
 use super::splits::SplitQueue;
 use super::stage::{Allowance, Upstream, stage};
-use crate::cascade::Cascade;
+use crate::cascade::{Cascade, Shared};
 use crate::cluster::Peers;
-use crate::key_check::KeyCheck;
-use crate::plan::Node;
-use crate::state::Slot;
+use crate::plan::{Node, needs_order};
+use crate::state::Holder;
 use crate::{Meters, RunOptions};
 
 /// A stage starts no task while this many of its chunks are on their way. Running further ahead
@@ -27,117 +29,138 @@ use crate::{Meters, RunOptions};
 const RUN_AHEAD: usize = 8;
 
 /// What all workers build their dataflow from.
-#[derive(Clone)]
 pub(super) struct Graph {
     pub(super) nodes: Vec<Arc<Node>>,
     pub(super) resident: bool,
     pub(super) splits: Arc<SplitQueue>,
     pub(super) deliveries: Vec<Arc<Delivery>>,
+    pub(super) ledger: Arc<Ledger>,
     pub(super) options: RunOptions,
     pub(super) meters: Option<Arc<Meters>>,
     pub(super) peers: Option<Arc<Peers>>,
-    pub(super) keys: Option<Arc<KeyCheck>>,
+    pub(super) shared: Shared,
 }
 
-/// One part of the dataflow.
-enum Part {
-    /// Nodes that run where their rows are.
-    Stage(Range<usize>),
-    /// A scan, whose rows meet those of other workers.
-    Scan(usize, Arc<dyn ScanStep>),
-    /// A node that takes all rows on one worker.
-    Serial(usize),
-    /// A node that runs on a device.
-    Offload(usize, Arc<dyn RowStep>),
+/// Nodes that run where their rows are, and how the rows go on from there.
+struct Section {
+    nodes: Range<usize>,
+    boundary: Boundary,
+}
+
+/// What follows a section. All but a sink stand for the next node.
+enum Boundary {
+    Sink,
+    Shared(Sharding),
+    Device(Arc<dyn RowStep>),
 }
 
 impl Graph {
-    pub(super) fn build(&self, scope: Scope<u64>, slots: &[Slot]) {
-        let (parts, control) = (self.parts(scope.peers()), &self.options.control);
-        // Half the budget is for chunks; the rest is for decoding and for sinks.
-        let bytes = self.options.memory / (2 * self.options.workers * parts.len());
-        // A process whose stripe waits for its turn at a step with state should get through it.
-        let waits = self.peers.is_some() && self.nodes.iter().any(|node| node.has_state());
+    /// Returns a probe that an epoch passes when it has reached all sinks.
+    pub(super) fn build(&self, scope: Scope<u64>, holders: &[Holder]) -> ProbeHandle<u64> {
+        let sections = self.sections(scope.peers());
+        let control = &self.options.control;
+        let size = self.options.batch_size();
+        let stages = sections.len()
+            + sections.iter().filter(|section| !matches!(section.boundary, Boundary::Sink)).count();
         let allowance = Allowance {
-            bytes,
-            chunks: if waits { usize::MAX } else { RUN_AHEAD },
+            // Half the budget is for chunks; the rest is for decoding and for sinks.
+            bytes: self.options.memory / (2 * self.options.workers * stages),
+            // A process whose stripe waits for its turn at a step should get through it.
+            chunks: if self.peers.is_some() && needs_order(&self.nodes) { usize::MAX } else { RUN_AHEAD },
             resident: self.resident,
             meters: self.meters.clone(),
         };
-        let stage = |upstream, nodes: Range<usize>| {
-            let ahead = self
-                .nodes
-                .get(nodes.end)
-                .filter(|node| matches!(node.kernel, Kernel::Scan(_)) || node.declared.offloaded)
-                .cloned();
-            stage(
-                scope,
-                upstream,
-                Cascade::new(
-                    &self.nodes[nodes.clone()],
-                    slots[nodes].to_vec(),
-                    ahead,
-                    self.options.batch_size(),
-                    control.clone(),
-                    self.keys.clone(),
-                ),
-                allowance.clone(),
-            )
+        let stage = |upstream, nodes: Range<usize>, ahead: Option<usize>, reduces| {
+            let holders = holders[nodes.clone()].to_vec();
+            let slots = holders.iter().map(|holder| holder.slot.clone()).collect();
+            let mut cascade =
+                Cascade::new(&self.nodes[nodes], slots, size, control.clone(), self.shared.clone());
+            cascade.ahead = ahead.map(|node| self.nodes[node].clone());
+            cascade.reduces = reduces;
+            stage(scope, upstream, cascade, allowance.clone(), holders, self.ledger.clone())
         };
-        let (mut upstream, mut delivered) = (Upstream::Source(self.splits.clone()), None);
-        for part in parts {
-            let (chunks, after) = match (part, upstream) {
-                (Part::Scan(index, step), Upstream::Chunks(chunks)) => (
-                    scan(chunks, self.nodes[index].clone(), step, slots[index].clone(), control.clone()),
-                    index + 1,
-                ),
-                (Part::Offload(index, step), Upstream::Chunks(chunks)) => {
-                    (offload(chunks, self.nodes[index].clone(), step, control.clone()), index + 1)
+        let probe = ProbeHandle::new();
+        let mut upstream = Upstream::Source(self.splits.clone());
+        for Section { nodes, boundary } in sections {
+            let next = nodes.end;
+            let chunks = match boundary {
+                Boundary::Sink => {
+                    let chunks = stage(upstream, nodes, None, false);
+                    self.deliver(&chunks, next, &probe);
+                    chunks
                 }
-                (Part::Serial(index), Upstream::Chunks(chunks)) => (
-                    deal(stage(Upstream::Chunks(gather(chunks, &self.peers)), index..index + 1), &self.peers),
-                    index + 1,
+                Boundary::Device(step) => offload(
+                    stage(upstream, nodes, Some(next), false),
+                    self.nodes[next].clone(),
+                    step,
+                    control.clone(),
                 ),
-                (Part::Stage(nodes), upstream) => (stage(upstream, nodes.clone()), nodes.end),
-                (_, Upstream::Source(_)) => unreachable!("the first part is a stage"),
+                Boundary::Shared(Sharding::Routed { .. }) => route(
+                    stage(upstream, nodes, Some(next), false),
+                    holders[next].clone(),
+                    size,
+                    self.ledger.clone(),
+                    control.clone(),
+                ),
+                Boundary::Shared(Sharding::Reduced) => {
+                    let processes = scope.peers() / self.options.workers;
+                    reduce(
+                        stage(upstream, nodes.start..next + 1, None, true),
+                        holders[next].clone(),
+                        processes,
+                        size,
+                        &self.ledger,
+                        control,
+                    )
+                }
+                Boundary::Shared(Sharding::Gathered) => {
+                    let gathered = gather(stage(upstream, nodes, Some(next), false), &self.peers);
+                    deal(stage(Upstream::Chunks(gathered), next..next + 1, None, false), &self.peers)
+                }
             };
-            if delivered.replace(after) != Some(after) {
-                self.deliver(&chunks, after);
-            }
             upstream = Upstream::Chunks(chunks);
         }
+        probe
     }
 
-    /// A stage ends at a sink, and one comes before each other part. A lone worker has all rows in
-    /// order, and runs every node in place but those on a device.
-    fn parts(&self, workers: usize) -> Vec<Part> {
-        let (mut parts, mut start) = (Vec::new(), 0);
+    /// A lone worker has all rows in order, and runs every node in place but those on a device.
+    fn sections(&self, workers: usize) -> Vec<Section> {
+        let mut sections = Vec::new();
+        let mut start = 0;
         for end in 0..=self.nodes.len() {
-            let exchanged = self.nodes.get(end).and_then(|node| match &node.kernel {
-                Kernel::Row(step) if node.declared.offloaded => Some(Part::Offload(end, step.clone())),
-                Kernel::Scan(step) if workers > 1 => Some(Part::Scan(end, step.clone())),
-                Kernel::Serial(_) if workers > 1 => Some(Part::Serial(end)),
-                _ => None,
+            if self.deliveries.iter().any(|delivery| delivery.tap.after == end) {
+                sections.push(Section { nodes: start..end, boundary: Boundary::Sink });
+                start = end;
+            }
+            let boundary = self.nodes.get(end).and_then(|node| match &node.kernel {
+                Kernel::Row(step) if node.declared.offloaded => Some(Boundary::Device(step.clone())),
+                _ => node.sharding().filter(|_| workers > 1).map(Boundary::Shared),
             });
-            let tapped = self.deliveries.iter().any(|delivery| delivery.tap.after == end);
-            if exchanged.is_some() || (tapped && (end > start || end == 0)) {
-                parts.push(Part::Stage(start..end));
-                start = end + usize::from(exchanged.is_some());
-                parts.extend(exchanged);
+            if let Some(boundary) = boundary {
+                sections.push(Section { nodes: start..end, boundary });
+                start = end + 1;
             }
         }
-        parts
+        sections
     }
 
-    fn deliver(&self, chunks: &Chunks, after: usize) {
+    fn deliver(&self, chunks: &Chunks, after: usize, probe: &ProbeHandle<u64>) {
         for delivery in self.deliveries.iter().filter(|delivery| delivery.tap.after == after) {
-            let (delivery, control) = (delivery.clone(), self.options.control.clone());
-            chunks.clone().sink(Pipeline, "Sink", move |(input, _)| {
-                input.for_each(|_, chunks: &mut Vec<Chunk>| {
-                    let delivered = chunks.drain(..).try_for_each(|chunk| delivery.deliver(chunk));
-                    delivered.unwrap_or_else(|error| control.fail(error));
-                });
-            });
+            let delivery = delivery.clone();
+            let control = self.options.control.clone();
+            let delivered = chunks.clone().unary::<CapacityContainerBuilder<Vec<()>>, _, _, _>(
+                Pipeline,
+                "Sink",
+                |_, _| {
+                    move |input, _| {
+                        input.for_each(|_, chunks: &mut Vec<Chunk>| {
+                            let delivered = chunks.drain(..).try_for_each(|chunk| delivery.deliver(chunk));
+                            delivered.unwrap_or_else(|error| control.fail(error));
+                        });
+                    }
+                },
+            );
+            delivered.probe_with(probe);
         }
     }
 }

@@ -1,22 +1,25 @@
-//! Runs a plan as a timely dataflow, one round of the input at a time.
+//! Runs a plan as one timely dataflow, whose timestamps are *epochs*: stretches of the input.
 //!
 //! Each worker takes the next split, and runs it through as many steps as need no other worker.
 //! Chunks carry their [`position`], from which scans and sinks restore the order. A producer stops
 //! when its own chunks exhaust its [`credit`]; those all precede its next one, so the earliest
 //! chunk can always be made and order never deadlocks.
 //!
-//! Nothing is in flight at the end of a round, so a checkpoint needs only the steps' states.
+//! An epoch that has passed the probe is reported, with the states in the [`ledger`], while the
+//! next one already flows.
 
 mod chunk;
 mod credit;
 mod delivery;
+mod epoch;
 mod feed;
 mod funnel;
 mod graph;
+mod ledger;
 mod offload;
 mod position;
-mod replay;
-mod round;
+mod reduce;
+mod route;
 mod scan;
 mod splits;
 mod stage;
@@ -24,44 +27,50 @@ mod wire;
 mod workers;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::delivery::Delivery;
+use self::delivery::{Delivery, Tally};
+pub(crate) use self::epoch::Extent;
+use self::epoch::Share;
 use self::graph::Graph;
-pub(crate) use self::round::Round;
-use self::round::Share;
+pub(crate) use self::ledger::EpochEnd;
+use self::ledger::Ledger;
 use self::splits::SplitQueue;
 use self::workers::Workers;
+use crate::cascade::Shared;
 use crate::checkpoint::Progress;
 use crate::cluster::Peers;
+use crate::cutoff::Cutoff;
 use crate::key_check::{KeyCheck, KeySample};
+use crate::plan::Tap;
+use crate::replay::Replay;
 use crate::state::Saved;
-use crate::{Part, Plan, Result, RunOptions, Source, Writer};
+use crate::{Error, Plan, Result, RunOptions, Source, Writer};
 
 /// This process's workers, and its place in the input.
 pub(crate) struct Dataflow {
-    /// With no deliveries, which each round has its own of.
-    graph: Graph,
-    sinks: Vec<(crate::plan::Tap, Arc<dyn Writer>)>,
+    graph: Arc<Graph>,
     workers: Workers,
 }
 
-/// What one process did in a round.
+/// What one process did in an epoch.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
-    /// For each sink, its rows, and its parts with their stripes.
-    pub(crate) outputs: Vec<(u64, Vec<(u64, Part)>)>,
+    /// For each sink.
+    pub(crate) outputs: Vec<Tally>,
     pub(crate) bad_rows: u64,
     pub(crate) bytes_sent: u64,
-    /// At the end of the round, if a checkpoint needs them.
+    /// At the end of the epoch, if a checkpoint needs them, and how long they took to save.
     pub(crate) states: Vec<Saved>,
+    pub(crate) pause: Duration,
     /// The keys that a process other than the leader has seen.
     pub(crate) keys: KeySample,
 }
 
 impl Dataflow {
-    /// Starts where `progress` stands.
+    /// Starts where `progress` stands. No rows flow before an epoch is granted.
     pub(crate) fn start(
         plan: &Plan,
         source: Arc<dyn Source>,
@@ -71,53 +80,88 @@ impl Dataflow {
         progress: &mut Progress,
     ) -> Result<Self> {
         let share = Share::of(peers.as_deref());
+        let cutoff = plan.nodes.iter().any(|node| node.cuts_off).then(|| Arc::new(Cutoff::new()));
         // A source's own key is made so that it never repeats.
         let key_use = plan.key_use.clone().filter(|_| !source.is_endless() && plan.job().key != source.key());
-        let keys = key_use.map(|key| KeyCheck::new(key, !source.is_live()));
+        let keys = key_use.map(|key| KeyCheck::new(key, !source.is_live(), cutoff.clone()));
         if let Some(keys) = keys.as_ref().filter(|_| share.process == 0) {
             keys.merge(std::mem::take(&mut progress.keys));
         }
-        let graph = Graph {
-            keys,
+        let piece_bytes = options.memory / (4 * options.workers * writers.len());
+        let delivery = |(tap, writer): (&Tap, &Arc<dyn Writer>)| {
+            let keys = keys.clone().filter(|_| peers.is_none());
+            Arc::new(Delivery::new(
+                tap.clone(),
+                writer.clone(),
+                piece_bytes,
+                share,
+                keys,
+                tap.after == plan.nodes.len(),
+            ))
+        };
+        let deliveries = plan.taps.iter().zip(writers).map(delivery).collect();
+        let shared =
+            Shared { keys, cutoff, replay: (plan.replications > 1).then(|| Replay::new(options.memory / 4)) };
+        let ledger = Ledger::new(options.checkpoint.is_some(), options.control.clone());
+        let graph = Arc::new(Graph {
             nodes: plan.nodes.clone(),
             resident: source.is_resident(),
-            splits: SplitQueue::new(plan, source, options, share, progress.rows_read)?,
-            deliveries: Vec::new(),
+            splits: SplitQueue::new(
+                plan,
+                source,
+                options,
+                share,
+                &shared,
+                ledger.clone(),
+                progress.rows_read,
+            )?,
+            deliveries,
+            ledger,
             options: options.clone(),
             meters: plan.job().meters.clone(),
             peers,
-        };
-        let workers = Workers::start(&graph, std::mem::take(&mut progress.states))?;
-        Ok(Self { graph, sinks: plan.taps.iter().cloned().zip(writers.iter().cloned()).collect(), workers })
+            shared,
+        });
+        Ok(Self { workers: Workers::start(graph.clone(), std::mem::take(&mut progress.states))?, graph })
     }
 
-    /// Works through a round, and with `save` gives the states after it unless the input has ended.
-    pub(crate) fn run(&self, round: Round, save: bool) -> Result<Report> {
-        let Graph { options, splits, peers, keys, .. } = &self.graph;
-        let (share, bad_before) = (Share::of(peers.as_deref()), options.control.bad_rows());
-        let piece_bytes = options.memory / (4 * options.workers * self.sinks.len());
-        let deliveries: Vec<_> = (self.sinks.iter().cloned())
-            .map(|(tap, writer)| Arc::new(Delivery::new(tap, writer, piece_bytes, share, keys.clone())))
-            .collect();
-        splits.begin(round);
-        let states =
-            self.workers.run(Graph { deliveries: deliveries.clone(), ..self.graph.clone() }, save)?;
-        Ok(Report {
-            outputs: deliveries.iter().map(|delivery| delivery.written()).collect(),
-            bad_rows: options.control.bad_rows() - bad_before,
+    /// Lets one more epoch begin.
+    pub(crate) fn grant(&self, extent: Extent) {
+        self.graph.splits.grant(extent);
+    }
+
+    /// Waits until the next epoch has been written.
+    pub(crate) fn next_epoch(&self) -> Result<(EpochEnd, Report)> {
+        let Graph { options: RunOptions { control, .. }, splits, peers, deliveries, ledger, .. } =
+            self.graph.as_ref();
+        let epoch = control.receive(&self.workers.passed, || splits.wake_if_due())?;
+        let outputs =
+            deliveries.iter().map(|delivery| delivery.settle(epoch, control)).collect::<Result<_>>()?;
+        let entry = ledger.take(epoch);
+        let follows = peers.as_ref().is_some_and(|peers| peers.own() > 0);
+        let report = Report {
+            outputs,
+            bad_rows: control.take_bad_rows(epoch),
             bytes_sent: peers.as_ref().map_or(0, |peers| peers.take_bytes_sent()),
-            states,
-            keys: keys.as_ref().filter(|_| share.process > 0).map(|keys| keys.take()).unwrap_or_default(),
-        })
+            states: entry.states,
+            pause: entry.pause,
+            keys: self.keys().filter(|_| follows).map(KeyCheck::take).unwrap_or_default(),
+        };
+        Ok((entry.end, report))
     }
 
     /// The check of keys, if the job has one.
     pub(crate) fn keys(&self) -> Option<&KeyCheck> {
-        self.graph.keys.as_deref()
+        self.graph.shared.keys.as_deref()
     }
 
-    /// The input rows that all processes have passed, and whether the input ends there.
-    pub(crate) fn position(&self) -> (u64, bool) {
-        self.graph.splits.position()
+    /// Whether a `limit` needs no more input, or `None` if none can.
+    pub(crate) fn is_cut_off(&self) -> Option<bool> {
+        self.graph.shared.cutoff.as_ref().map(|cutoff| !cutoff.needs(0))
+    }
+
+    /// Ends the workers of a run that has failed.
+    pub(crate) fn fail(&self, error: &Error) {
+        self.graph.options.control.fail(error.clone());
     }
 }

@@ -16,25 +16,32 @@ use timely::dataflow::operators::Operator;
 use super::chunk::{Chunk, Chunks, Content};
 use crate::control::spawn;
 use crate::plan::Node;
+use crate::plan::Outcome;
 use crate::{Control, Error, Result, catch_panic};
 
 /// For each worker: one chunk being staged, one being copied, and one being computed.
 const THREADS: usize = 3;
 
-/// A chunk's content, once the step is done with it.
-type Outcome = Arc<Mutex<Option<Content>>>;
+/// Where a chunk's result appears, once the step is done with it.
+type Pending = Arc<Mutex<Option<Outcome>>>;
+
+struct Task {
+    batch: Batch,
+    control: Control,
+    result: Pending,
+}
 
 /// They end with the operator, as a runtime may crash if a process exits while it is being called.
 struct Threads {
-    tasks: Option<Sender<(Batch, Outcome)>>,
+    tasks: Option<Sender<Task>>,
     running: Vec<JoinHandle<()>>,
 }
 
 impl Threads {
-    fn give(&self, batch: Batch, outcome: Outcome) {
+    fn give(&self, task: Task) {
         if let Some(tasks) = &self.tasks {
             // It fails only if the run has.
-            let _ = tasks.send((batch, outcome));
+            let _ = tasks.send(task);
         }
     }
 }
@@ -54,16 +61,18 @@ pub(super) fn offload<'scope>(
 ) -> Chunks<'scope> {
     let scope = chunks.scope();
     chunks.unary(Pipeline, "Offload", |_, info| {
-        let (tasks, queue) = crossbeam_channel::unbounded::<(Batch, Outcome)>();
+        let (tasks, queue) = crossbeam_channel::unbounded::<Task>();
         let mut threads = Threads { tasks: Some(tasks), running: Vec::new() };
         for _ in 0..THREADS {
             let (queue, node, step, failing) = (queue.clone(), node.clone(), step.clone(), control.clone());
             let worker = scope.worker().sync_activator_for(info.address.to_vec());
             let started = spawn(move || {
-                for (batch, outcome) in queue.iter().take_while(|_| failing.failure().is_none()) {
-                    let result = catch_panic(|| compute(batch, &node, step.as_ref(), &failing));
-                    let result = result.unwrap_or_else(|panic| Err(Error::Worker(panic)));
-                    *outcome.lock() = Some(result.map_or_else(Content::Failed, Content::Rows));
+                for Task { batch, control, result } in
+                    queue.iter().take_while(|_| failing.failure().is_none())
+                {
+                    let outcome = catch_panic(|| compute(batch, &node, step.as_ref(), &control));
+                    let outcome = outcome.unwrap_or_else(|panic| Err(Error::Worker(panic)));
+                    *result.lock() = Some(outcome.unwrap_or_else(Outcome::from));
                     // It fails only if the worker has ended.
                     let _ = worker.activate();
                 }
@@ -74,26 +83,39 @@ pub(super) fn offload<'scope>(
         move |input, output| {
             input.for_each(|time, chunks: &mut Vec<Chunk>| {
                 for mut chunk in chunks.drain(..) {
-                    let outcome = Outcome::default();
-                    match std::mem::replace(&mut chunk.content, Content::Nothing) {
-                        Content::Rows(batch) => threads.give(batch, outcome.clone()),
-                        other => *outcome.lock() = Some(other),
-                    }
-                    waiting.push_back((time.retain_stamp(0), chunk, outcome));
+                    let result = Pending::default();
+                    let closing = match std::mem::replace(&mut chunk.content, Content::Nothing) {
+                        Content::Rows(batch) => {
+                            threads.give(Task {
+                                batch,
+                                control: control.in_epoch(chunk.position.epoch),
+                                result: result.clone(),
+                            });
+                            None
+                        }
+                        other => {
+                            *result.lock() = Some(Outcome::default());
+                            Some(other)
+                        }
+                    };
+                    waiting.push_back((time.retain_stamp(0), chunk, closing, result));
                 }
             });
-            while let Some(content) = waiting.front().and_then(|(.., outcome)| outcome.lock().take())
-                && let Some((time, chunk, _)) = waiting.pop_front()
+            while let Some(outcome) = waiting.front().and_then(|(.., result)| result.lock().take())
+                && let Some((time, chunk, closing, _)) = waiting.pop_front()
             {
-                output.session(&time).give_container(&mut vec![Chunk { content, ..chunk }]);
+                output.session(&time).give_container(&mut chunk.replace(outcome, closing));
             }
         }
     })
 }
 
-fn compute(batch: Batch, node: &Node, step: &dyn RowStep, control: &Control) -> Result<Batch> {
+fn compute(batch: Batch, node: &Node, step: &dyn RowStep, control: &Control) -> Result<Outcome> {
     let mut status = RowStatus::new(batch.rows());
     let columns =
         node.timed(|| step.compute(&batch, &mut status)).map_err(|error| node.failure(&batch, error))?;
-    super::stage::detached(node.complete(batch, columns, status.into_bad_rows(), control)?, None)
+    let Outcome { batches, failure } = node.complete(batch, columns, status.into_bad_rows(), control)?;
+    let batches =
+        batches.into_iter().map(|batch| super::stage::detached(batch, None)).collect::<Result<_>>()?;
+    Ok(Outcome { batches, failure })
 }

@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use sortilege_operators::step::Order;
 
-use super::round::Share;
+use super::epoch::Share;
 
 /// A stripe, a split's number in it, and then the chunk's index among those made from its parent, at each stage.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Position {
+    pub(super) epoch: u64,
+    /// That of its first row, but for the count of rows.
+    pub(super) order: Order,
     path: Vec<u64>,
     /// How many trailing indices are the last of their parent. It tells which position is next.
     closes: usize,
@@ -16,7 +20,11 @@ pub(super) struct Position {
 
 impl Position {
     pub(super) fn of_split(stripe: u64, number: u64, last: bool) -> Self {
-        Self { path: vec![stripe, number], closes: last.into() }
+        Self { path: vec![stripe, number], closes: last.into(), ..Self::default() }
+    }
+
+    pub(super) fn at(self, epoch: u64, order: Order) -> Self {
+        Self { epoch, order, ..self }
     }
 
     pub(super) fn stripe(&self) -> u64 {
@@ -24,7 +32,11 @@ impl Position {
     }
 
     pub(super) fn child(&self, index: u64, last: bool) -> Self {
-        Self { path: [&self.path[..], &[index]].concat(), closes: if last { self.closes + 1 } else { 0 } }
+        Self {
+            path: [&self.path[..], &[index]].concat(),
+            closes: if last { self.closes + 1 } else { 0 },
+            ..*self
+        }
     }
 }
 

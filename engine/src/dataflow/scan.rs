@@ -1,11 +1,8 @@
-//! The timely operators for a step with state.
+//! What a scan asks of its shards, and what they answer.
 //!
-//! A chunk stays on its worker. Only the columns that the step reads go to the shards that hold
-//! their keys' state; each shard works in order, and sends the new columns back.
+//! Only the columns that the step reads go to the shards that hold their keys' state, and only the
+//! new columns come back.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
@@ -13,123 +10,33 @@ use arrow::compute::{concat, take, take_record_batch};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 use sortilege_operators::columns::Stored;
-use sortilege_operators::step::{BadRow, Batch, RowStatus, ScanStep, StepError};
-use timely::dataflow::channels::pact::{Exchange, Pipeline};
-use timely::dataflow::operators::Operator;
+use sortilege_operators::step::{BadRow, Batch, Parcel, RowStatus, ScanStep, Shard, StepError};
 
-use super::chunk::{Chunk, Chunks, Content};
-use super::position::{InOrder, Position};
-use super::round::Share;
-use super::wire::Wire;
-use crate::plan::Node;
+use super::chunk::Finish;
+use crate::plan::{Node, Outcome};
 use crate::state::Scanner;
-use crate::state::{self, Slot, State};
 use crate::{Control, Error, Result};
 
-/// Every chunk sends one to every shard, with rows or without, so that each sees every position.
-#[derive(Clone, Serialize, Deserialize)]
-struct Request {
-    home: usize,
-    position: Position,
-    rows: Option<Batch>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Reply {
-    shard: usize,
-    answer: Answer,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 enum Answer {
     Nothing,
     Columns(Stored, Vec<BadRow>),
     Fatal(BadRow),
-    Failed(String),
 }
 
 /// Which of a chunk's rows went to each shard; empty if all went to one.
 type Routes = Vec<UInt32Array>;
 
-pub(super) fn scan<'scope>(
-    chunks: Chunks<'scope>,
+pub(super) fn ask(
     node: Arc<Node>,
-    step: Arc<dyn ScanStep>,
-    slot: Slot,
-    control: Control,
-) -> Chunks<'scope> {
-    let (home, workers) = (chunks.scope().index(), chunks.scope().peers());
-    let shards = if step.by().is_empty() { 1 } else { workers };
-    let waiting = Rc::new(RefCell::new(VecDeque::<(Chunk, Routes)>::new()));
-
-    let (sent, asking) = (waiting.clone(), node.clone());
-    let requests = chunks.unary(Pipeline, "ScanAsk", |_, _| {
-        move |input, output| {
-            input.for_each(|time, chunks: &mut Vec<Chunk>| {
-                for mut chunk in chunks.drain(..) {
-                    let (parts, routes) = match &chunk.content {
-                        Content::Rows(batch) => divide(batch, &asking, step.as_ref(), shards),
-                        _ => Ok(Default::default()),
-                    }
-                    .unwrap_or_else(|cause| {
-                        chunk.content = Content::Failed(Error::step(&asking.label, cause));
-                        Default::default()
-                    });
-                    let request = |shard| {
-                        let part = parts.get(shard).filter(|part: &&Batch| part.rows() > 0);
-                        Wire::new(
-                            shard,
-                            Request { home, position: chunk.position.clone(), rows: part.cloned() },
-                        )
-                    };
-                    output.session(&time).give_container(&mut (0..shards).map(request).collect::<Vec<_>>());
-                    sent.borrow_mut().push_back((chunk, routes));
-                }
-            });
-        }
-    });
-
-    let (mut order, answering) = (InOrder::new(Share::ALL), node.clone());
-    let replies = requests.unary(Exchange::new(Wire::<Request>::route), "ScanShard", |_, _| {
-        move |input, output| {
-            input.for_each(|time, requests: &mut Vec<Wire<Request>>| {
-                requests
-                    .drain(..)
-                    .for_each(|Wire { message, .. }| order.push(message.position.clone(), message));
-                while let Some(Request { home: asker, rows, .. }) = order.pop() {
-                    let answer = match (rows, &mut *slot.lock()) {
-                        (Some(batch), State::Scan(state)) => answer(state, &answering, batch),
-                        _ => Answer::Nothing,
-                    };
-                    output
-                        .session(&time)
-                        .give_container(&mut vec![Wire::new(asker, Reply { shard: home, answer })]);
-                }
-            });
-        }
-    });
-
-    // A shard answers this worker's chunks in their order, and the channel keeps that order.
-    let mut answers = vec![VecDeque::new(); shards];
-    replies.unary(Exchange::new(Wire::<Reply>::route), "ScanJoin", |_, _| {
-        move |input, output| {
-            input.for_each(|time, replies: &mut Vec<Wire<Reply>>| {
-                replies
-                    .drain(..)
-                    .for_each(|Wire { message, .. }| answers[message.shard].push_back(message.answer));
-                while answers.iter().all(|queue| !queue.is_empty())
-                    && let Some((mut chunk, routes)) = waiting.borrow_mut().pop_front()
-                {
-                    let answers = answers.iter_mut().filter_map(VecDeque::pop_front).collect();
-                    if let Content::Rows(batch) = chunk.content {
-                        chunk.content = join(batch, &node, &routes, answers, &control)
-                            .map_or_else(Content::Failed, Content::Rows);
-                    }
-                    output.session(&time).give_container(&mut vec![chunk]);
-                }
-            });
-        }
-    })
+    step: &dyn ScanStep,
+    batch: Batch,
+    shards: usize,
+) -> Result<(Vec<Parcel>, Finish)> {
+    let (parts, routes) =
+        divide(&batch, &node, step, shards).map_err(|cause| Error::step(&node.label, cause))?;
+    let questions = parts.into_iter().map(|part| Parcel::new((part.rows() > 0).then_some(part))).collect();
+    Ok((questions, Box::new(move |answers, control| join(batch, &node, &routes, answers, control))))
 }
 
 fn divide(
@@ -147,7 +54,8 @@ fn divide(
             Routes::new(),
         ));
     }
-    let routes = state::routes(&batch.columns_named(step.by())?, shards)?;
+    let routes = Shard::routes(&batch.columns_named(step.by())?, batch.rows(), shards)?;
+    let routes: Routes = routes.into_iter().map(UInt32Array::from).collect();
     let part = |rows: &UInt32Array| match step.reads_identities() {
         true => read.take(rows.values()),
         false => take_record_batch(&read.data, rows).map(anonymous),
@@ -155,38 +63,38 @@ fn divide(
     Ok((routes.iter().map(part).collect::<Result<_, _>>()?, routes))
 }
 
-fn answer(state: &mut Scanner, node: &Node, batch: Batch) -> Answer {
+pub(super) fn answer(state: &mut Scanner, node: &Node, question: Parcel) -> Result<Parcel, StepError> {
+    let Some(batch) = question.open::<Option<Batch>>()? else { return Ok(Parcel::new(Answer::Nothing)) };
     let mut status = RowStatus::new(batch.rows());
-    let added = (node.timed(|| state.advance(&batch, &mut status)))
-        .and_then(|columns| Ok(batch.with_columns(node.declared.adds.iter().cloned().zip(columns))?));
-    match added {
-        Ok(added) => Answer::Columns(Stored(added.data), status.into_bad_rows()),
+    Ok(Parcel::new(match state.advance(&batch, &mut status) {
         Err(StepError::Fatal(row)) => Answer::Fatal(row),
-        Err(cause) => Answer::Failed(cause.to_string()),
-    }
+        columns => {
+            let added = batch.with_columns(node.declared.adds.iter().cloned().zip(columns?))?;
+            Answer::Columns(Stored(added.data), status.into_bad_rows())
+        }
+    }))
 }
 
 fn join(
     batch: Batch,
     node: &Node,
     routes: &Routes,
-    answers: Vec<Answer>,
+    answers: Vec<Parcel>,
     control: &Control,
-) -> Result<Batch> {
+) -> Result<Outcome> {
     let (mut parts, mut bad, mut fatal) = (Vec::new(), Vec::new(), Vec::new());
     for (shard, answer) in answers.into_iter().enumerate() {
         let restore = |bad: BadRow| BadRow {
             row: routes.get(shard).map_or(bad.row, |rows| rows.value(bad.row) as usize),
             ..bad
         };
-        match answer {
+        match answer.open().map_err(|cause| Error::step(&node.label, cause))? {
             Answer::Nothing => {}
             Answer::Columns(columns, rows) => {
                 parts.push(columns.0);
                 bad.extend(rows.into_iter().map(restore));
             }
             Answer::Fatal(row) => fatal.push(restore(row)),
-            Answer::Failed(cause) => return Err(Error::step(&node.label, cause)),
         }
     }
     if let Some(first) = fatal.into_iter().min_by_key(|bad| bad.row) {

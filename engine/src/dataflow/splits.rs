@@ -1,19 +1,23 @@
 //! Hands each of this process's splits to the first worker that asks.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use sortilege_operators::random::RowNumbers;
-use sortilege_operators::step::{Batch, Memo};
+use sortilege_operators::step::{Batch, Order};
 use timely::scheduling::SyncActivator;
 
 use super::chunk::Content;
+use super::epoch::{Extent, Share};
 use super::feed::{Feed, Next, Numbered};
+use super::ledger::{EpochEnd, Ledger};
 use super::position::Position;
-use super::round::{Round, Share};
 use super::stage::{Task, TaskInput};
+use crate::cascade::Shared;
+use crate::cutoff::Cutoff;
 use crate::{Control, Plan, Result, RunOptions, Source, Split};
 
 struct State {
@@ -22,29 +26,35 @@ struct State {
     held: Option<Numbered>,
     /// The rows before the next split, through all replications.
     passed: u64,
-    ended: bool,
-    /// `None` between rounds.
+    epoch: u64,
+    /// Stripes are numbered through all epochs.
+    stripe: u64,
+    /// The extents of the epochs that may still begin.
+    granted: VecDeque<Extent>,
+    /// `None` between epochs.
     walk: Option<Walk>,
+    /// Whether no epoch is to follow.
+    halted: bool,
+    source_failed: bool,
 }
 
-/// The way through one round.
+/// The way through one epoch.
 struct Walk {
-    round: Round,
+    extent: Extent,
     started: Instant,
     rows: u64,
-    stripe: u64,
-    /// The splits in the stripe so far, and the round's rows before them.
+    /// The splits in the stripe so far, and the epoch's rows before them.
     splits: u64,
     stripe_start: u64,
 }
 
 impl Walk {
     fn is_due(&self) -> bool {
-        self.rows >= self.round.rows || self.round.time.is_some_and(|time| self.started.elapsed() >= time)
+        self.rows >= self.extent.rows || self.extent.time.is_some_and(|time| self.started.elapsed() >= time)
     }
 
     fn stripe_is_full(&self) -> bool {
-        let Round { stripe_rows, stripe_splits, .. } = self.round;
+        let Extent { stripe_rows, stripe_splits, .. } = self.extent;
         self.rows / stripe_rows > self.stripe_start / stripe_rows || self.splits >= stripe_splits
     }
 }
@@ -82,6 +92,9 @@ pub(super) struct SplitQueue {
     decoding_limit: usize,
     share: Share,
     control: Control,
+    ledger: Arc<Ledger>,
+    /// Only a lone process may end its input without asking the others.
+    cutoff: Option<Arc<Cutoff>>,
 }
 
 impl SplitQueue {
@@ -91,70 +104,110 @@ impl SplitQueue {
         source: Arc<dyn Source>,
         options: &RunOptions,
         share: Share,
+        shared: &Shared,
+        ledger: Arc<Ledger>,
         done: u64,
     ) -> Result<Arc<Self>> {
-        let (readers, control) = (Arc::<Readers>::default(), options.control.clone());
+        let readers = Arc::<Readers>::default();
         let woken = readers.clone();
-        let feed = Feed::new(plan, source, options, done, move || woken.wake())?;
-        control.count_read(done);
-        let state = Mutex::new(State { feed, held: None, passed: done, ended: false, walk: None });
-        Ok(Arc::new(Self { state, readers, decoding_limit: options.memory / 2, share, control }))
+        let feed = Feed::new(plan, source, options, shared.replay.clone(), done, move || woken.wake())?;
+        options.control.count_read(done);
+        let state = State {
+            feed,
+            held: None,
+            passed: done,
+            epoch: 0,
+            stripe: 0,
+            granted: VecDeque::new(),
+            walk: None,
+            halted: false,
+            source_failed: false,
+        };
+        Ok(Arc::new(Self {
+            state: state.into(),
+            readers,
+            decoding_limit: options.memory / 2,
+            share,
+            control: options.control.clone(),
+            ledger,
+            cutoff: shared.cutoff.clone().filter(|_| share.processes == 1),
+        }))
     }
 
-    pub(super) fn begin(&self, round: Round) {
-        self.readers.activators.lock().clear();
-        self.state.lock().walk =
-            Some(Walk { round, started: Instant::now(), rows: 0, stripe: 0, splits: 0, stripe_start: 0 });
+    /// Lets one more epoch begin.
+    pub(super) fn grant(&self, extent: Extent) {
+        self.state.lock().granted.push_back(extent);
+        self.readers.wake();
     }
 
-    /// Asks to be woken, during this round, when a split may have become available.
+    /// Asks to be woken when a split may have become available.
     pub(super) fn subscribe(&self, activator: SyncActivator) {
         self.readers.activators.lock().push(activator);
     }
 
-    /// A round must end on time even if a live source is quiet, and early if the run is stopping.
+    fn is_cut_off(&self) -> bool {
+        self.cutoff.as_ref().is_some_and(|cutoff| !cutoff.needs(0))
+    }
+
+    /// An epoch must end on time even if a live source is quiet, and early if the run is stopping.
     pub(super) fn wake_if_due(&self) {
-        let Some(mut state) = self.state.try_lock() else { return };
+        let Some(state) = self.state.try_lock() else { return };
         let stopping = self.control.is_stopping();
-        match &mut state.walk {
-            Some(Walk { round: Round { time: None, .. }, .. }) if stopping => self.control.cancel(),
-            Some(Walk { round: Round { time: Some(time), .. }, .. }) if stopping => *time = Duration::ZERO,
+        match &state.walk {
+            Some(walk) if stopping && walk.extent.time.is_none() => self.control.cancel(),
+            Some(walk) if stopping || walk.is_due() || self.is_cut_off() => self.readers.wake(),
             _ => {}
         }
-        if state.walk.as_ref().is_some_and(Walk::is_due) {
-            self.readers.wake();
-        }
     }
 
-    /// Whether all of the round has been handed out.
-    pub(super) fn is_finished(&self) -> bool {
-        self.state.lock().walk.is_none()
+    /// Whether all of an epoch has been handed out.
+    pub(super) fn has_passed(&self, epoch: u64) -> bool {
+        self.state.lock().epoch > epoch
     }
 
-    /// The rows passed, and whether the input has ended.
-    pub(super) fn position(&self) -> (u64, bool) {
-        let state = self.state.lock();
-        (state.passed, state.ended)
-    }
-
-    /// The next split or the end of a stripe, or `None` if there is none to be had now.
-    pub(super) fn take(&self) -> Option<Task> {
+    /// The epoch's next split or the end of a stripe, or `None` if there is none to be had now.
+    pub(super) fn take(&self, epoch: u64) -> Option<Task> {
         let state = &mut *self.state.lock();
-        loop {
-            let walk = state.walk.as_mut().filter(|_| self.control.failure().is_none())?;
-            let own = self.share.owner(walk.stripe) == self.share.process;
-            let (closing, round_ends) = match state.held.take().map_or_else(|| state.feed.next(), Next::Split)
-            {
-                Next::Pending if !walk.is_due() => return None,
+        while state.epoch == epoch && !state.halted && self.control.failure().is_none() {
+            let walk = match &mut state.walk {
+                Some(walk) => walk,
+                none => none.insert(Walk {
+                    extent: state.granted.pop_front()?,
+                    started: Instant::now(),
+                    rows: 0,
+                    splits: 0,
+                    stripe_start: 0,
+                }),
+            };
+            let own = self.share.owner(state.stripe) == self.share.process;
+            let order = Order { split: state.passed, ..Order::default() };
+            let position = |last| Position::of_split(state.stripe, walk.splits, last).at(epoch, order);
+            let stopping = self.control.is_stopping() && walk.extent.time.is_some();
+            let next = match state.source_failed || walk.extent.is_cut_off || self.is_cut_off() {
+                true => Next::End,
+                false => state.held.take().map_or_else(|| state.feed.next(), Next::Split),
+            };
+            let (closing, epoch_ends) = match next {
+                Next::Pending if !stopping && !walk.is_due() => return None,
                 Next::Pending => (Content::Cut, true),
                 Next::End => (Content::End, true),
-                Next::Failed(error) if own => (Content::Failed(error), true),
-                Next::Failed(error) => {
+                // Other processes may not fail at the same place, and would then cut the input otherwise.
+                Next::Failed(error) if self.share.processes > 1 => {
                     self.control.fail(error);
                     return None;
                 }
+                Next::Failed(error) => {
+                    let task = Task {
+                        position: position(false),
+                        input: TaskInput::Content(Content::Failed(error)),
+                        lease: None,
+                    };
+                    walk.splits += 1;
+                    state.source_failed = true;
+                    return Some(task);
+                }
                 Next::Split(next) => {
-                    let due = walk.rows > 0 && walk.is_due();
+                    let due = stopping || (walk.rows > 0 && walk.is_due());
                     if due || walk.stripe_is_full() {
                         state.held = Some(next);
                         (Content::Cut, due)
@@ -162,13 +215,11 @@ impl SplitQueue {
                         state.held = Some(next);
                         return None;
                     } else {
-                        let (position, rows) =
-                            (Position::of_split(walk.stripe, walk.splits, false), next.split.rows);
-                        (walk.splits, walk.rows, state.passed) = (
-                            walk.splits + 1,
-                            walk.rows.saturating_add(rows),
-                            state.passed.saturating_add(rows),
-                        );
+                        let position = position(false);
+                        let rows = next.split.rows;
+                        walk.splits += 1;
+                        walk.rows = walk.rows.saturating_add(rows);
+                        state.passed = state.passed.saturating_add(rows);
                         if own {
                             return Some(Task { position, input: self.open(next), lease: None });
                         }
@@ -177,16 +228,23 @@ impl SplitQueue {
                     }
                 }
             };
-            let position = Position::of_split(walk.stripe, walk.splits, true);
-            (walk.stripe, walk.splits, walk.stripe_start) = (walk.stripe + 1, 0, walk.rows);
-            if round_ends {
-                (state.walk, state.ended) = (None, matches!(closing, Content::End));
+            let position = position(true);
+            state.stripe += 1;
+            walk.splits = 0;
+            walk.stripe_start = walk.rows;
+            if epoch_ends {
+                let is_last = matches!(closing, Content::End);
+                self.ledger.close(epoch, EpochEnd { rows: state.passed, is_last, is_stopped: stopping });
+                state.halted = is_last || stopping;
+                state.walk = None;
+                state.epoch += 1;
                 self.readers.wake();
             }
             if own {
                 return Some(Task { position, input: TaskInput::Content(closing), lease: None });
             }
         }
+        None
     }
 
     fn has_room(&self, split: &Split) -> bool {
@@ -194,7 +252,7 @@ impl SplitQueue {
         in_use == 0 || in_use.saturating_add(split.decoding_bytes) <= self.decoding_limit
     }
 
-    fn open(&self, Numbered { split, replication, first_id, results }: Numbered) -> TaskInput {
+    fn open(&self, Numbered { split, replication, first_id }: Numbered) -> TaskInput {
         let Split { origin, first_row, decoding_bytes, batches, .. } = split;
         self.readers.decoding_bytes.fetch_add(decoding_bytes, SeqCst);
         let (decoding, control) = (Decoding(self.readers.clone(), decoding_bytes), self.control.clone());
@@ -204,7 +262,7 @@ impl SplitQueue {
             let mut batch = Batch::numbered(data?, origin.clone(), first_row + read);
             (batch.ids, batch.replication) = (RowNumbers::From(first_id + read), replication);
             batch.origin_start = first_id.wrapping_sub(first_row);
-            batch.memo = Memo::new(results.clone());
+
             read += batch.rows() as u64;
             control.count_read(batch.rows() as u64);
             Ok(batch)

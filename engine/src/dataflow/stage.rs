@@ -5,16 +5,19 @@ use std::sync::Arc;
 
 use sortilege_operators::columns::memory;
 use sortilege_operators::step::Batch;
+use sortilege_operators::step::Order;
 use timely::dataflow::Scope;
 use timely::dataflow::channels::pact::Pipeline;
 use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 
 use super::chunk::{Chunk, Chunks, Content};
 use super::credit::{Credit, Lease};
+use super::ledger::Ledger;
 use super::position::Position;
 use super::splits::SplitQueue;
 use crate::cascade::{Cascade, Input};
 use crate::plan::Node;
+use crate::state::Holder;
 use crate::{Error, Meters, Result};
 
 /// How much a stage may have on its way.
@@ -51,6 +54,8 @@ pub(super) fn stage<'scope>(
     upstream: Upstream<'scope>,
     cascade: Cascade,
     allowance: Allowance,
+    holders: Vec<Holder>,
+    ledger: Arc<Ledger>,
 ) -> Chunks<'scope> {
     let mut builder = OperatorBuilder::new("Stage".into(), scope);
     let activator = |builder: &OperatorBuilder<u64>| {
@@ -74,22 +79,28 @@ pub(super) fn stage<'scope>(
     };
     let (mut output, chunks) = builder.new_output();
     builder.build(|mut capabilities| {
-        let mut queue = VecDeque::new();
+        let mut capability = capabilities.pop();
+        let mut queue = VecDeque::<Task>::new();
         move |frontiers| {
             if let Some(input) = &mut input {
                 input.for_each(|_, chunks| queue.extend(chunks.drain(..).map(Task::from)));
             }
-            let Some(capability) = capabilities.first() else { return };
+            let Some(current) = &capability else { return };
+            let epoch = *current.time();
+            let is_due = |task: &Task| task.position.epoch == epoch;
+            let next_task =
+                || queue.pop_front_if(|task| is_due(task)).or_else(|| splits.as_ref()?.take(epoch));
             // One chunk at a time, so that the operators downstream take it while it is in cache.
-            if let Some(chunk) = producer.produce(|| queue.pop_front().or_else(|| splits.as_ref()?.take())) {
-                output.activate().give(capability, &mut vec![chunk]);
+            if let Some(chunk) = producer.produce(next_task) {
+                output.activate().give(current, &mut vec![chunk]);
                 again.activate();
             } else if producer.current.is_none()
-                && queue.is_empty()
-                && frontiers.iter().all(|frontier| frontier.is_empty())
-                && splits.as_ref().is_none_or(|splits| splits.is_finished())
+                && !queue.front().is_some_and(is_due)
+                && frontiers.iter().all(|frontier| !frontier.less_equal(&epoch))
+                && splits.as_ref().is_none_or(|splits| splits.has_passed(epoch))
             {
-                capabilities.clear();
+                ledger.advance(&mut capability, &holders);
+                again.activate();
             }
         }
     });
@@ -127,18 +138,20 @@ impl Producer {
         }
         let mut progress = self.current.take().or_else(|| Some(self.start(next_task()?)))?;
         let next = self.cascade.next();
-        let detach = |batch| if self.resident { Ok(batch) } else { detached(batch, self.cascade.ahead()) };
+        let detach =
+            |batch| if self.resident { Ok(batch) } else { detached(batch, self.cascade.ahead.as_deref()) };
         let (content, last) = match next.and_then(|batch| batch.map(detach).transpose()) {
             Ok(Some(batch)) => {
                 let last = self.cascade.is_drained() && matches!(progress.closing, Content::Nothing);
                 (if batch.rows() == 0 { Content::Nothing } else { Content::Rows(batch) }, last)
             }
             Ok(None) => (progress.closing.clone(), true),
-            Err(error) => (Content::Failed(error), true),
+            // The end must follow even a failure, which a `limit` may find to be of no account.
+            Err(error) => (Content::Failed(error), matches!(progress.closing, Content::Nothing)),
         };
         let bytes = match &content {
             Content::Rows(batch) => memory::batch_bytes(&batch.data)
-                .saturating_add(self.cascade.ahead().map_or(0, |node| node.output_bytes(batch))),
+                .saturating_add(self.cascade.ahead.as_deref().map_or(0, |node| node.output_bytes(batch))),
             _ => 0,
         };
         let position = progress.position.child(progress.made, last);
@@ -149,6 +162,8 @@ impl Producer {
 
     fn start(&mut self, task: Task) -> Progress {
         let mut closing = Content::Nothing;
+        self.cascade.order = Order { row: self.cascade.order.row, ..task.position.order };
+        self.cascade.control = self.cascade.control.in_epoch(task.position.epoch);
         match task.input {
             TaskInput::Batches(batches) => self.cascade.feed(batches),
             TaskInput::Content(Content::Rows(batch)) => self.cascade.feed_one(batch),
@@ -156,6 +171,7 @@ impl Producer {
                 self.cascade.close();
                 closing = Content::End;
             }
+            TaskInput::Content(Content::Failed(error)) => self.cascade.feed_failure(error),
             TaskInput::Content(other) => closing = other,
         }
         Progress { position: task.position, made: 0, closing, _lease: task.lease }

@@ -1,4 +1,4 @@
-//! The threads of this process, which build a dataflow for each round.
+//! The threads of this process, each of which runs the dataflow.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -13,18 +13,15 @@ use timely::worker::Worker;
 use super::graph::Graph;
 use crate::cluster::Peers;
 use crate::control::{POLL, spawn};
-use crate::state::{Saved, Shard};
+use crate::state::{Holder, Saved};
 use crate::{Error, Result, catch_panic};
 
 /// How long a run waits for workers to end, which may be stuck writing to a full pipe.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// A round's graph, and whether to save the states after it.
-type Order = (Arc<Graph>, bool);
-
 pub(super) struct Workers {
-    orders: Vec<Sender<Order>>,
-    states: Receiver<Vec<Saved>>,
+    /// The epochs that have passed the probe, in turn.
+    pub(super) passed: Receiver<u64>,
     ended: Receiver<()>,
 }
 
@@ -43,34 +40,21 @@ fn allocators(
 
 impl Workers {
     /// Each worker takes its share of `saved`.
-    pub(super) fn start(graph: &Graph, saved: Vec<Saved>) -> Result<Self> {
-        let (threads, control, peers) =
-            (graph.options.workers, graph.options.control.clone(), graph.peers.clone());
-        let (orders, inboxes): (Vec<_>, Vec<Receiver<Order>>) =
-            (0..threads).map(|_| crossbeam_channel::bounded(1)).unzip();
-        let ((report, states), (alive, ended)) =
-            (crossbeam_channel::unbounded(), crossbeam_channel::bounded(0));
+    pub(super) fn start(graph: Arc<Graph>, saved: Vec<Saved>) -> Result<Self> {
+        let threads = graph.options.workers;
+        let control = graph.options.control.clone();
+        let peers = graph.peers.clone();
+        let (announce, passed) = crossbeam_channel::unbounded();
+        let (alive, ended) = crossbeam_channel::bounded(0);
         // The copies go when all are loaded.
         let (loads, unloaded) = crossbeam_channel::unbounded();
         std::iter::repeat_n(Arc::new(saved), threads).for_each(|saved| drop(loads.send(saved)));
-        let (nodes, failing) = (graph.nodes.clone(), control.clone());
         let serve = move |worker: &mut Worker| {
-            let served = catch_panic(|| {
-                let shard = Shard::new(&nodes, worker.index(), worker.peers());
-                unloaded.try_recv().map_or(Ok(()), |saved| shard.load(&saved))?;
-                for (graph, save) in &inboxes[worker.index() % threads] {
-                    worker.dataflow(|scope| graph.build(scope, &shard.slots));
-                    while worker.step_or_park(Some(POLL)) {
-                        failing.check()?;
-                    }
-                    let states = if save && !graph.splits.position().1 { shard.save()? } else { Vec::new() };
-                    drop(report.send(states));
-                }
-                Ok(())
-            });
+            let served =
+                catch_panic(|| work(worker, &graph, unloaded.try_recv().unwrap_or_default(), &announce));
             served
                 .unwrap_or_else(|panic| Err(Error::Worker(panic)))
-                .unwrap_or_else(|error| failing.fail(error));
+                .unwrap_or_else(|error| graph.options.control.fail(error));
             // timely would otherwise wait for the dataflow to end.
             worker.installed_dataflows().into_iter().for_each(|id| worker.drop_dataflow(id));
         };
@@ -82,24 +66,37 @@ impl Workers {
             let joined = workers.and_then(|workers| workers.join().into_iter().collect());
             joined.unwrap_or_else(|cause| control.fail(Error::Worker(cause)));
         })?;
-        Ok(Self { orders, states, ended })
+        Ok(Self { passed, ended })
     }
+}
 
-    /// Waits until the round is through, and returns any saved states.
-    pub(super) fn run(&self, graph: Graph, save: bool) -> Result<Vec<Saved>> {
-        let (graph, mut states) = (Arc::new(graph), Vec::new());
-        // A worker that has gone has failed the run.
-        self.orders.iter().for_each(|orders| drop(orders.send((graph.clone(), save))));
-        for _ in &self.orders {
-            states.extend(graph.options.control.receive(&self.states, || graph.splits.wake_if_due())?);
+fn work(worker: &mut Worker, graph: &Graph, saved: Arc<Vec<Saved>>, announce: &Sender<u64>) -> Result<()> {
+    let holder = |node| Holder::new(node, worker.index(), worker.peers(), &graph.options);
+    let holders: Vec<_> = graph.nodes.iter().map(holder).collect();
+    holders.iter().try_for_each(|holder| holder.load(&saved))?;
+    drop(saved);
+    let probe = worker.dataflow(|scope| graph.build(scope, &holders));
+    let announces = worker.index().is_multiple_of(graph.options.workers);
+    let mut epoch = 0;
+    loop {
+        let running = worker.step_or_park(Some(POLL));
+        graph.options.control.check()?;
+        while announces
+            && !probe.less_equal(&epoch)
+            && graph.ledger.last_epoch().is_none_or(|last| epoch <= last)
+        {
+            // It fails only if the run has ended.
+            let _ = announce.send(epoch);
+            epoch += 1;
         }
-        Ok(states)
+        if !running {
+            return Ok(());
+        }
     }
 }
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        self.orders.clear();
         let _ = self.ended.recv_timeout(GRACE);
     }
 }

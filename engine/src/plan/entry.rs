@@ -76,6 +76,7 @@ impl Operator for Key {
         for column in &self.0 {
             binder.read_typed("key", column, keys::KEY_TYPES, keys::is_key)?;
         }
+        binder.declared.pure = true;
         Ok(Kernel::Expand(Arc::new(self.clone())))
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use arrow::datatypes::FieldRef;
 use sortilege_operators::simd;
 use sortilege_operators::step::Kernel;
+use sortilege_operators::step::Sharding;
 
 use super::{Node, Plan};
 
@@ -38,13 +39,24 @@ impl fmt::Display for Node {
         for (name, value) in &self.settings {
             writeln!(f, "  {name} = {value}")?;
         }
-        match &self.kernel {
-            _ if self.declared.offloaded => writeln!(f, "  runs: on the GPU")?,
-            Kernel::Row(_) | Kernel::Expand(_) => writeln!(f, "  runs: on every worker")?,
-            Kernel::Scan(scan) if scan.by().is_empty() => writeln!(f, "  runs: in row order, on one worker")?,
-            Kernel::Serial(_) => writeln!(f, "  runs: on one worker, which gathers the rows in order")?,
-            Kernel::Scan(scan) => writeln!(f, "  runs: in row order, sharded by {}", scan.by().join(", "))?,
-        }
+        let place = match (&self.kernel, self.sharding()) {
+            _ if self.declared.offloaded => "on the GPU".into(),
+            _ if self.invariant => "on every worker, once for all replications".into(),
+            (_, None) => "on every worker".into(),
+            (Kernel::Scan(scan), _) if !scan.by().is_empty() => {
+                format!("in row order, sharded by {}", scan.by().join(", "))
+            }
+            (Kernel::Scan(_), _) => "in row order, on one worker".into(),
+            (_, Some(Sharding::Gathered)) => "on one worker, which gathers the rows in order".into(),
+            (_, Some(Sharding::Reduced)) => "on every worker, whose results are merged by key".into(),
+            (_, Some(Sharding::Routed { keyed: true })) => {
+                "where the rows are, with its state sharded by key".into()
+            }
+            (_, Some(Sharding::Routed { keyed: false })) => {
+                "where the rows are, with its state on one worker".into()
+            }
+        };
+        writeln!(f, "  runs: {place}")?;
         if let Some(stream) = &self.declared.stream {
             writeln!(f, "  stream: {}", stream.name)?;
         }

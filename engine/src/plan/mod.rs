@@ -1,5 +1,6 @@
 //! Checks a job against its input, and works out which columns each step must pass on.
 
+mod analysis;
 mod entry;
 mod explain;
 mod identity;
@@ -10,7 +11,6 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::array::RecordBatch;
-use arrow::compute::cast;
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::columns::batch_of;
 use sortilege_operators::columns::groups;
@@ -19,12 +19,12 @@ use sortilege_operators::simd;
 use sortilege_operators::step::{
     Batch, Binder, Context, Operator, Problem, SettingError, TYPE_NOTE, Unknown,
 };
-use sortilege_operators::step::{Generation, Lineage, Replications};
+use sortilege_operators::step::{Lineage, Replications};
 use sortilege_operators::steps::Regroup;
 
 pub(crate) use self::identity::Identity;
 use self::identity::metadata;
-pub(crate) use self::node::Node;
+pub(crate) use self::node::{Node, Outcome, needs_order};
 use crate::key_check::KeyUse;
 use crate::{Error, Job, Meters, OnError, Output, OutputColumns, Place, Result, Step};
 
@@ -59,10 +59,9 @@ pub(crate) struct Tap {
 
 impl Tap {
     pub(crate) fn project(&self, batch: &Batch) -> Result<RecordBatch> {
-        // A group that spans batches may have had its dictionaries' keys widened.
         let fitted = |(column, field): (&ArrayRef, &FieldRef)| match column.data_type() == field.data_type() {
             true => Ok(column.clone()),
-            false => cast(&groups::plain(column)?, field.data_type()),
+            false => groups::as_declared(column, field.data_type()),
         };
         batch
             .columns_named(self.schema.fields().iter().map(|field| field.name()))
@@ -119,8 +118,12 @@ impl Plan {
             .map(|output| binding.tap(output, &metadata).map_err(|e| output.place.blame("sink", e)));
         let taps = taps.collect::<Result<Vec<_>>>()?;
         let mut nodes = binding.nodes;
-        let needed = prune(&mut nodes, &taps);
-        let key_use = place_key_check(&mut nodes, &job.key);
+        let needed = analysis::prune(&mut nodes, &taps);
+        analysis::find_cutoffs(&mut nodes, &taps);
+        if job.replications > Some(1) {
+            analysis::find_invariants(&mut nodes);
+        }
+        let key_use = analysis::place_key_check(&mut nodes, &job.key);
         let input = source.fields().iter().filter(|field| needed.contains(field.name())).cloned();
         Ok(Self {
             replications: job.replications.unwrap_or(1),
@@ -207,6 +210,10 @@ impl Binding<'_> {
             self.push(label.clone(), &Regroup(declared.whole_groups.clone()), None, place)?;
         }
         let node = Node {
+            index: self.nodes.len(),
+            state_index: self.nodes.iter().filter(|node| node.has_state()).count(),
+            invariant: false,
+            cuts_off: false,
             meter: self.meters.map(|meters| meters.step(&label)),
             label,
             name,
@@ -287,33 +294,4 @@ impl Binding<'_> {
         }
         Ok(Tap { after, schema: Arc::new(Schema::new_with_metadata(fields, metadata.clone())) })
     }
-}
-
-/// Keys are checked as late as rows still have them, so that a filter may first remove the repeats.
-fn place_key_check(nodes: &mut [Node], key: &[String]) -> Option<KeyUse> {
-    let uses_key = |node: &Node| node.draws_by_identity() && node.lineage.generation != Generation::Results;
-    let drawing = nodes.iter().position(uses_key).filter(|_| !key.is_empty())?;
-    let checked = nodes[..=drawing].iter().rposition(|node| node.lineage.generation == Generation::Source)?;
-    nodes[checked].checks_keys = true;
-    Some(KeyUse { step: nodes[drawing].label.clone(), columns: key.join(", ") })
-}
-
-/// Drops the nodes that no sink follows, tells the others which columns to keep, and returns the
-/// columns that the first one needs.
-fn prune(nodes: &mut Vec<Node>, taps: &[Tap]) -> HashSet<String> {
-    nodes.truncate(taps.iter().map(|tap| tap.after).max().unwrap_or(0));
-    let mut needed = HashSet::new();
-    for position in (0..=nodes.len()).rev() {
-        let tapped = taps.iter().filter(|tap| tap.after == position);
-        needed.extend(tapped.flat_map(|tap| tap.schema.fields()).map(|field| field.name().clone()));
-        if let Some(node) = position.checked_sub(1).map(|before| &mut nodes[before]) {
-            if node.on_error == OnError::Null {
-                needed.insert(ERROR_COLUMN.into());
-            }
-            node.keeps = Arc::new(needed.clone());
-            needed.retain(|name| node.declared.adds.iter().all(|added| added.name() != name));
-            needed.extend(node.declared.reads.iter().cloned());
-        }
-    }
-    needed
 }

@@ -8,6 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 use sortilege_operators::columns::memory::batch_bytes;
+use sortilege_operators::step::Sharding;
 use sortilege_operators::step::{BadRow, Batch, Declared, Kernel, StepError};
 use sortilege_operators::step::{Lineage, Replications};
 
@@ -15,6 +16,9 @@ use super::ERROR_COLUMN;
 use crate::{Control, Error, OnError, Result, StepMeter};
 
 pub(crate) struct Node {
+    /// Its place in the plan, and among the nodes that have state.
+    pub(crate) index: usize,
+    pub(crate) state_index: usize,
     pub(crate) label: String,
     pub(crate) name: Option<String>,
     pub(crate) settings: toml::Table,
@@ -24,10 +28,33 @@ pub(crate) struct Node {
     pub(crate) lineage: Lineage,
     /// Whether the rows that it gets are checked for repeated keys.
     pub(crate) checks_keys: bool,
+    /// Whether it gives the same columns in every replication.
+    pub(crate) invariant: bool,
+    /// Whether all before it may stop once it has enough rows.
+    pub(crate) cuts_off: bool,
     pub(crate) on_error: OnError,
     /// The columns that are still needed after it.
     pub(crate) keeps: Arc<HashSet<String>>,
     pub(crate) meter: Option<Arc<StepMeter>>,
+}
+
+/// Whether a node must see the input's rows in their order.
+pub(crate) fn needs_order(nodes: &[Arc<Node>]) -> bool {
+    nodes.iter().find_map(|node| node.sharding()).is_some_and(|sharding| sharding != Sharding::Reduced)
+}
+
+/// What a node gives before it fails, if it does. Those rows go on, so that an earlier row which is
+/// bad in a later step is the one reported.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) batches: Vec<Batch>,
+    pub(crate) failure: Option<Error>,
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        Self { batches: Vec::new(), failure: Some(error) }
+    }
 }
 
 impl Node {
@@ -46,6 +73,24 @@ impl Node {
 
     pub(crate) fn has_state(&self) -> bool {
         matches!(self.kernel, Kernel::Scan(_) | Kernel::Serial(_))
+    }
+
+    /// How several workers share its state, if it has any.
+    pub(crate) fn sharding(&self) -> Option<Sharding> {
+        match &self.kernel {
+            Kernel::Row(_) | Kernel::Expand(_) => None,
+            Kernel::Scan(step) => Some(Sharding::Routed { keyed: !step.by().is_empty() }),
+            Kernel::Serial(step) => Some(step.sharding()),
+        }
+    }
+
+    /// How many of all workers, counted from the first, hold some of its state.
+    pub(crate) fn shards(&self, workers: usize) -> usize {
+        match self.sharding() {
+            None => 0,
+            Some(Sharding::Gathered | Sharding::Routed { keyed: false }) => 1,
+            Some(Sharding::Reduced | Sharding::Routed { keyed: true }) => workers,
+        }
     }
 
     pub(crate) fn output_bytes(&self, batch: &Batch) -> usize {
@@ -68,6 +113,11 @@ impl Node {
         self.declared.stream.is_some() && self.declared.per.is_none() && self.declared.whole_groups.is_empty()
     }
 
+    /// The first of the bad rows, if it ends the run.
+    pub(crate) fn fatal_row<'a>(&self, bad: &'a [BadRow]) -> Option<&'a BadRow> {
+        bad.iter().min_by_key(|bad| bad.row).filter(|_| self.on_error == OnError::Fail)
+    }
+
     /// Appends the step's columns, deals with its bad rows, and drops what is no longer needed.
     pub(crate) fn complete(
         &self,
@@ -75,11 +125,16 @@ impl Node {
         columns: Vec<ArrayRef>,
         bad: Vec<BadRow>,
         control: &Control,
-    ) -> Result<Batch> {
-        let batch = self.record(batch, bad, control)?;
-        self.prune(
-            batch.append(&self.declared.adds, columns).map_err(|cause| Error::step(&self.label, cause))?,
-        )
+    ) -> Result<Outcome> {
+        let first_bad = self.fatal_row(&bad);
+        let failure = first_bad.map(|bad| self.failure(&batch, StepError::Fatal(bad.clone())));
+        let batch = if failure.is_some() { batch } else { self.record(batch, &bad, control)? };
+        let mut batch =
+            batch.append(&self.declared.adds, columns).map_err(|cause| Error::step(&self.label, cause))?;
+        if let Some(bad) = first_bad {
+            batch = batch.slice(0..bad.row);
+        }
+        Ok(Outcome { batches: vec![self.prune(batch)?], failure })
     }
 
     /// Drops what is no longer needed. Rows that a step has made anew get an empty `error`.
@@ -102,7 +157,7 @@ impl Node {
     }
 
     /// Fails at the first bad row, or notes each one's reason unless it already has one.
-    pub(crate) fn record(&self, batch: Batch, bad: Vec<BadRow>, control: &Control) -> Result<Batch> {
+    pub(crate) fn record(&self, batch: Batch, bad: &[BadRow], control: &Control) -> Result<Batch> {
         let Some(first) = bad.iter().min_by_key(|bad| bad.row) else {
             return Ok(batch);
         };
@@ -113,7 +168,7 @@ impl Node {
         };
         let mut reasons: Vec<_> = earlier.iter().map(|reason| reason.map(String::from)).collect();
         for BadRow { row, column, fault } in bad {
-            reasons[row].get_or_insert_with(|| format!("{}: column `{column}`: {fault}", self.label));
+            reasons[*row].get_or_insert_with(|| format!("{}: column `{column}`: {fault}", self.label));
         }
         let reasons: ArrayRef = Arc::new(StringArray::from(reasons));
         let found = earlier.null_count() - reasons.null_count();

@@ -1,6 +1,6 @@
-//! A run from start to commit, in rounds.
+//! A run from start to commit, one epoch after another.
 //!
-//! After each round the parts are durable. Then the checkpoint is written, and only then are parts
+//! After each epoch the parts are durable. Then the checkpoint is written, and only then are parts
 //! published, so a resume can always finish what a crash cut short.
 
 mod agreement;
@@ -16,9 +16,15 @@ pub use self::options::RunOptions;
 use crate::checkpoint::{Checkpoint, Progress};
 use crate::cluster::{Membership, Peers};
 use crate::control::{Control, Registration};
-use crate::dataflow::{Dataflow, Report, Round};
+use crate::dataflow::{Dataflow, Extent, Report};
 use crate::key_check::KeyCheck;
+use crate::plan::needs_order;
 use crate::{Error, Plan, Result, Sink, Source, Writer};
+
+/// While one epoch is committed the next flows, and no more, as each holds a copy of the state.
+const EPOCHS_IN_FLIGHT: usize = 2;
+/// The shortest epoch after which processes ask whether a `limit` has its rows.
+const CUTOFF_CHECK: Duration = Duration::from_millis(20);
 
 /// What a finished job did, in all its processes and attempts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -128,49 +134,74 @@ impl Run {
 
     fn follow(&mut self, peers: &Peers) -> Result<Summary> {
         if let Some(dataflow) = self.dataflow()? {
-            while !dataflow.position().1 {
-                let report = dataflow.run(peers.hear(0)?, self.options.checkpoint.is_some())?;
-                // From the last report on, the leader may be publishing the parts.
-                self.writers.discard &= !dataflow.position().1;
-                peers.tell(&report)?;
-            }
+            self.report_epochs(&dataflow, peers).inspect_err(|error| dataflow.fail(error))?;
         }
         peers.hear(0)
     }
 
-    fn lead(&mut self) -> Result<Summary> {
-        let (peers, first_row, mut bytes_exchanged) = (self.peers(), self.progress.rows_read, 0);
-        self.publish()?;
-        if let Some(dataflow) = self.dataflow()? {
-            let (mut pause, mut rows_per_second) = (Duration::ZERO, 0.0);
-            while !self.progress.finished {
-                let (round, began) = (self.next_round(pause, rows_per_second), Instant::now());
-                peers.iter().try_for_each(|peers| peers.tell(&round))?;
-                let mut reports = vec![dataflow.run(round, self.checkpoint.is_some())?];
-                for (peers, process) in
-                    peers.iter().flat_map(|peers| (1..peers.count()).map(move |process| (peers, process)))
-                {
-                    reports.push(peers.hear(process)?);
-                }
-                let (worked, (rows_read, finished)) = (began.elapsed(), dataflow.position());
-                let rows = rows_read - self.progress.rows_read;
-                rows_per_second = rows as f64 / worked.as_secs_f64();
-                bytes_exchanged += reports.iter().map(|report| report.bytes_sent).sum::<u64>();
-                (self.progress.rows_read, self.progress.finished) = (rows_read, finished);
-                self.progress.bookmark = self.source.bookmark(rows_read - first_row);
-                if let Some(keys) = dataflow.keys() {
-                    self.check_keys(keys, &mut reports)?;
-                }
-                self.record(reports);
-                self.store()?;
-                self.publish()?;
-                if self.options.control.is_stopping() && !finished {
-                    return Err(Error::Interrupted);
-                }
-                pause = began.elapsed() - worked;
-                tracing::debug!(rows, ?worked, ?pause, "finished a round");
+    fn report_epochs(&mut self, dataflow: &Dataflow, peers: &Peers) -> Result<()> {
+        (1..EPOCHS_IN_FLIGHT).try_for_each(|_| peers.hear(0).map(|extent| dataflow.grant(extent)))?;
+        loop {
+            dataflow.grant(peers.hear(0)?);
+            let (end, report) = dataflow.next_epoch()?;
+            // From the last report on, the leader may be publishing the parts.
+            self.writers.discard &= !end.is_last;
+            peers.tell(&report)?;
+            if end.is_last {
+                return Ok(());
             }
         }
+    }
+
+    /// Returns the bytes that processes have exchanged.
+    fn commit_epochs(&mut self, dataflow: &Dataflow) -> Result<u64> {
+        let peers = self.peers();
+        let first_row = self.progress.rows_read;
+        let began = Instant::now();
+        let mut bytes_exchanged = 0;
+        let mut pause = Duration::ZERO;
+        let mut grants = EPOCHS_IN_FLIGHT;
+        while !self.progress.finished {
+            let extent =
+                self.next_extent(dataflow, pause, self.progress.rows_read - first_row, began.elapsed());
+            for _ in 0..std::mem::replace(&mut grants, 1) {
+                peers.iter().try_for_each(|peers| peers.tell(&extent))?;
+                dataflow.grant(extent);
+            }
+            let (end, report) = dataflow.next_epoch()?;
+            let mut reports = vec![report];
+            if let Some(peers) = &peers {
+                (1..peers.count())
+                    .try_for_each(|process| peers.hear(process).map(|report| reports.push(report)))?;
+            }
+            let committing = Instant::now();
+            bytes_exchanged += reports.iter().map(|report| report.bytes_sent).sum::<u64>();
+            pause = reports.iter().map(|report| report.pause).max().unwrap_or_default();
+            self.progress.rows_read = end.rows;
+            self.progress.finished = end.is_last;
+            self.progress.bookmark = self.source.bookmark(end.rows - first_row);
+            if let Some(keys) = dataflow.keys() {
+                self.check_keys(keys, &mut reports)?;
+            }
+            self.record(reports);
+            self.store()?;
+            self.publish()?;
+            if end.is_stopped && !end.is_last {
+                return Err(Error::Interrupted);
+            }
+            pause += committing.elapsed();
+            tracing::debug!(rows = end.rows, ?pause, "committed an epoch");
+        }
+        Ok(bytes_exchanged)
+    }
+
+    fn lead(&mut self) -> Result<Summary> {
+        self.publish()?;
+        let bytes_exchanged = match self.dataflow()? {
+            Some(dataflow) => self.commit_epochs(&dataflow).inspect_err(|error| dataflow.fail(error))?,
+            None => 0,
+        };
+        self.checkpoint.iter().try_for_each(Checkpoint::remove_spills)?;
         self.writers.discard = false;
         let Progress { seed, rows_read, bad_rows, ref outputs, .. } = self.progress;
         let rows_written = outputs.iter().map(|&(rows, _)| rows).collect();
@@ -182,30 +213,31 @@ impl Run {
             bytes_exchanged,
             elapsed: self.started.elapsed(),
         };
-        peers.iter().try_for_each(|peers| peers.tell(&summary))?;
+        self.peers().iter().try_for_each(|peers| peers.tell(&summary))?;
         Ok(summary)
     }
 
-    /// Processes must agree on where a round ends, so for them time is turned into rows.
-    fn next_round(&self, pause: Duration, rows_per_second: f64) -> Round {
+    /// Processes must agree on where an epoch ends, so for them time is turned into rows, at the rate
+    /// of the `done` rows so far.
+    fn next_extent(&self, dataflow: &Dataflow, pause: Duration, done: u64, elapsed: Duration) -> Extent {
         let time =
-            (self.checkpoint.is_some() || self.source.is_live()).then(|| self.options.round_time(pause));
-        let Some(peers) = self.peers() else { return Round::lasting(time) };
+            (self.checkpoint.is_some() || self.source.is_live()).then(|| self.options.epoch_time(pause));
+        let Some(peers) = self.peers() else { return Extent::lasting(time) };
+        let cutoff_check = dataflow.is_cut_off().map(|_| (elapsed / 4).max(CUTOFF_CHECK));
         let all = self.source.rows().map_or(u64::MAX, |rows| rows.saturating_mul(self.plan.replications));
         let left = all.saturating_sub(self.progress.rows_read);
-        let rows = time.map_or(left, |time| left.min((rows_per_second * time.as_secs_f64()) as u64));
-        Round::shared(
-            rows,
-            peers.count(),
-            self.options.workers,
-            self.plan.nodes.iter().any(|node| node.has_state()),
-        )
+        let rows_in = |time: Duration| (done as f64 * time.div_duration_f64(elapsed)) as u64;
+        let rows = time.into_iter().chain(cutoff_check).map(rows_in).fold(left, u64::min);
+        let mut extent =
+            Extent::shared(rows, peers.count(), self.options.workers, needs_order(&self.plan.nodes));
+        extent.is_cut_off = dataflow.is_cut_off() == Some(true);
+        extent
     }
 
     /// A live source may never end, and is then not checked at all.
     fn check_keys(&mut self, keys: &KeyCheck, reports: &mut [Report]) -> Result<()> {
         reports.iter_mut().for_each(|report| keys.merge(std::mem::take(&mut report.keys)));
-        if self.progress.finished || !self.source.is_live() {
+        if self.progress.finished || keys.is_early() {
             keys.verdict()?;
         }
         let resumable = self.checkpoint.is_some() && !self.progress.finished;
@@ -216,10 +248,10 @@ impl Run {
     fn record(&mut self, reports: Vec<Report>) {
         for (sink, (rows, written)) in self.progress.outputs.iter_mut().enumerate() {
             let outputs = || reports.iter().filter_map(|report| report.outputs.get(sink));
-            let mut parts: Vec<_> = outputs().flat_map(|(_, parts)| parts).collect();
+            let mut parts: Vec<_> = outputs().flat_map(|tally| &tally.parts).collect();
             parts.sort_by_key(|&(stripe, _)| stripe);
             written.staged.extend(parts.into_iter().map(|(_, part)| part.clone()));
-            *rows += outputs().map(|(rows, _)| rows).sum::<u64>();
+            *rows += outputs().map(|tally| tally.rows).sum::<u64>();
         }
         self.progress.bad_rows += reports.iter().map(|report| report.bad_rows).sum::<u64>();
         self.progress.states = reports.into_iter().flat_map(|report| report.states).collect();

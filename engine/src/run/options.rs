@@ -70,8 +70,14 @@ impl RunOptions {
         BatchSize { rows: self.batch_rows, bytes: (self.memory / (16 * self.workers)).min(4 << 20) }
     }
 
-    /// How long the next round should last, given how long the last one's checkpoint took.
-    pub(super) fn round_time(&self, pause: Duration) -> Duration {
+    /// More threads gain nothing, and timely's channels grow with the square of their number.
+    pub(super) fn useful_workers(&self) -> usize {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        self.workers.min((4 * cores).max(16))
+    }
+
+    /// How long the next epoch should last, given how long the last one's checkpoint took.
+    pub(super) fn epoch_time(&self, pause: Duration) -> Duration {
         self.checkpoint_every.unwrap_or(Duration::from_secs(10).max(40 * pause))
     }
 }

@@ -8,7 +8,7 @@ use super::{Run, Writers};
 use crate::checkpoint::{Checkpoint, Progress};
 use crate::cluster::Membership;
 use crate::plan::Identity;
-use crate::state::Shard;
+use crate::state::Holder;
 use crate::{Error, Plan, Result, RunOptions, Sink, Source, Staging};
 
 impl Run {
@@ -21,8 +21,12 @@ impl Run {
     ) -> Result<Self> {
         let started = Instant::now();
         let registration = options.control.register();
-        let options = &RunOptions { control: registration.own.clone(), ..options.clone() };
         options.check()?;
+        let options = &RunOptions {
+            control: registration.own.clone(),
+            workers: options.useful_workers(),
+            ..options.clone()
+        };
         if source.is_live() && plan.replications > 1 {
             return Err(Error::invalid("replications", "the input is a stream, which cannot be replayed"));
         }
@@ -60,7 +64,10 @@ impl Run {
         let shape = peers.as_ref().map(|peers| offer.settle(peers)).transpose()?;
         if let Some(directory) = &self.options.checkpoint {
             // A step that cannot save its state shows now.
-            Shard::new(&self.plan.nodes, 0, 1).save()?;
+            self.plan
+                .nodes
+                .iter()
+                .try_for_each(|node| Holder::new(node, 0, 1, &self.options).save().map(drop))?;
             if let Some(progress) = self
                 .checkpoint
                 .insert(Checkpoint::open(directory, identity)?)
@@ -73,6 +80,7 @@ impl Run {
         if self.resumed.is_none() {
             // Before the sinks, so that the checkpoint knows of whatever they leave.
             self.progress.bookmark = self.source.bookmark(0);
+            self.checkpoint.iter().try_for_each(Checkpoint::remove_spills)?;
             self.store()?;
         }
         let fresh = self.resumed.is_none();

@@ -30,6 +30,12 @@ impl Stored {
         writer.write(&super::copy::without_spare_text(&self.0)?)?;
         writer.into_inner()
     }
+
+    /// The reverse of [`encode`](Self::encode).
+    pub fn decode(bytes: &[u8]) -> Result<Self, ArrowError> {
+        let batch = StreamReader::try_new(bytes, None)?.next();
+        batch.unwrap_or_else(|| Err(ArrowError::IpcError("the stream has no batch".into()))).map(Self)
+    }
 }
 
 impl Serialize for Stored {
@@ -40,11 +46,6 @@ impl Serialize for Stored {
 
 impl<'de> Deserialize<'de> for Stored {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = ByteBuf::deserialize(deserializer)?;
-        let batch = StreamReader::try_new(&bytes[..], None).and_then(|mut reader| reader.next().transpose());
-        batch
-            .map_err(de::Error::custom)?
-            .map(Self)
-            .ok_or_else(|| de::Error::custom("the stream has no batch"))
+        Self::decode(&ByteBuf::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }

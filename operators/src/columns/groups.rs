@@ -241,6 +241,11 @@ pub fn plain(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     }
 }
 
+/// A column in its declared type. A dictionary may have had its keys widened when batches were joined.
+pub fn as_declared(column: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast(column, data_type).or_else(|_| cast(&plain(column)?, data_type))
+}
+
 /// The column with one form for zero and one for NaN, so that equal keys have equal bytes.
 pub fn comparable(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if !column.data_type().is_floating() {

@@ -9,6 +9,7 @@ pub mod keys;
 pub mod memory;
 mod numbers;
 mod offloaded;
+pub(crate) mod order;
 mod times;
 mod unfold;
 mod vector_input;

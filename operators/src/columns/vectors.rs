@@ -1,14 +1,11 @@
 //! Vectors of any element type, read as rows of float32 or float64.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, take};
-use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type, UInt8Type, UInt16Type,
-};
+use arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type, UInt8Type, UInt16Type};
 use arrow::error::ArrowError;
 use half::slice::HalfFloatSliceExt;
 
@@ -57,25 +54,6 @@ impl Vectors {
     pub fn restrict(&mut self, available: NullBuffer) -> Result<(), ArrowError> {
         self.values = nested::with_nulls(self.values.clone(), Some(available))?;
         Ok(())
-    }
-
-    /// Writes `fill` over null floats once, which [`runs`](Self::runs) would do on each visit.
-    pub(crate) fn fill_nulls(&mut self, fill: f64) {
-        fn filled<T: ArrowPrimitiveType<Native: Real>>(values: &dyn Array, fill: f64) -> ArrayRef {
-            let values = values.as_primitive::<T>().iter().map(|value| value.unwrap_or(Real::rounded(fill)));
-            Arc::new(PrimitiveArray::<T>::from_iter_values(values))
-        }
-        match (self.values.data_type(), self.values.null_count()) {
-            (DataType::Float32, 1..) => self.values = filled::<Float32Type>(&self.values, fill),
-            (DataType::Float64, 1..) => self.values = filled::<Float64Type>(&self.values, fill),
-            _ => {}
-        }
-    }
-
-    /// The bytes that it keeps alive.
-    pub(crate) fn memory(&self) -> usize {
-        let offsets = if let Bounds::Ragged(offsets) = &self.bounds { size_of_val(&offsets[..]) } else { 0 };
-        self.values.get_array_memory_size() + offsets
     }
 
     /// Replaces each null element by the one before it in its row, as a CDF is flat over a class

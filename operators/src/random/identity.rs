@@ -33,15 +33,6 @@ impl RowNumbers {
         }
     }
 
-    /// Writes the identity of the first [`child`] of each of a range of rows.
-    #[inline(always)]
-    pub(crate) fn first_children(&self, rows: Range<usize>, out: &mut [u64]) {
-        match self {
-            Self::From(_) => out.iter_mut().zip(rows).for_each(|(out, row)| *out = child(self.get(row), 0)),
-            Self::Listed(ids) => out.iter_mut().zip(&ids[rows]).for_each(|(out, &id)| *out = child(id, 0)),
-        }
-    }
-
     /// Which of the first `rows` numbers pass a test.
     #[inline(always)]
     pub fn matching(&self, rows: usize, test: impl Fn(u64) -> bool) -> BooleanBuffer {

@@ -10,7 +10,6 @@ use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Memo;
 use crate::arrays::join_batches;
 use crate::arrays::{Stored, batch_of, nested, positions};
 use crate::random::RowNumbers;
@@ -32,14 +31,26 @@ pub struct Batch {
     pub origin_rows: RowNumbers,
     /// The rows of the source that come before that input.
     pub origin_start: u64,
-    /// Work that need not be repeated for these rows.
-    pub memo: Memo,
+    /// Where its first row stands among a step's rows. The engine sets it for a step that sees rows
+    /// out of order.
+    pub order: Order,
+}
+
+/// A place in the order of a step's rows. Later rows have greater ones, with gaps between them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Order {
+    /// The source's rows before the split that the row comes from.
+    pub split: u64,
+    /// It tells apart the pieces of a split that different workers have.
+    pub piece: u64,
+    /// It grows by one with each row of a piece.
+    pub row: u64,
 }
 
 impl Batch {
     /// Rows that are identified by their number, counted from `first`.
     pub fn numbered(data: RecordBatch, origin: Arc<str>, first: u64) -> Self {
-        let (ids, memo) = (RowNumbers::From(first), Memo::default());
+        let ids = RowNumbers::From(first);
         Self {
             data,
             origin_rows: ids.clone(),
@@ -48,13 +59,19 @@ impl Batch {
             replication: 0,
             origin,
             origin_start: 0,
-            memo,
+            order: Order::default(),
         }
     }
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.data.num_rows()
+    }
+
+    /// The number in the whole source of the row that `row` comes from.
+    #[inline]
+    pub fn source_row(&self, row: usize) -> u64 {
+        self.origin_start.wrapping_add(self.origin_rows.get(row))
     }
 
     /// The column with this name.
@@ -83,7 +100,7 @@ impl Batch {
             origin: self.origin.clone(),
             origin_start: self.origin_start,
             origin_rows: self.origin_rows.slice(rows),
-            memo: Memo::default(),
+            order: Order::default(),
         }
     }
 
@@ -104,7 +121,7 @@ impl Batch {
             origin: self.origin.clone(),
             origin_start: self.origin_start,
             origin_rows: self.origin_rows.take(rows),
-            memo: Memo::default(),
+            order: Order::default(),
         })
     }
 
@@ -139,13 +156,9 @@ impl Batch {
             origin: batches[0].origin.clone(),
             origin_start,
             origin_rows: RowNumbers::Listed(
-                rows()
-                    .map(|(batch, row)| {
-                        batch.origin_rows.get(row) + batch.origin_start.wrapping_sub(origin_start)
-                    })
-                    .collect(),
+                rows().map(|(batch, row)| batch.source_row(row).wrapping_sub(origin_start)).collect(),
             ),
-            memo: Memo::default(),
+            order: Order::default(),
         })
     }
 

@@ -73,6 +73,11 @@ pub struct Declared {
     pub sequential: bool,
     /// Whether it runs on the pipeline's device.
     pub offloaded: bool,
+    /// Whether its result depends on nothing but the columns that it reads. If those are the same in
+    /// every replication, the engine works it out once.
+    pub pure: bool,
+    /// Whether it may come to want no more rows.
+    pub stops_early: bool,
 }
 
 impl Declared {
@@ -173,7 +178,9 @@ impl<'a> Binder<'a> {
     /// The key columns of a step that works within each replication. Where only a column tells the
     /// replications apart, it is added at the end.
     pub fn within_replication(&mut self, mut keys: Vec<String>) -> Vec<String> {
-        if self.lineage.replications == Replications::ByColumn && !keys.iter().any(|key| key == REPLICATION) {
+        if matches!(self.lineage.replications, Replications::ByColumn | Replications::Mixed)
+            && !keys.iter().any(|key| key == REPLICATION)
+        {
             self.declared.reads.push(REPLICATION.into());
             keys.push(REPLICATION.into());
         }
@@ -188,9 +195,12 @@ impl<'a> Binder<'a> {
     /// Declares that the step draws from the keyed generator.
     pub fn stream(&mut self, stream: &Option<String>, output: &str) -> StreamName {
         let name = stream.as_deref().unwrap_or(output).into();
-        // The results of an aggregate have the replication in their identities, which `per` replaces.
-        let replication_in_column = self.declared.per.is_some()
-            && matches!(self.lineage.replications, Replications::OneRowEach | Replications::ByColumn);
+        let replication_in_column = match self.lineage.replications {
+            Replications::One | Replications::ByBatch => false,
+            // The results of an aggregate have the replication in their identities, which `per` replaces.
+            Replications::OneRowEach | Replications::ByColumn => self.declared.per.is_some(),
+            Replications::Mixed => true,
+        };
         if replication_in_column {
             self.declared.reads.push(REPLICATION.into());
             self.declared.single_replication = true;

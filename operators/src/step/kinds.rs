@@ -8,7 +8,7 @@ use arrow::array::ArrayRef;
 use arrow::error::ArrowError;
 
 use super::saved::{SavedScan, unusable};
-use super::{Batch, RowStatus, StepError};
+use super::{Batch, Reducer, Router, RowStatus, Sharding, Spill, StepError};
 
 /// The most that one batch should hold. A single row may exceed it.
 #[derive(Debug, Clone, Copy)]
@@ -88,6 +88,11 @@ pub trait SerialStep: Send + Sync {
     /// The state before the first row.
     fn start(self: Arc<Self>) -> Box<dyn Serial>;
 
+    /// How several workers share it.
+    fn sharding(&self) -> Sharding {
+        Sharding::Gathered
+    }
+
     /// As [`RowStep::output_bytes`], for what a `push` makes on the way.
     fn output_bytes(&self, _batch: &Batch) -> usize {
         0
@@ -110,7 +115,7 @@ pub trait Serial: Send {
         Err(unusable("the step cannot save it"))
     }
 
-    /// Takes up a saved state, before any row.
+    /// Takes up a saved state, before any row. If the step is sharded, this is called with several.
     fn load(&mut self, _saved: &[u8]) -> Result<(), StepError> {
         Err(unusable("the step cannot load it"))
     }
@@ -118,6 +123,24 @@ pub trait Serial: Send {
     /// As [`load`](Self::load), for a state from a checkpoint of format 1.
     fn load_format_1(&mut self, saved: &[u8]) -> Result<(), StepError> {
         self.load(saved)
+    }
+
+    /// Offers it room on disk, before any row or saved state.
+    fn spill_to(&mut self, _spill: Arc<dyn Spill>) {}
+
+    /// Once it wants no more rows, how many of the source's rows those that it took come from.
+    fn enough(&self) -> Option<u64> {
+        None
+    }
+
+    /// Itself, under [`Sharding::Reduced`].
+    fn reducer(&mut self) -> Option<&mut dyn Reducer> {
+        None
+    }
+
+    /// Itself, under [`Sharding::Routed`].
+    fn router(&mut self) -> Option<&mut dyn Router> {
+        None
     }
 }
 

@@ -15,6 +15,8 @@ pub struct Lineage {
     pub generation: Generation,
     /// Whether rows without an identity may stand for periods that had no events.
     pub placeholders: bool,
+    /// Whether the rows come only once the whole input has been read.
+    pub follows_whole_input: bool,
     /// The columns that are null where an aggregate summed up such a period.
     pub(crate) gaps: Vec<Gap>,
 }
@@ -31,6 +33,8 @@ pub enum Replications {
     OneRowEach,
     /// An aggregate has left several rows of each, which only their column tells apart.
     ByColumn,
+    /// The rows of all have been put in another order, so only their column says how each draws.
+    Mixed,
 }
 
 /// What identifies the rows.
@@ -65,6 +69,17 @@ impl Lineage {
         }
         if self.replications == Replications::OneRowEach {
             self.replications = Replications::ByColumn;
+        }
+    }
+
+    /// Notes that the step gives its rows in another order, once it has them all.
+    pub fn reorder_rows(&mut self) {
+        self.follows_whole_input = true;
+        if self.generation == Generation::Source {
+            self.generation = Generation::Children;
+        }
+        if self.replications == Replications::ByBatch {
+            self.replications = Replications::Mixed;
         }
     }
 

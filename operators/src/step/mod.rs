@@ -6,15 +6,17 @@ mod binder;
 mod error;
 mod kinds;
 mod lineage;
-mod memo;
+mod parcel;
 pub mod saved;
 mod settings;
+mod sharding;
+mod spill;
 mod status;
 mod table;
 mod values;
 
-pub use batch::Batch;
 pub(crate) use batch::StoredBatch;
+pub use batch::{Batch, Order};
 pub use binder::{Binder, Context, Declared, StreamName, TYPE_NOTE};
 pub use error::{Problem, SettingError, StepError, Unknown};
 pub use kinds::{
@@ -23,10 +25,11 @@ pub use kinds::{
 };
 pub(crate) use lineage::Gap;
 pub use lineage::{Generation, Lineage, REPLICATION, Replications};
-pub(crate) use memo::Keep;
-pub use memo::{Memo, Results, Room};
+pub use parcel::Parcel;
 pub(crate) use settings::settings;
 pub use settings::{Operator, SettingInfo, Settings, StepInfo};
+pub use sharding::{Join, KeySample, Reducer, Router, Shard, Sharding};
+pub use spill::{Block, Spill};
 pub use status::{BadRow, RowStatus};
 pub use table::Table;
 pub use values::{Expressions, Names, Number, SettingKind, SettingValue};

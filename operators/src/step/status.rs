@@ -71,17 +71,6 @@ impl RowStatus {
         other.bad.into_iter().for_each(|bad| self.report(row_of(bad.row), &bad.column, bad.fault));
     }
 
-    /// Takes over what was found for the same rows.
-    pub(crate) fn merge(&mut self, other: &Self) {
-        other.bad.iter().for_each(|bad| self.report(bad.row, &bad.column, bad.fault.clone()));
-        self.skip(other.nulls().as_ref());
-    }
-
-    /// About how many bytes it holds, the texts of bad rows included.
-    pub(crate) fn memory(&self) -> usize {
-        self.rows / 8 + 2 * size_of_val(&self.bad[..])
-    }
-
     /// The null mask for the step's outputs.
     pub fn nulls(&self) -> Option<NullBuffer> {
         self.valid.as_ref().map(|valid| valid.finish_cloned().into())

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef, Schema};
 
-use super::steady::steady;
 use crate::columns::nested;
 use crate::expression::Footprint;
 use crate::expression::{Expression, truth};
@@ -61,7 +60,8 @@ impl Derive {
             columns.push((Arc::new(field), expression));
         }
         let footprint = Expression::footprint_of(columns.iter().map(|(_, expression)| expression));
-        Ok(steady(binder, Derived { columns, footprint }))
+        binder.declared.pure = true;
+        Ok(Kernel::Row(Arc::new(Derived { columns, footprint })))
     }
 }
 
@@ -96,6 +96,7 @@ impl Filter {
             Problem::Invalid(format!("it gives {}, but must give a truth value", condition.data_type))
                 .at("where")
         })?;
+        binder.declared.pure = true;
         Ok(Kernel::Expand(Arc::new(Condition(truth))))
     }
 }

@@ -127,11 +127,6 @@ impl DrawSource {
         }
     }
 
-    /// Whether the generator gives each row one draw.
-    pub(super) fn is_one_draw(&self) -> bool {
-        matches!(self, Self::Generator(draws) if draws.count.constant() == Some(1.0))
-    }
-
     /// The draws of a whole batch.
     pub(super) fn total(&self, batch: &Batch) -> usize {
         match self {

@@ -2,9 +2,10 @@
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
+use std::sync::Arc;
 
 use super::matching::{self, Index, invalid};
-use super::steady::steady;
+
 use crate::columns::memory::widest_row;
 use crate::step::{Batch, Binder, Kernel, Names, RowStatus, RowStep, SettingError, StepError, settings};
 
@@ -52,7 +53,8 @@ impl Lookup {
             columns.push(values);
         }
         let entry_bytes = widest_row(&columns);
-        Ok(steady(binder, Step { index, columns, entry_bytes }))
+        binder.declared.pure = true;
+        Ok(Kernel::Row(Arc::new(Step { index, columns, entry_bytes })))
     }
 }
 

@@ -7,6 +7,7 @@ mod drawing;
 mod events;
 mod explode;
 mod generator;
+mod limit;
 mod lookup;
 mod matching;
 mod multinomial;
@@ -17,13 +18,14 @@ mod regroup;
 mod running;
 mod sample;
 mod softmax;
-mod steady;
+mod sort;
 mod uniform;
 
 pub use aggregate::{Aggregate, Span, Window};
 pub use derive::{Derive, Filter};
 pub use events::Events;
 pub use explode::Explode;
+pub use limit::Limit;
 pub use lookup::Lookup;
 pub use multinomial::Multinomial;
 pub use poisson::Poisson;
@@ -32,6 +34,7 @@ pub use regroup::Regroup;
 pub use running::{Cummax, Cummin, Cumsum};
 pub use sample::{Labels, Sample, Score};
 pub use softmax::{Softmax, SoftmaxCdf};
+pub use sort::Sort;
 pub use uniform::{Diag, Shape, Uniform};
 
 use crate::step::{Settings, StepInfo, Unknown};
@@ -55,6 +58,8 @@ pub const REGISTRY: &[StepInfo] = &[
     Explode::INFO,
     Lookup::INFO,
     Aggregate::INFO,
+    Sort::INFO,
+    Limit::INFO,
 ];
 
 /// The built-in step with this name.

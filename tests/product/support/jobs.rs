@@ -41,6 +41,17 @@ pub fn jobs(scratch: &Scratch) -> Vec<String> {
         scratch.put(&format!("steps{steps}.toml"), pipeline_text(top, &STATEFUL_STEPS[..steps]));
         jobs.push(format!("run steps{steps}.toml --batch-rows 50"));
     }
+    let picks = "op = 'aggregate', by = 'user', columns = { a = 'first(at)', z = 'last(lp)', v = 'var(lp)', \
+        q = 'approx_quantile(lp, 0.3)', best = 'arg_max(kind, lp)' }";
+    let sorted =
+        [STATEFUL_STEPS[0], "op = 'events', rate = 4", "op = 'sort', by = ['kind', 'lp']", "op = 'uniform'"];
+    let limited = [STATEFUL_STEPS[0], "op = 'limit', n = 4000", picks];
+    for (name, steps) in
+        [("picks", &[STATEFUL_STEPS[0], picks][..]), ("sorted", &sorted), ("limited", &limited)]
+    {
+        scratch.put(&format!("{name}.toml"), pipeline_text(top, steps));
+        jobs.push(format!("run {name}.toml --batch-rows 50 --memory 1MiB"));
+    }
     for generator in ["mt19937_64", "rocrand_philox", "mrg32k3a"] {
         jobs.push(format!("uniform --rows 9000 --generator {generator} --seed 1 --batch-rows 101"));
     }

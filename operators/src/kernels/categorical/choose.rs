@@ -7,7 +7,7 @@ use super::guide::Search;
 use super::gumbel::{Gumbel, Noise, winner};
 use super::remaining::SumTree;
 use super::weights::{Exactness, RUN, inverse, weigh, weigh_run};
-use super::{Handicaps, NoiseEstimates, Scale, race, sample};
+use super::{Scale, race, sample};
 use crate::kernels::log::ln_each;
 use crate::kernels::offload::Results;
 use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
@@ -91,7 +91,7 @@ pub struct Choices<'a> {
     entropies: Logs,
     search: Search,
     noise: Noise,
-    shared_noise: Option<&'a NoiseEstimates>,
+
     trees: [SumTree; 2],
     scratch: Vec<f64>,
 }
@@ -138,15 +138,10 @@ impl<'a> Choices<'a> {
             entropies: Logs::new(if how.entropies { entropies } else { 0 }),
             search: Search::default(),
             noise: Noise::default(),
-            shared_noise: None,
+
             trees: Default::default(),
             scratch: Vec::new(),
         }
-    }
-
-    /// Gives a place for the estimated Gumbel noise of all rows, where others can find it too.
-    pub(crate) fn share_noise(&mut self, place: Option<&'a NoiseEstimates>) {
-        self.shared_noise = place;
     }
 
     /// Each slot's class, or -1 if its row ran out; each slot's log-probability; and the entropy
@@ -173,13 +168,6 @@ impl<'a> Choices<'a> {
         Ok(left)
     }
 
-    /// Makes each row's one Gumbel draw from its handicaps, and returns the rows that are left.
-    pub(crate) fn race(&mut self, handicaps: &Handicaps, gumbel: &Gumbel) -> Vec<usize> {
-        // The few rows that are left make their own noise.
-        let own = NoiseEstimates::default();
-        handicaps.race(gumbel, self.shared_noise.take().unwrap_or(&own), &mut self.classes)
-    }
-
     /// Picks for some rows. If they list only some classes, `classes` says which, for all rows.
     pub fn extend<T: Real>(&mut self, rows: &Rows<T>, classes: Option<&[u32]>, faults: &mut RowFaults) {
         let (how, bounds) = (self.how, rows.bounds());
@@ -197,8 +185,7 @@ impl<'a> Choices<'a> {
             (Pick::Gumbel(gumbel), Scale::Logits, None)
                 if only_classes && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
             {
-                let shared = self.shared_noise.map(|noise| &noise.upper);
-                race::estimate(rows, how.temperature, &gumbel, shared, &mut self.classes)
+                race::estimate(rows, how.temperature, &gumbel, &mut self.classes)
             }
             _ => vec![rows.range()],
         };

@@ -1,6 +1,6 @@
 //! Draws from categorical distributions.
 //!
-//! `weights` and `cdf` define a draw, in float64. `narrow`, `wide`, `race` and `handicaps` estimate it
+//! `weights` and `cdf` define a draw, in float64. `narrow`, `wide` and `race` estimate it
 //! in float32 and keep the answer only when their error bound proves it equal, so tuning them can
 //! never change a result.
 
@@ -9,7 +9,7 @@ mod choose;
 mod cut;
 mod guide;
 mod gumbel;
-mod handicaps;
+
 mod lanes;
 mod multinomial;
 mod narrow;
@@ -29,9 +29,9 @@ pub(crate) use choose::row_cdf;
 pub use choose::{Choices, Chooser, Pick};
 pub use guide::{Guide, GuideScratch};
 pub use gumbel::Gumbel;
-pub(crate) use handicaps::Handicaps;
+
 pub use multinomial::multinomial;
-pub(crate) use noise_bounds::NoiseEstimates;
+
 pub use sample::sample;
 pub use softmax::{Normalizers, Softmax, softmax};
 pub use truncate::{Survivors, Truncation};

@@ -1,7 +1,6 @@
 //! Bounds on Gumbel noise in float32, from the leading 24 bits of its uniform numbers.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use fearless_simd::{f32x8, i32x8, prelude::*, u32x16, u64x8};
 
@@ -13,18 +12,11 @@ use crate::random::{Stream, child, philox};
 use crate::simd::vectorized;
 
 /// How far those bits leave a uniform number open.
-pub(super) const STEP: f32 = 1.0 / 16_777_216.0;
+const STEP: f32 = 1.0 / 16_777_216.0;
 /// The error of two logarithms, each good to 150 roundings; the outer one is below 17.
 const ERROR: f32 = 2800.0 * ROUNDING;
 /// The classes whose counters are made at a time.
 const RUN: usize = 1024;
-
-/// A batch's [`upper`] bounds and [`waits`], each made by the first kernel that needs them.
-#[derive(Default)]
-pub(crate) struct NoiseEstimates {
-    pub(super) upper: OnceLock<Vec<f32>>,
-    pub(super) waits: OnceLock<Vec<[f32; LANES]>>,
-}
 
 /// The most that the noise of each class of some rows can be, but for [`ERROR`]. Spare values at the
 /// end let kernels load whole vectors.
@@ -48,34 +40,6 @@ pub(super) fn upper(gumbel: &Gumbel, bounds: &Bounds, rows: Range<usize>) -> Vec
     });
     noise.extend([0.0; LANES]);
     noise
-}
-
-/// The least that each class's exponential variable can be, but for 150 roundings. Each tile of
-/// eight rows has one vector for each class.
-pub(super) fn waits(gumbel: &Gumbel, rows: usize, width: usize) -> Vec<[f32; LANES]> {
-    let (tiles, run) = (rows.div_ceil(LANES), RUN.div_ceil(LANES * width));
-    let (mut waits, mut firsts) = (Vec::with_capacity(tiles * width), vec![[0; LANES]; run]);
-    vectorized!(simd => {
-        let keys = philox::round_keys(simd, gumbel.stream.key());
-        for start in (0..rows).step_by(run * LANES) {
-            let own = start..rows.min(start + run * LANES);
-            let done = waits.len();
-            waits.resize(done + own.len().div_ceil(LANES) * width, [0.0; LANES]);
-            gumbel.ids.first_children(own.clone(), firsts.as_flattened_mut());
-            for (tile, (classes, firsts)) in waits[done..].chunks_exact_mut(width).zip(&firsts).enumerate() {
-                let row = |lane: usize| (start + tile * LANES + lane).min(rows - 1);
-                for (class, out) in classes.iter_mut().enumerate() {
-                    let words = match gumbel.labels {
-                        Some(_) => u64x8::from_fn(simd, |lane| gumbel.word(row(lane), class)),
-                        None => u64x8::splat(simd, gumbel.word(start, class)),
-                    };
-                    uniforms(&keys, u64x8::from_slice(simd, firsts) + words).store_slice(out);
-                }
-            }
-            negated_logs(simd, &mut waits[done..]);
-        }
-    });
-    waits
 }
 
 /// Writes the identity of each class of some rows, and perhaps a vector's worth more.

@@ -2,7 +2,6 @@
 //! long ones across them.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use fearless_simd::{f32x8, i32x8, prelude::*};
 
@@ -13,7 +12,7 @@ use crate::kernels::real::padded;
 use crate::kernels::{PerRow, Real, Rows};
 use crate::simd::vectorized;
 
-/// Noise that is not shared is made for about this many classes at a time.
+/// Noise is made for about this many classes at a time.
 const RUN: usize = 1 << 14;
 
 /// The two best scores in each lane. A score is a logit over the temperature, plus the most that its
@@ -58,21 +57,15 @@ impl<S: Simd> Race<S> {
 }
 
 /// Writes the one draw of each row of logits for which it is certain, and returns the other rows.
-/// `shared` is a place for the noise of all rows.
 pub(super) fn estimate<T: Real>(
     rows: &Rows<T>,
     temperature: PerRow,
     gumbel: &Gumbel,
-    shared: Option<&OnceLock<Vec<f32>>>,
+
     out: &mut [i32],
 ) -> Vec<Range<usize>> {
     let (bounds, mut open) = (rows.bounds(), Vec::new());
-    if let Some(shared) = shared {
-        let noise = shared.get_or_init(|| noise_bounds::upper(gumbel, bounds, 0..bounds.rows()));
-        let own = &noise[bounds.start(rows.range().start)..];
-        decide(rows, &Rows::new(own, bounds, rows.range()), temperature, out, &mut open);
-        return open;
-    }
+
     for run in bounds.runs(rows.range(), RUN) {
         let noise = noise_bounds::upper(gumbel, bounds, run.clone());
         decide(rows, &Rows::new(&noise, bounds, run), temperature, out, &mut open);
@@ -166,8 +159,8 @@ mod tests {
         });
         let logits: Vec<T> = logits.map(T::rounded).collect();
         let (rows, mut out, mut weights) = (Rows::all(&logits, bounds), vec![0; bounds.rows()], Vec::new());
-        let shared = seed.is_multiple_of(2).then(OnceLock::new);
-        let open = estimate(&rows, PerRow::Same(temperature), &gumbel, shared.as_ref(), &mut out);
+
+        let open = estimate(&rows, PerRow::Same(temperature), &gumbel, &mut out);
         for row in rows.range().filter(|row| !open.iter().any(|open| open.contains(row))) {
             weigh(rows.row(row), Scale::Logits, temperature, &mut weights).unwrap();
             assert_eq!(out[row] as usize, winner(&weights, &factors[bounds.range(row)]));

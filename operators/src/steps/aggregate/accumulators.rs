@@ -130,12 +130,52 @@ impl Accumulators {
                 Accumulator::Sketch(sketch) => sketch.add(slots, argument(0).as_primitive()),
                 Accumulator::Picks(picks) => {
                     if let Kind::Picks(prefer) = recipe.kind {
-                        picks.add(slots, argument(0), argument(1), prefer)?;
+                        picks.add(slots, argument(0), argument(1), prefer, rows.order)?;
                     }
                 }
             }
         }
         Ok(())
+    }
+
+    /// Adds each slot of `other`, which is not sealed, to the one of these that `slots` gives for it.
+    pub(super) fn merge(&mut self, other: Self, slots: &[u32]) -> Result<(), ArrowError> {
+        fn combine<T: Copy>(own: &mut [T], other: Vec<T>, slots: &[u32], join: impl Fn(T, T) -> T) {
+            slots
+                .iter()
+                .zip(other)
+                .for_each(|(&slot, state)| own[slot as usize] = join(own[slot as usize], state));
+        }
+        for pair in self.all.iter_mut().zip(other.all) {
+            match pair {
+                (Accumulator::Count(own), Accumulator::Count(other)) => {
+                    combine(own, other, slots, |a, b| a + b)
+                }
+                (Accumulator::Sum(own), Accumulator::Sum(other)) => own.merge(other, slots),
+                (Accumulator::Products(own), Accumulator::Products(other)) => {
+                    own.0.iter_mut().zip(other.0).for_each(|(own, other)| own.merge(other, slots))
+                }
+                (Accumulator::Extreme(own), Accumulator::Extreme(other)) => {
+                    combine(own, other, slots, lesser)
+                }
+                (Accumulator::WideExtreme(own), Accumulator::WideExtreme(other)) => {
+                    combine(own, other, slots, lesser)
+                }
+                (Accumulator::Values(own), Accumulator::Values(other)) => own.merge(other, slots),
+                (Accumulator::Sketch(own), Accumulator::Sketch(other)) => own.merge(other, slots),
+                (Accumulator::Picks(own), Accumulator::Picks(other)) => own.merge(other, slots)?,
+                _ => return Err(ArrowError::SchemaError("the saved state is of another kind".into())),
+            }
+        }
+        Ok(())
+    }
+
+    /// The values that are kept for quantiles.
+    pub(super) fn values(&self) -> usize {
+        let kept = |accumulator: &Accumulator| {
+            if let Accumulator::Values(values) = accumulator { values.len() } else { 0 }
+        };
+        self.all.iter().map(kept).sum()
     }
 
     /// Makes them ready to be read or selected from. No more may be added.
@@ -171,6 +211,12 @@ impl Accumulators {
         });
         Ok(Self { all: all.collect::<Result<_, ArrowError>>()?, slots: slots.len() })
     }
+}
+
+/// The lesser of two values, either of which may be missing.
+#[inline]
+pub(super) fn lesser<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+    a.into_iter().chain(b).min()
 }
 
 /// `sizes` keeps the rows of each slot, so that several counts of few slots share one pass.

@@ -17,6 +17,8 @@ use super::results::results;
 use super::spans::Spans;
 use super::step::{Step, key_order};
 use crate::columns::KeptGroups;
+use crate::columns::Stored;
+use crate::step::Shard;
 
 const NONE: u32 = u32::MAX;
 
@@ -33,6 +35,15 @@ pub(super) struct Cells {
     /// The cells of rows that came after a later pane of their key. Such a pane may have two cells.
     #[serde(skip)]
     stragglers: HashMap<(u32, Pane), u32>,
+}
+
+/// The cells of some keys, on their way to another worker.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Share {
+    keys: Stored,
+    owners: Vec<u32>,
+    panes: Vec<Pane>,
+    accumulators: Accumulators,
 }
 
 /// The results of some windows, by window and then by key.
@@ -73,23 +84,75 @@ impl Cells {
         keys: &[ArrayRef],
         runs: &[(Pane, usize)],
     ) -> Result<Vec<u32>, ArrowError> {
-        let mut slots = self.keys.assign(keys, runs.iter().map(|run| run.1).sum())?;
-        self.latest.resize(self.keys.count(), NONE);
-        self.since.resize(self.keys.count(), i64::MAX);
+        let mut slots = self.assign_keys(keys, runs.iter().map(|run| run.1).sum())?;
         let mut done = 0;
         for &(pane, rows) in runs {
             for slot in &mut slots[done..done + rows] {
-                let latest = self.latest[*slot as usize];
-                *slot = if self.panes.get(latest as usize) == Some(&pane) {
-                    latest
-                } else {
-                    self.other_cell(*slot, pane)
-                };
+                *slot = self.cell(*slot, pane);
             }
             done += rows;
         }
         self.accumulators.resize(self.panes.len());
         Ok(slots)
+    }
+
+    fn assign_keys(&mut self, keys: &[ArrayRef], rows: usize) -> Result<Vec<u32>, ArrowError> {
+        let numbers = self.keys.assign(keys, rows)?;
+        self.latest.resize(self.keys.count(), NONE);
+        self.since.resize(self.keys.count(), i64::MAX);
+        Ok(numbers)
+    }
+
+    /// The cells that belong to each of `shards`.
+    pub(super) fn divide(mut self, shards: usize) -> Result<Vec<Share>, ArrowError> {
+        let keys = self.keys.keys()?;
+        let routes = Shard::routes(&keys, self.keys.count(), shards)?;
+        // For each key, its shard and its number there.
+        let mut places = vec![(0, 0); self.keys.count()];
+        for (shard, own) in routes.iter().enumerate() {
+            (0..).zip(own).for_each(|(number, &key)| places[key as usize] = (shard, number));
+        }
+        let mut cells = vec![Vec::new(); shards];
+        (0..).zip(&self.owners).for_each(|(cell, &key)| cells[places[key as usize].0].push(cell));
+        self.accumulators.seal()?;
+        let share = |(own, cells): (Vec<u32>, Vec<u32>)| {
+            let own = UInt32Array::from(own);
+            Ok(Share {
+                keys: Stored::columns(take_arrays(&keys, &own, None)?, own.len())?,
+                owners: cells.iter().map(|&cell| places[self.owners[cell as usize] as usize].1).collect(),
+                panes: cells.iter().map(|&cell| self.panes[cell as usize]).collect(),
+                accumulators: self.accumulators.select(&cells)?,
+            })
+        };
+        routes.into_iter().zip(cells).map(share).collect()
+    }
+
+    /// Adds the cells of a share, but for those in a window before `first_open`.
+    pub(super) fn absorb(&mut self, mut share: Share, first_open: i64) -> Result<(), ArrowError> {
+        let timely: Vec<_> = (0..)
+            .zip(&share.panes)
+            .filter(|(_, pane)| pane.first >= first_open)
+            .map(|(cell, _)| cell)
+            .collect();
+        if timely.is_empty() {
+            return Ok(());
+        }
+        if timely.len() < share.panes.len() {
+            share.accumulators.seal()?;
+            share.accumulators = share.accumulators.select(&timely)?;
+        }
+        let keys = self.assign_keys(share.keys.0.columns(), share.keys.0.num_rows())?;
+        let slot =
+            |cell: u32| self.cell(keys[share.owners[cell as usize] as usize], share.panes[cell as usize]);
+        let slots: Vec<_> = timely.into_iter().map(slot).collect();
+        self.accumulators.resize(self.panes.len());
+        self.accumulators.merge(share.accumulators, &slots)
+    }
+
+    #[inline(always)]
+    fn cell(&mut self, key: u32, pane: Pane) -> u32 {
+        let latest = self.latest[key as usize];
+        if self.panes.get(latest as usize) == Some(&pane) { latest } else { self.other_cell(key, pane) }
     }
 
     #[inline]

@@ -14,6 +14,8 @@ use crate::step::{Binder, Problem, SettingError, SettingKind, SettingValue};
 
 /// The most windows that one row may be in.
 const MAX_OVERLAP: i64 = 1_000_000;
+/// The most for which windows are sharded.
+const SHARDED_OVERLAP: i64 = 64;
 /// Lengths of float time are rounded to this many decimal places.
 const MAX_PLACES: i32 = 12;
 
@@ -167,6 +169,11 @@ impl Clock {
             binder.add("window", Field::new(name, clock.data_type.clone(), true))?;
         }
         Ok(clock)
+    }
+
+    /// Whether a row gives only a few results. A shard hands over all that a batch closes at once.
+    pub(super) fn has_few_results(&self) -> bool {
+        !self.fill && self.size / self.slide <= SHARDED_OVERLAP
     }
 
     /// The tick that each time lies in. One that has none is null, or too large to have a pane.

@@ -21,6 +21,7 @@ mod step;
 mod sums;
 mod values;
 mod whole;
+mod window_shards;
 mod windows;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use self::step::Step;
 use self::whole::Whole;
 use self::windows::Windows;
 use crate::columns::groups;
+use crate::step::Sharding;
 use crate::step::{
     Binder, Expressions, Generation, Kernel, Lineage, Names, Number, REPLICATION, Replications, Serial,
     SerialStep, SettingError, settings,
@@ -84,7 +86,14 @@ impl Aggregate {
             _ => Replications::ByColumn,
         };
         let gaps = if has_empty_periods { columns.gaps() } else { Vec::new() };
-        binder.lineage = Lineage { replications, generation: Generation::Results, placeholders: false, gaps };
+        let follows_whole_input = binder.lineage.follows_whole_input || clock.is_none();
+        binder.lineage = Lineage {
+            replications,
+            generation: Generation::Results,
+            placeholders: false,
+            follows_whole_input,
+            gaps,
+        };
         let fields = binder.declared.adds.clone();
         Ok(Kernel::Serial(Arc::new(Step { clock, by, key_types, columns, placeholders, fields })))
     }
@@ -95,6 +104,14 @@ impl SerialStep for Step {
         match self.clock.clone() {
             Some(clock) => Box::new(Windows::new(self, clock)),
             None => Box::new(Whole::new(self)),
+        }
+    }
+
+    fn sharding(&self) -> Sharding {
+        match &self.clock {
+            None => Sharding::Reduced,
+            Some(clock) if clock.has_few_results() => Sharding::Routed { keyed: !self.by.is_empty() },
+            Some(_) => Sharding::Gathered,
         }
     }
 

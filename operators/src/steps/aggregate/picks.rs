@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::rows::{each_valid, wide_tags};
 use super::spans::Spans;
 use crate::columns::{Stored, memory};
+use crate::step::Order;
 
 /// Which row is picked.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -25,7 +26,8 @@ pub(super) enum Prefer {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Candidate {
     rank: i128,
-    position: u64,
+    /// Its row's order, or the complement of that if the last row is preferred.
+    position: [u64; 3],
     /// Its place among the values that are kept.
     value: u32,
 }
@@ -36,8 +38,6 @@ pub(super) struct Picks {
     /// In pieces of one column. Some have been beaten since.
     values: Vec<Stored>,
     kept: u32,
-    /// The rows so far.
-    seen: u64,
 }
 
 impl Picks {
@@ -52,28 +52,47 @@ impl Picks {
         values: &ArrayRef,
         ranks: &dyn Array,
         prefer: Prefer,
+        order: Order,
     ) -> Result<(), ArrowError> {
         let mut winners = Vec::new();
         each_valid(slots, (0..).zip(wide_tags(ranks).iter()), ranks.nulls(), |slot, (row, &rank)| {
-            let position = self.seen + u64::from(row);
-            let rank = match prefer {
-                Prefer::Least => rank,
-                Prefer::Greatest => !rank,
-                Prefer::Last => -i128::from(position),
+            let position = [order.split, order.piece, order.row + u64::from(row)];
+            let candidate = match prefer {
+                Prefer::Least => Candidate { rank, position, value: row },
+                Prefer::Greatest => Candidate { rank: !rank, position, value: row },
+                Prefer::Last => Candidate { rank: 0, position: position.map(|number| !number), value: row },
             };
-            let best = &mut self.best[slot as usize];
-            if best.is_none_or(|best| rank < best.rank) {
-                // A slot that has already changed in this batch uses its place again.
-                let value =
-                    best.map(|best| best.value).filter(|&value| value >= self.kept).unwrap_or_else(|| {
-                        winners.push(row);
-                        self.kept + winners.len() as u32 - 1
-                    });
-                winners[(value - self.kept) as usize] = row;
-                *best = Some(Candidate { rank, position, value });
-            }
+            self.enter(slot, candidate, &mut winners);
         });
-        self.seen += slots.len() as u64;
+        self.keep_winners(values, winners)
+    }
+
+    /// Adds each slot of `other` to the one of these that `slots` gives for it.
+    pub(super) fn merge(&mut self, other: Self, slots: &[u32]) -> Result<(), ArrowError> {
+        let mut winners = Vec::new();
+        for (&slot, &best) in slots.iter().zip(&other.best) {
+            best.into_iter().for_each(|best| self.enter(slot, best, &mut winners));
+        }
+        self.keep_winners(&other.all_values(&DataType::Null)?, winners)
+    }
+
+    /// If the candidate is the best so far, its value is listed among `winners`.
+    #[inline]
+    fn enter(&mut self, slot: u32, candidate: Candidate, winners: &mut Vec<u32>) {
+        let best = &mut self.best[slot as usize];
+        if best.is_none_or(|best| candidate < best) {
+            // A slot that has already changed in this batch uses its place again.
+            let value =
+                best.map(|best| best.value).filter(|&value| value >= self.kept).unwrap_or_else(|| {
+                    winners.push(0);
+                    self.kept + winners.len() as u32 - 1
+                });
+            winners[(value - self.kept) as usize] = candidate.value;
+            *best = Some(Candidate { value, ..candidate });
+        }
+    }
+
+    fn keep_winners(&mut self, values: &ArrayRef, winners: Vec<u32>) -> Result<(), ArrowError> {
         if !winners.is_empty() {
             self.keep(&take(values, &UInt32Array::from(winners), None)?)?;
         }
@@ -111,8 +130,7 @@ impl Picks {
             places.push(best.value);
             Some(Candidate { value: places.len() as u32 - 1, ..best })
         };
-        let mut selected =
-            Self { best: slots.iter().map(renumber).collect(), seen: self.seen, ..Self::default() };
+        let mut selected = Self { best: slots.iter().map(renumber).collect(), ..Self::default() };
         if !places.is_empty() {
             selected.keep(&take(&self.all_values(&DataType::Null)?, &UInt32Array::from(places), None)?)?;
         }

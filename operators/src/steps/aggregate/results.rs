@@ -8,6 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
+use super::accumulators::lesser;
 use super::accumulators::{Accumulator, Accumulators};
 use super::call::Formula;
 use super::functions::{Function, Functions};
@@ -82,7 +83,7 @@ fn extremes<T: Copy + Ord + std::ops::Not<Output = T>>(
     greatest: bool,
     spans: Spans,
 ) -> impl Iterator<Item = Option<T>> {
-    let least = spans.fold(None, |slot| least[slot], |a, b| a.into_iter().chain(b).min());
+    let least = spans.fold(None, |slot| least[slot], lesser);
     least.into_iter().map(move |tag| tag.map(|tag| if greatest { !tag } else { tag }))
 }
 

@@ -7,6 +7,7 @@ use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 
 use crate::columns::nested;
+use crate::step::Order;
 
 /// Rows to add: their keys, their functions' arguments, and which of them count.
 pub(super) struct Rows {
@@ -15,6 +16,8 @@ pub(super) struct Rows {
     /// Null for a row that `count()` leaves out.
     pub(super) counted: Option<NullBuffer>,
     pub(super) len: usize,
+    /// That of the first row.
+    pub(super) order: Order,
 }
 
 impl Rows {
@@ -29,6 +32,7 @@ impl Rows {
             arguments: take_arrays(&self.arguments, &rows, None)?,
             counted,
             len: rows.len(),
+            order: self.order,
         })
     }
 }

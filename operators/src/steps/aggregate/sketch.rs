@@ -25,6 +25,15 @@ impl Sketch {
         });
     }
 
+    /// Adds each slot of `other` to the one of these that `slots` gives for it.
+    pub(super) fn merge(&mut self, other: Self, slots: &[u32]) {
+        for (&slot, counts) in slots.iter().zip(other.0) {
+            counts
+                .into_iter()
+                .for_each(|(tag, count)| *self.0[slot as usize].entry(tag).or_default() += count);
+        }
+    }
+
     /// The quantiles of each span in turn: for each level, the least value that has that share at or below it.
     pub(super) fn quantiles(&self, spans: Spans, levels: &[f64]) -> Float64Array {
         let mut counts = Vec::new();

@@ -38,6 +38,7 @@ impl Step {
             arguments: arguments.collect::<Result<_, _>>()?,
             counted: batch.identified.clone(),
             len: batch.rows(),
+            order: batch.order,
         })
     }
 

@@ -139,7 +139,7 @@ impl Sums {
         let base = self.exponent.unwrap_or(i32::MIN.into());
         let aligned = match exponent - base {
             0 => Some(amount),
-            shift @ 1..127 => amount.checked_mul(1 << shift),
+            shift @ 1..127 => Some(amount << shift).filter(|shifted| shifted >> shift == amount),
             shift @ -127..0 => (i64::from(amount.trailing_zeros()) >= -shift).then(|| amount >> -shift),
             _ => None,
         };
@@ -147,6 +147,20 @@ impl Sums {
         *sum = aligned
             .and_then(|aligned| sum.checked_add(aligned))
             .unwrap_or_else(|| set_aside(&mut self.outliers, slot, (base, *sum), (exponent, amount)));
+    }
+
+    /// Adds each slot of `other` to the one of these that `slots` gives for it.
+    pub(super) fn merge(&mut self, other: Self, slots: &[u32]) {
+        if let Some(exponent) = other.exponent {
+            self.exponent.get_or_insert(exponent);
+            slots
+                .iter()
+                .zip(other.amounts)
+                .for_each(|(&slot, amount)| self.add_term(slot, (exponent, amount)));
+        }
+        for ((slot, exponent), amount) in other.outliers {
+            self.add_term(slots[slot as usize], (exponent, amount));
+        }
     }
 
     /// The terms of one slot.

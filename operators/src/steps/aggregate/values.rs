@@ -78,6 +78,9 @@ impl Statistic {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Values {
+    /// Values that are already grouped by slot, and so can be moved many at a time.
+    grouped: Vec<Grouped>,
+    #[serde(with = "as_bytes")]
     tags: Vec<i64>,
     /// Each tag's slot, or none while there is only slot 0.
     slots: Vec<u32>,
@@ -86,7 +89,49 @@ pub(super) struct Values {
     ends: Vec<usize>,
 }
 
+#[derive(Default, Serialize, Deserialize)]
+struct Grouped {
+    #[serde(with = "as_bytes")]
+    tags: Vec<i64>,
+    /// The slot and the length of each run of them.
+    runs: Vec<(u32, usize)>,
+}
+
+/// Tags use all their bits, so they are stored as they lie in memory.
+mod as_bytes {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(tags: &[i64], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytemuck::cast_slice(tags))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<i64>, D::Error> {
+        Ok(<&[u8]>::deserialize(deserializer)?
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(i64::from_le_bytes)
+            .collect())
+    }
+}
+
 impl Values {
+    pub(super) fn len(&self) -> usize {
+        self.tags.len() + self.grouped.iter().map(|grouped| grouped.tags.len()).sum::<usize>()
+    }
+
+    /// Adds each slot of `other`, which is not sealed, to the one of these that `slots` gives for it.
+    pub(super) fn merge(&mut self, mut other: Self, slots: &[u32]) {
+        other.slots.resize(other.tags.len(), 0);
+        other.slots.iter_mut().for_each(|slot| *slot = slots[*slot as usize]);
+        self.extend(&other.slots, other.tags.into_iter());
+        for mut grouped in other.grouped {
+            grouped.runs.iter_mut().for_each(|(slot, _)| *slot = slots[*slot as usize]);
+            self.grouped.push(grouped);
+        }
+    }
+
     /// Adds a value for each of `slots`.
     pub(super) fn extend(&mut self, slots: &[u32], tags: impl Iterator<Item = i64>) {
         if !self.slots.is_empty() || slots.iter().fold(0, |any, slot| any | slot) != 0 {
@@ -98,20 +143,31 @@ impl Values {
 
     /// Makes it ready to be read. No more may be added.
     pub(super) fn seal(&mut self, slots: usize) {
-        if self.slots.is_empty() {
+        if self.slots.is_empty() && self.grouped.is_empty() {
             self.ends = vec![self.tags.len(); slots];
             return;
         }
         let mut places = vec![0; slots];
-        let mut sorted = vec![0; self.tags.len()];
+        let mut sorted = vec![0; self.len()];
         let mut start = 0;
+        self.slots.resize(self.tags.len(), 0);
         self.slots.iter().for_each(|&slot| places[slot as usize] += 1);
+        let runs = self.grouped.iter().flat_map(|grouped| &grouped.runs);
+        runs.for_each(|&(slot, length)| places[slot as usize] += length);
         places.iter_mut().for_each(|place| start += std::mem::replace(place, start));
         for (&slot, &tag) in self.slots.iter().zip(&self.tags) {
             sorted[places[slot as usize]] = tag;
             places[slot as usize] += 1;
         }
-        *self = Self { tags: sorted, slots: Vec::new(), ends: places };
+        for Grouped { tags, runs } in &self.grouped {
+            let mut read = 0;
+            for &(slot, length) in runs {
+                sorted[places[slot as usize]..][..length].copy_from_slice(&tags[read..][..length]);
+                places[slot as usize] += length;
+                read += length;
+            }
+        }
+        *self = Self { tags: sorted, ends: places, ..Self::default() };
     }
 
     fn of_slot(&self, slot: u32) -> &[i64] {
@@ -121,14 +177,10 @@ impl Values {
 
     /// These slots alone, numbered anew. It must be sealed, and the result is not.
     pub(super) fn select(&self, slots: &[u32]) -> Self {
-        let mut selected = Self::default();
-        for (new, &old) in (0..).zip(slots) {
-            selected.tags.extend_from_slice(self.of_slot(old));
-            if slots.len() > 1 {
-                selected.slots.resize(selected.tags.len(), new);
-            }
-        }
-        selected
+        let runs: Vec<_> = (0..).zip(slots).map(|(new, &old)| (new, self.of_slot(old).len())).collect();
+        let mut tags = Vec::with_capacity(runs.iter().map(|run| run.1).sum());
+        slots.iter().for_each(|&slot| tags.extend_from_slice(self.of_slot(slot)));
+        Self { grouped: vec![Grouped { tags, runs }], ..Self::default() }
     }
 
     /// A column for each statistic, with a row for each span. `float` says what the tags stand for.

@@ -1,10 +1,13 @@
 //! An aggregate over the whole input, with a slot for each group.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
+use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::accumulators::Accumulators;
 use super::format_1;
@@ -12,9 +15,21 @@ use super::results::results;
 use super::spans::Spans;
 use super::step::{Step, key_order};
 use crate::columns::KeptGroups;
+use crate::columns::Stored;
+use crate::columns::order::{prefix, sort_keys};
 use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError, saved};
+use crate::step::{KeySample, Parcel, Reducer};
 
-#[derive(Serialize, Deserialize)]
+/// A table is divided this many groups at a time, which stay in cache while each range takes its own.
+const DIVIDED_GROUPS: usize = 1 << 15;
+/// About this many values for quantiles take as long as one group.
+const VALUES_PER_GROUP: usize = 8;
+/// One key is sampled for this many groups, and at least that many in all.
+const GROUPS_PER_SAMPLE: usize = 1024;
+const LEAST_SAMPLES: usize = 256;
+
+/// It serializes as a [`Part`] does.
+#[derive(Serialize)]
 struct Table {
     groups: KeptGroups,
     accumulators: Accumulators,
@@ -27,6 +42,22 @@ impl Table {
             accumulators: Accumulators::new(&step.columns.functions.recipes),
         }
     }
+
+    fn absorb(&mut self, Part { keys: Stored(keys), accumulators }: Part) -> Result<(), ArrowError> {
+        if keys.num_rows() == 0 {
+            return Ok(());
+        }
+        let slots = self.groups.assign(keys.columns(), keys.num_rows())?;
+        self.accumulators.resize(self.groups.count());
+        self.accumulators.merge(accumulators, &slots)
+    }
+}
+
+/// Some groups of a table.
+#[derive(Serialize, Deserialize)]
+struct Part {
+    keys: Stored,
+    accumulators: Accumulators,
 }
 
 /// A table whose input has ended.
@@ -48,6 +79,72 @@ impl Whole {
     pub(super) fn new(step: Arc<Step>) -> Self {
         Self { table: Table::new(&step), step, closed: None, emitted: 0 }
     }
+}
+
+impl Reducer for Whole {
+    fn sample(&self) -> Result<Vec<KeySample>, StepError> {
+        let Table { groups, accumulators } = &self.table;
+        if self.step.by.is_empty() || groups.count() == 0 {
+            return Ok(Vec::new());
+        }
+        let work = groups.count() + accumulators.values() / VALUES_PER_GROUP;
+        let count = (work / GROUPS_PER_SAMPLE).max(LEAST_SAMPLES).min(groups.count());
+        let sampled =
+            UInt32Array::from_iter_values((0..count).map(|at| (at * groups.count() / count) as u32));
+        let keys = sort_keys(&take_arrays(&groups.keys()?, &sampled, None)?, &[])?;
+        Ok(keys
+            .iter()
+            .map(|key| KeySample { key: key.data().to_vec().into(), weight: (work / count) as u64 })
+            .collect())
+    }
+
+    fn divide(&mut self, splitters: &[ByteBuf]) -> Result<Vec<Parcel>, StepError> {
+        let Table { groups, mut accumulators } = std::mem::replace(&mut self.table, Table::new(&self.step));
+        accumulators.seal()?;
+        let keys = groups.keys()?;
+        let mut ranges: Vec<Vec<Part>> = (0..=splitters.len()).map(|_| Vec::new()).collect();
+        for first in (0..groups.count()).step_by(DIVIDED_GROUPS) {
+            let members =
+                members_of_ranges(&keys, first..groups.count().min(first + DIVIDED_GROUPS), splitters)?;
+            for (parts, members) in ranges.iter_mut().zip(members).filter(|(_, members)| !members.is_empty())
+            {
+                let members = UInt32Array::from(members);
+                parts.push(Part {
+                    keys: Stored::columns(take_arrays(&keys, &members, None)?, members.len())?,
+                    accumulators: accumulators.select(members.values())?,
+                });
+            }
+        }
+        Ok(ranges.into_iter().map(Parcel::new).collect())
+    }
+
+    fn absorb(&mut self, part: Parcel) -> Result<(), StepError> {
+        Ok(part.open::<Vec<Part>>()?.into_iter().try_for_each(|part| self.table.absorb(part))?)
+    }
+}
+
+/// Which of some groups lie in each of the ranges between `splitters`.
+fn members_of_ranges(
+    keys: &[ArrayRef],
+    groups: Range<usize>,
+    splitters: &[ByteBuf],
+) -> Result<Vec<Vec<u32>>, ArrowError> {
+    let numbers = groups.start as u32..groups.end as u32;
+    if splitters.is_empty() {
+        return Ok(vec![numbers.collect()]);
+    }
+    let keys: Vec<_> = keys.iter().map(|key| key.slice(groups.start, groups.len())).collect();
+    let prefixes: Vec<_> = splitters.iter().map(|splitter| prefix(splitter)).collect();
+    let mut members = vec![Vec::new(); splitters.len() + 1];
+    for (group, key) in numbers.zip(sort_keys(&keys, &[])?.iter()) {
+        let own = prefix(key.data());
+        let mut range = prefixes.partition_point(|&other| other < own);
+        if prefixes.get(range) == Some(&own) {
+            range += splitters[range..].partition_point(|splitter| splitter[..] <= *key.data());
+        }
+        members[range].push(group);
+    }
+    Ok(members)
 }
 
 impl Serial for Whole {
@@ -84,12 +181,15 @@ impl Serial for Whole {
     }
 
     fn save(&self) -> Result<Vec<u8>, StepError> {
-        saved::encode(&(&self.table, self.emitted))
+        saved::encode(&self.table)
     }
 
     fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
-        (self.table, self.emitted) = saved::decode(saved)?;
-        Ok(())
+        Ok(self.table.absorb(saved::decode(saved)?)?)
+    }
+
+    fn reducer(&mut self) -> Option<&mut dyn Reducer> {
+        Some(self)
     }
 
     fn load_format_1(&mut self, saved: &[u8]) -> Result<(), StepError> {

@@ -16,15 +16,16 @@ use super::format_1;
 use super::step::Step;
 use crate::fault::Fault;
 use crate::step::{Batch, BatchSize, REPLICATION, RowStatus, Serial, StepError, saved};
+use crate::step::{Router, Shard};
 
 /// One run through time.
 #[derive(Serialize, Deserialize)]
-struct Pass {
-    cells: Cells,
+pub(super) struct Pass {
+    pub(super) cells: Cells,
     /// The windows that have closed and have not been emitted.
-    closed: Range<i64>,
+    pub(super) closed: Range<i64>,
     /// The window after the last that a row is in.
-    end: i64,
+    pub(super) end: i64,
 }
 
 impl Pass {
@@ -34,15 +35,16 @@ impl Pass {
 }
 
 pub(super) struct Windows {
-    step: Arc<Step>,
-    clock: Clock,
+    pub(super) step: Arc<Step>,
+    pub(super) clock: Clock,
+    pub(super) shard: Shard,
     replication: u64,
-    current: Pass,
+    pub(super) current: Pass,
     /// Those whose input has ended.
     ended: VecDeque<Pass>,
     /// Results that are too many for one batch, and how many of them are out.
     ready: Option<(Batch, usize)>,
-    emitted: u64,
+    pub(super) emitted: u64,
 }
 
 impl Windows {
@@ -51,6 +53,7 @@ impl Windows {
             current: Pass::new(&step),
             step,
             clock,
+            shard: Shard::WHOLE,
             replication: 0,
             ended: VecDeque::new(),
             ready: None,
@@ -100,8 +103,30 @@ impl Windows {
         (Some(NullBuffer::new(kept.finish())).filter(|kept| kept.null_count() > 0), runs)
     }
 
+    /// Each replication runs through time anew.
+    pub(super) fn enter(&mut self, replication: u64) -> Result<(), StepError> {
+        let is_new = std::mem::replace(&mut self.replication, replication) != replication;
+        if is_new && self.step.by.iter().any(|name| name == REPLICATION) { self.close() } else { Ok(()) }
+    }
+
+    /// Takes in a saved state, or that part of it which belongs to this shard.
+    fn restore(&mut self, replication: u64, pass: Pass, emitted: u64) -> Result<(), StepError> {
+        self.replication = replication;
+        self.emitted += if self.shard.index == 0 { emitted } else { 0 };
+        if !self.clock.has_few_results() {
+            self.current = pass;
+            return Ok(());
+        }
+        self.current.closed = pass.closed;
+        self.current.end = pass.end;
+        Ok(self
+            .current
+            .cells
+            .absorb(pass.cells.divide(self.shard.count)?.swap_remove(self.shard.index), i64::MIN)?)
+    }
+
     /// The results of the next windows that have closed, if any have.
-    fn emit(&mut self, rows: usize) -> Result<Option<Batch>, StepError> {
+    pub(super) fn emit(&mut self, rows: usize) -> Result<Option<Batch>, StepError> {
         loop {
             while self.ended.pop_front_if(|pass| pass.closed.is_empty()).is_some() {}
             let pass = self.ended.front_mut().unwrap_or(&mut self.current);
@@ -125,12 +150,7 @@ impl Windows {
 
 impl Serial for Windows {
     fn push(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
-        // Each replication runs through time anew.
-        if std::mem::replace(&mut self.replication, batch.replication) != batch.replication
-            && self.step.by.iter().any(|name| name == REPLICATION)
-        {
-            self.close()?;
-        }
+        self.enter(batch.replication)?;
         let rows = self.step.rows(batch, status)?;
         let given = batch.column(&self.clock.column)?;
         status.skip(given.nulls());
@@ -168,16 +188,19 @@ impl Serial for Windows {
     }
 
     fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
-        (self.replication, self.current, self.emitted) = saved::decode(saved)?;
-        Ok(())
+        let (replication, pass, emitted) = saved::decode(saved)?;
+        self.restore(replication, pass, emitted)
+    }
+
+    fn router(&mut self) -> Option<&mut dyn Router> {
+        Some(self)
     }
 
     fn load_format_1(&mut self, saved: &[u8]) -> Result<(), StepError> {
         let old: format_1::Windows = saved::decode(saved)?;
         let functions = &self.step.columns.functions;
-        let Pass { cells, closed, end } = &mut self.current;
-        self.replication = old.replication;
-        self.emitted = old.emitted;
+        let mut pass = Pass::new(&self.step);
+        let Pass { cells, closed, end } = &mut pass;
         *closed = old.open_from..old.open_from;
         if !old.amounts.is_empty() {
             let runs: Vec<_> = old
@@ -197,6 +220,6 @@ impl Serial for Windows {
             });
             *end = (*end).max(last + 1);
         }
-        Ok(())
+        self.restore(old.replication, pass, old.emitted)
     }
 }

@@ -1,31 +1,23 @@
 //! What is known of a batch's rows before any draw.
 
-use std::sync::Arc;
-
 use arrow::buffer::ScalarBuffer;
 
 use crate::columns::{Vectors, for_each_run};
 use crate::kernels::Bounds;
-use crate::kernels::categorical::{Handicaps, Normalizers, Scale};
-use crate::step::Keep;
+use crate::kernels::categorical::{Normalizers, Scale};
 
-#[derive(Clone)]
 pub(super) struct Distributions {
     pub(super) vectors: Vectors,
     scale: Scale,
     /// Each row's largest logit, the logarithm of its total relative to that, and the sum of the
     /// two. They are empty unless asked for.
-    maxima: ScalarBuffer<f64>,
-    log_totals: ScalarBuffer<f64>,
+    maxima: Vec<f64>,
+    log_totals: Vec<f64>,
     pub(super) logsumexps: ScalarBuffer<f64>,
-    /// The one temperature of all rows, if each only takes one Gumbel draw.
-    raced_at: Option<f64>,
-    /// For those draws, if the rows are kept.
-    pub(super) handicaps: Option<Arc<Handicaps>>,
 }
 
 impl Distributions {
-    pub(super) fn new(vectors: Vectors, scale: Scale, normalized: bool, raced_at: Option<f64>) -> Self {
+    pub(super) fn new(vectors: Vectors, scale: Scale, normalized: bool) -> Self {
         let mut normalizers = Normalizers::default();
         if normalized {
             for_each_run!(vectors, scale.unavailable(), rows => normalizers.extend(&rows, scale));
@@ -35,8 +27,7 @@ impl Distributions {
             maxima.iter_mut().for_each(|max| *max = scale.logit(*max));
         }
         let logsumexps = maxima.iter().zip(&log_totals).map(|(max, log_total)| max + log_total).collect();
-        let (maxima, log_totals) = (maxima.into(), log_totals.into());
-        Self { vectors, scale, maxima, log_totals, logsumexps, raced_at, handicaps: None }
+        Self { vectors, scale, maxima, log_totals, logsumexps }
     }
 
     /// The log-probability of each slot's class, before temperature and truncation.
@@ -50,21 +41,5 @@ impl Distributions {
             }));
         }
         logprobs
-    }
-}
-
-impl Keep for Distributions {
-    fn settle(&mut self) -> usize {
-        let Self { vectors, scale, .. } = self;
-        vectors.fill_nulls(scale.unavailable());
-        let mut bytes = vectors.memory() + 3 * self.logsumexps.inner().len();
-        if let Some(temperature) = self.raced_at
-            && let Some(mut handicaps) = Handicaps::new(&vectors.bounds)
-        {
-            for_each_run!(vectors, scale.unavailable(), rows => handicaps.extend(&rows, *scale, temperature));
-            bytes += handicaps.memory();
-            self.handicaps = Some(Arc::new(handicaps));
-        }
-        bytes
     }
 }

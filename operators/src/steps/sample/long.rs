@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Float64Array, Int64Array, UInt32Array};
-use arrow::compute::{cast, take, take_arrays};
+use arrow::compute::{take, take_arrays};
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use arrow::error::ArrowError;
 
@@ -231,7 +231,7 @@ impl Step {
                 Output::Entropy => &entropies,
                 Output::Logsumexp => &logsumexps,
             };
-            nested::with_nulls(cast(values, field.data_type())?, nulls.clone())
+            nested::with_nulls(groups::as_declared(values, field.data_type())?, nulls.clone())
         };
         self.step.sampler.outputs.iter().zip(&self.adds).map(column).collect()
     }

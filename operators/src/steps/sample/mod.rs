@@ -7,7 +7,7 @@ mod choice;
 mod distributions;
 mod labels;
 mod long;
-mod noise;
+
 mod sampler;
 mod table;
 mod vector;

@@ -12,7 +12,7 @@ use super::Sample;
 use super::choice::{Choice, Chosen, Given};
 use super::distributions::Distributions;
 use super::labels::PerClass;
-use super::noise::SharedNoise;
+
 use crate::RowFaults;
 use crate::columns::{Limits, NumberSetting, Vectors, for_each_run, nested};
 use crate::kernels::PerRow;
@@ -66,8 +66,7 @@ pub(super) struct Sampler {
     pub(super) replacement: bool,
     at_most: bool,
     pub(super) gumbel: bool,
-    /// Whether another step may draw from its stream.
-    shares_stream: bool,
+
     pub(super) source: Source,
     pub(super) outputs: Vec<(Output, DataType)>,
     device: Option<Arc<dyn Offload>>,
@@ -144,7 +143,7 @@ impl Sampler {
             replacement,
             at_most,
             gumbel,
-            shares_stream: stream.is_some(),
+
             source,
             outputs: Vec::new(),
             device: None,
@@ -249,10 +248,7 @@ impl Sampler {
 
     pub(super) fn distributions(&self, vectors: Vectors) -> Distributions {
         let normalized = self.wants(Output::RawLogprob) || self.wants(Output::Logsumexp);
-        let one_draw = matches!(&self.source, Source::Draws(source) if source.is_one_draw());
-        let only_classes = self.replacement && !self.wants(Output::Logprob) && !self.wants(Output::Entropy);
-        let raced = self.gumbel && one_draw && only_classes && !self.truncates;
-        Distributions::new(vectors, self.scale, normalized, self.filters[0].constant().filter(|_| raced))
+        Distributions::new(vectors, self.scale, normalized)
     }
 
     /// Picks for each row. Faults in the values are returned, as the layout knows their columns.
@@ -330,12 +326,7 @@ impl Sampler {
         let Self { scale, replacement, at_most, .. } = *self;
         let (logprobs, entropies) = (self.wants(Output::Logprob), self.wants(Output::Entropy));
         let vectors = &distributions.vectors;
-        let noise = match &pick {
-            Pick::Gumbel(gumbel) if self.shares_stream => {
-                Some(SharedNoise::of(batch, gumbel, &vectors.bounds))
-            }
-            _ => None,
-        };
+
         let mut choices = Choices::new(Chooser {
             scale,
             temperature,
@@ -346,17 +337,17 @@ impl Sampler {
             logprobs,
             entropies,
         });
-        choices.share_noise(noise.as_ref().map(|noise| &noise.estimates));
+
         let truncation = self.truncation(filters);
         let (mut survivors, mut faults) = (Survivors::default(), Vec::new());
-        let left = match (pick, &self.device, &distributions.handicaps) {
-            (Pick::Cdf(draws), Some(device), _) => {
+        let left = match (pick, &self.device) {
+            (Pick::Cdf(draws), Some(device)) => {
                 let work = (Work::Sample { probabilities: logprobs }, scale.unavailable());
                 Some(choices.offload(|results| {
                     vectors.offload(device.as_ref(), work, (temperature, Some(draws)), results)
                 })?)
             }
-            (Pick::Gumbel(gumbel), _, Some(handicaps)) => Some(choices.race(handicaps, &gumbel)),
+
             _ => None,
         };
         if left.as_ref().is_none_or(|left| !left.is_empty()) {

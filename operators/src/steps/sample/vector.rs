@@ -27,8 +27,7 @@ pub(super) struct Step {
     pub(super) input: VectorInput,
     pub(super) sampler: Sampler,
     allow: Option<Flags>,
-    /// The columns of `input` and `allow`.
-    reads: Vec<String>,
+
     labels: Option<LabelSource>,
 }
 
@@ -68,8 +67,8 @@ impl Step {
         let counts = input.parallel_field("", &DataType::Int64).data_type().clone();
         let described = Input { scale, float: input.float_type(), labels: label_type, leading, counts };
         let (sampler, generator) = Sampler::bind(settings, binder, described, choice)?;
-        let reads = [names.as_slice(), settings.allow.as_ref().map_or(&[], Names::as_slice)].concat();
-        Ok((Self { input, sampler, allow, reads, labels }, generator))
+
+        Ok((Self { input, sampler, allow, labels }, generator))
     }
 
     /// The picks, the labels, and the layout of the classes.
@@ -79,13 +78,11 @@ impl Step {
         random: Random,
         status: &mut RowStatus,
     ) -> Result<(Outcome, Option<PerClass>, Bounds), ArrowError> {
-        let distributions = batch.recall(self, &self.reads, status, |status| {
-            let mut vectors = self.input.read(batch, status)?;
-            if let Some(allow) = &self.allow {
-                vectors.restrict(allow.read(batch, &vectors.bounds, status)?.into())?;
-            }
-            Ok::<_, ArrowError>(self.sampler.distributions(vectors))
-        })?;
+        let mut vectors = self.input.read(batch, status)?;
+        if let Some(allow) = &self.allow {
+            vectors.restrict(allow.read(batch, &vectors.bounds, status)?.into())?;
+        }
+        let distributions = self.sampler.distributions(vectors);
         let labels = match &self.labels {
             None => None,
             Some(LabelSource::Shared(values)) => {

@@ -1,0 +1,93 @@
+//! `sort`.
+
+mod packing;
+mod sorter;
+
+use std::sync::Arc;
+
+use self::packing::Packing;
+use self::sorter::{SortKey, Sorter};
+use crate::columns::groups;
+use crate::step::{
+    Batch, BatchSize, Binder, Kernel, Names, Problem, RowStatus, Serial, SerialStep, SettingError, Spill,
+    StepError, Unknown, settings,
+};
+
+settings! {
+    /// Put all rows in order
+    ///
+    /// Equal rows stay in their order, and nulls come last. Rows that do not fit in memory go to disk.
+    ///
+    /// ```sh
+    /// sortilege sort zones.csv --by utility --descending utility
+    /// ```
+    Sort as "sort" {
+        /// The columns to sort by
+        by: Names,
+        /// Those among them whose greatest values come first
+        descending: Names,
+    }
+}
+
+impl Sort {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        let columns = groups::bind(binder, "by", &self.by)?;
+        columns.first().ok_or_else(|| Problem::Missing.at("by"))?;
+        let descending = self.descending.as_ref().map_or(&[][..], Names::as_slice);
+        if let Some(name) = descending.iter().find(|name| !columns.contains(name)) {
+            return Err(Problem::from(Unknown::new("sort key", name, &columns)).at("descending"));
+        }
+        binder.lineage.reorder_rows();
+        let descending = columns.iter().map(|name| descending.contains(name)).collect();
+        Ok(Kernel::Serial(Arc::new(Step {
+            key: SortKey { columns, descending },
+            packing: Packing::new(binder.schema),
+        })))
+    }
+}
+
+struct Step {
+    key: SortKey,
+    packing: Packing,
+}
+
+impl SerialStep for Step {
+    fn start(self: Arc<Self>) -> Box<dyn Serial> {
+        Box::new(State { sorter: Sorter::new(self.key.clone()), step: self, emitted: 0 })
+    }
+}
+
+struct State {
+    step: Arc<Step>,
+    sorter: Sorter,
+    emitted: u64,
+}
+
+impl Serial for State {
+    fn push(&mut self, batch: &Batch, _: &mut RowStatus) -> Result<(), StepError> {
+        self.sorter.push(self.step.packing.pack(batch)?)
+    }
+
+    fn close(&mut self) -> Result<(), StepError> {
+        self.sorter.close()
+    }
+
+    fn pull(&mut self, size: BatchSize) -> Result<Option<Batch>, StepError> {
+        let Some(rows) = self.sorter.pull(size)? else { return Ok(None) };
+        let batch = self.step.packing.unpack(rows, "the sorted rows", self.emitted)?;
+        self.emitted += batch.rows() as u64;
+        Ok(Some(batch))
+    }
+
+    fn save(&self) -> Result<Vec<u8>, StepError> {
+        self.sorter.save()
+    }
+
+    fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        self.sorter.load(saved)
+    }
+
+    fn spill_to(&mut self, spill: Arc<dyn Spill>) {
+        self.sorter.spill = Some(spill);
+    }
+}

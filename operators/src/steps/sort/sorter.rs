@@ -1,0 +1,190 @@
+//! A stable external merge sort.
+//!
+//! Rows are held until they fill the budget, and are then sorted and spilled as a *run*. Runs are in
+//! the order of the input, so of equal rows the one in the earlier run comes first.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::error::ArrowError;
+use arrow::row::Rows;
+
+use crate::columns::order::{sort_keys, stable_order};
+use crate::columns::{Stored, join_batches, memory, positions};
+use crate::step::{BatchSize, Block, Spill, StepError, saved};
+
+/// The most runs that are merged at once. A block of each takes half of the budget in all.
+const FAN_IN: usize = 64;
+const LEAST_BLOCK_BYTES: usize = 16 << 10;
+/// A column of text may have at most twice this.
+const MOST_RUN_BYTES: usize = 1 << 30;
+/// What a held row, and a column of a held batch, cost besides their values.
+const ROW_BYTES: usize = 16;
+const COLUMN_BYTES: usize = 512;
+
+#[derive(Clone)]
+pub(super) struct SortKey {
+    pub(super) columns: Vec<String>,
+    pub(super) descending: Vec<bool>,
+}
+
+impl SortKey {
+    fn of(&self, rows: &RecordBatch) -> Result<Rows, ArrowError> {
+        sort_keys(rows.project(&positions(rows.schema_ref(), &self.columns)?)?.columns(), &self.descending)
+    }
+
+    fn sort(&self, batches: Vec<RecordBatch>) -> Result<Option<Sorted>, ArrowError> {
+        let Some(first) = batches.first() else { return Ok(None) };
+        let rows = join_batches(first.schema_ref(), &batches)?;
+        drop(batches);
+        let row_bytes = memory::batch_bytes(&rows) / rows.num_rows().max(1);
+        Ok(Some(Sorted { order: stable_order(&self.of(&rows)?).into(), rows, row_bytes }))
+    }
+}
+
+type Run = VecDeque<Block>;
+
+pub(super) struct Sorter {
+    key: SortKey,
+    /// Without one, all rows stay in memory.
+    pub(super) spill: Option<Arc<dyn Spill>>,
+    held: Vec<RecordBatch>,
+    held_bytes: usize,
+    runs: Vec<Run>,
+    /// What is being given out: the rows that come next, and the runs that hold the others.
+    sorted: Option<Sorted>,
+    merging: Vec<Cursor>,
+}
+
+/// Rows in memory, and the order of those that are still to come.
+struct Sorted {
+    rows: RecordBatch,
+    order: UInt32Array,
+    row_bytes: usize,
+}
+
+/// The place that a merge has reached in a run.
+struct Cursor {
+    later: Run,
+    rows: RecordBatch,
+    keys: Rows,
+    next: usize,
+}
+
+impl Sorter {
+    pub(super) fn new(key: SortKey) -> Self {
+        Self {
+            key,
+            spill: None,
+            held: Vec::new(),
+            held_bytes: 0,
+            runs: Vec::new(),
+            sorted: None,
+            merging: Vec::new(),
+        }
+    }
+
+    pub(super) fn push(&mut self, rows: RecordBatch) -> Result<(), StepError> {
+        self.held_bytes +=
+            memory::batch_bytes(&rows) + ROW_BYTES * rows.num_rows() + COLUMN_BYTES * rows.num_columns();
+        self.held.push(rows);
+        if let Some(spill) =
+            self.spill.clone().filter(|spill| self.held_bytes > spill.budget().min(MOST_RUN_BYTES))
+        {
+            self.sort_held()?;
+            self.write_run(spill.as_ref())?;
+        }
+        Ok(())
+    }
+
+    /// Ends the input, so that [`pull`](Self::pull) gives all rows.
+    pub(super) fn close(&mut self) -> Result<(), StepError> {
+        self.sort_held()?;
+        let Some(spill) = self.spill.clone().filter(|_| !self.runs.is_empty()) else { return Ok(()) };
+        self.write_run(spill.as_ref())?;
+        while self.runs.len() > FAN_IN {
+            for runs in std::mem::take(&mut self.runs).chunks(FAN_IN) {
+                self.begin_merge(runs.to_vec())?;
+                self.write_run(spill.as_ref())?;
+            }
+        }
+        let runs = std::mem::take(&mut self.runs);
+        self.begin_merge(runs)
+    }
+
+    pub(super) fn pull(&mut self, size: BatchSize) -> Result<Option<RecordBatch>, StepError> {
+        if self.sorted.is_none() {
+            self.sorted = self.merge_next()?;
+        }
+        let Some(sorted) = self.sorted.take() else { return Ok(None) };
+        let count = size.rows_of(sorted.row_bytes).min(sorted.order.len());
+        let rows = take_record_batch(&sorted.rows, &sorted.order.slice(0, count))?;
+        let order = sorted.order.slice(count, sorted.order.len() - count);
+        self.sorted = (!order.is_empty()).then_some(Sorted { order, ..sorted });
+        Ok(Some(rows))
+    }
+
+    pub(super) fn save(&self) -> Result<Vec<u8>, StepError> {
+        saved::encode(&(&self.runs, self.held.iter().cloned().map(Stored).collect::<Vec<_>>()))
+    }
+
+    pub(super) fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        let held: Vec<Stored>;
+        (self.runs, held) = saved::decode(saved)?;
+        held.into_iter().try_for_each(|Stored(rows)| self.push(rows))
+    }
+
+    fn sort_held(&mut self) -> Result<(), ArrowError> {
+        self.held_bytes = 0;
+        self.sorted = self.key.sort(std::mem::take(&mut self.held))?;
+        Ok(())
+    }
+
+    /// Spills all that [`pull`](Self::pull) gives.
+    fn write_run(&mut self, spill: &dyn Spill) -> Result<(), StepError> {
+        let bytes = (spill.budget().min(MOST_RUN_BYTES) / (2 * FAN_IN)).max(LEAST_BLOCK_BYTES);
+        let mut run = Run::new();
+        while let Some(rows) = self.pull(BatchSize { rows: usize::MAX, bytes })? {
+            run.push_back(spill.write(rows)?);
+        }
+        self.runs.push(run);
+        Ok(())
+    }
+
+    fn begin_merge(&mut self, runs: Vec<Run>) -> Result<(), StepError> {
+        self.merging =
+            runs.into_iter().filter_map(|run| self.open(run).transpose()).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    /// A cursor at the first block of a run, if it has any.
+    fn open(&self, mut run: Run) -> Result<Option<Cursor>, StepError> {
+        let Some((block, spill)) = run.pop_front().zip(self.spill.as_ref()) else { return Ok(None) };
+        let rows = spill.read(block)?;
+        Ok(Some(Cursor { later: run, keys: self.key.of(&rows)?, rows, next: 0 }))
+    }
+
+    /// The rows of all runs up to the end of the block that ends first. No unread row comes before them.
+    fn merge_next(&mut self) -> Result<Option<Sorted>, StepError> {
+        let ends = self.merging.iter().map(|cursor| cursor.keys.row(cursor.rows.num_rows() - 1).data());
+        let Some((bound, bounding_run)) = ends.zip(0..).min() else { return Ok(None) };
+        let bound = bound.to_vec();
+        let mut pieces = Vec::new();
+        for (run, mut cursor) in std::mem::take(&mut self.merging).into_iter().enumerate() {
+            let is_due = |row| (cursor.keys.row(row).data(), run) <= (&bound[..], bounding_run);
+            let mut end = cursor.next;
+            let mut too_far = cursor.rows.num_rows();
+            while end < too_far {
+                let middle = end.midpoint(too_far);
+                if is_due(middle) { end = middle + 1 } else { too_far = middle }
+            }
+            pieces.extend((end > cursor.next).then(|| cursor.rows.slice(cursor.next, end - cursor.next)));
+            cursor.next = end;
+            let rest = if end < cursor.rows.num_rows() { Some(cursor) } else { self.open(cursor.later)? };
+            self.merging.extend(rest);
+        }
+        Ok(self.key.sort(pieces)?)
+    }
+}
