@@ -74,6 +74,8 @@ pub enum Fault {
         MAX_ROW_VALUES
     )]
     TooManyDraws { draws: usize, vectors: usize },
+    #[error("{0}")]
+    Parameters(String),
 }
 
 /// The bad rows that a kernel found, by their position in its input.

@@ -61,6 +61,10 @@ pub(crate) fn prefetch_ahead<T>(values: &T) {
     }
 }
 
+/// A table of this many bytes does not stay in the cache, so lookups should [`prefetch`] this far ahead.
+pub(crate) const UNCACHED_BYTES: usize = 1 << 20;
+pub(crate) const LOOKAHEAD: usize = 24;
+
 /// Asks for the cache line at an address.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {

@@ -25,6 +25,10 @@ ENCODINGS = {
 }
 
 
+class Constant(list[Any]):
+    """A list that is one setting for all rows, where any other has a value for each."""
+
+
 def is_arrow(value: object) -> bool:
     """Whether it is an Arrow array. A pandas series offers itself as one, but is NumPy's."""
     return hasattr(value, "__arrow_c_array__") or (
@@ -110,7 +114,7 @@ def call(op: str, settings: dict[str, Any], seed: int | None, key: Any = None, r
     for name, value in sorted({**settings, "key": key}.items(), key=lambda item: item[0] != main):
         if value is None or name in EXTRA_OUTPUTS:
             continue
-        if isinstance(value, str | dict) or name == "shape" or (name == "per" and is_empty_list(value)):
+        if isinstance(value, str | dict | Constant) or (name == "per" and is_empty_list(value)):
             step[name] = value
             continue
         if is_arrow(value):

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import call, is_arrow, is_empty_list, to_numpy
+from ._arrays import Constant, call, is_arrow, is_empty_list, to_numpy
 from ._native import sample_plain
 
 Size = int | Sequence[int] | None
+# The parameters that are vectors or matrices, with their numbers of axes.
+VECTOR_AXES = {"dirichlet": {"alpha": 1}, "multivariate_normal": {"mean": 1, "cov": 2}}
 
 
 def sample(logits: Any = None, *, seed: int | None = None, key: Any = None, **settings: Any) -> Any:
@@ -115,8 +117,40 @@ def uniform(
     Arrays of bounds have one value for each row. bfloat16 comes back as its bits, in uint16.
     """
     shape = shape_of(size, low, high, *identifiers(key, settings))
-    settings |= {"low": low, "high": high, "dtype": dtype_name(dtype), "shape": shape[1:]}
+    settings |= {"low": low, "high": high, "dtype": dtype_name(dtype), "shape": Constant(shape[1:])}
     return np.reshape(call("uniform", settings, seed, key, math.prod(shape[:1])), shape)[()]
+
+
+def random(
+    distribution: str, size: Size = None, *, seed: int | None = None, key: Any = None, **settings: Any
+) -> Any:
+    """Draws from a named distribution, in the shape `size` or that of the parameters, which broadcast.
+
+    The settings are those of `Pipeline.random`, such as `shape`, `lower` and `uniforms`. Each element
+    is one row of the step. `dirichlet` and `multivariate_normal` add an axis for their components.
+    """
+    if any(map(is_arrow, settings.values())):
+        return call("random", {"distribution": distribution, **settings}, seed, key)
+    axes = VECTOR_AXES.get(distribution, {})
+    arrays = {
+        name: to_numpy(value)[0]
+        for name, value in settings.items()
+        if value is not None and name not in ("per", "stream", "draws")
+    }
+    outer = {name: array.shape[: array.ndim - axes.get(name, 0)] for name, array in arrays.items()}
+    given = [*outer.values(), *map(np.shape, identifiers(key, settings))]
+    shape = np.broadcast_shapes(*given) if size is None else shape_of(size)
+    rows = math.prod(shape)
+    for name, array in arrays.items():
+        inner = array.shape[len(outer[name]) :]
+        if outer[name] or name == "uniforms":
+            settings[name] = np.broadcast_to(array, shape + inner).reshape(rows, *inner)
+        elif inner:
+            settings[name] = Constant(array.tolist())
+    result = np.asarray(call("random", {"distribution": distribution, **settings}, seed, key, rows))
+    if axes and "draws" in settings:
+        return result.reshape(*shape, settings["draws"], -1)
+    return result.reshape(shape + result.shape[1:])[()]
 
 
 def scan(op: str, x: Any, axis: int, **settings: Any) -> Any:

@@ -202,3 +202,29 @@ def test_a_tensor_that_is_negated_lazily_keeps_its_sign():
             return self.sign * self.stored
 
     assert sl.sample(Tensor(np.array([[1.0, 50.0]]), -1), seed=1).tolist() == [0]
+
+
+def test_random_broadcasts_its_parameters_as_the_step_reads_them():
+    shapes = np.array([0.5, 2.0, 9.0])
+    drawn = sl.random("gamma", (4, 3), shape=shapes, scale=2, seed=1)
+    step = sl.Pipeline(1).random(distribution="gamma", shape="shape", scale=2)
+    assert (
+        drawn.ravel().tolist() == pa.table(step.run(pa.table({"shape": np.tile(shapes, 4)})))[1].to_pylist()
+    )
+    assert sl.random("gamma", 12, shape=0.5, scale=2, seed=1)[::3].tolist() == drawn[:, 0].tolist()
+    assert sl.random("normal", uniforms=0.975) == pytest.approx(1.959963984540054, rel=1e-14)
+    assert sl.random("integer", uniforms=[[0.05], [0.95]], high=[10, 100]).tolist() == [[0, 4], [9, 94]]
+    assert sl.random("normal", 100, lower=8).min() >= 8
+    assert sl.random("bernoulli", 0, p=0.5).shape == (0,)
+
+
+def test_random_vectors_add_an_axis():
+    shares = sl.random("dirichlet", (2, 5), alpha=[1, 2, 3], seed=1)
+    assert shares.shape == (2, 5, 3)
+    assert np.allclose(shares.sum(-1), 1)
+    assert sl.random("dirichlet", alpha=np.tile([1, 2, 3], (10, 1)), seed=1).tolist() == [
+        *shares.reshape(10, 3).tolist()
+    ]
+    means = np.array([[0, 0], [100, 200]])
+    assert sl.random("multivariate_normal", mean=means, cov=np.zeros((2, 2))).tolist() == means.tolist()
+    assert sl.random("multivariate_normal", mean=[0, 0], cov=np.tile(np.eye(2), (7, 1, 1))).shape == (7, 2)

@@ -28,6 +28,7 @@ fn every_job_gives_the_output_of_one_worker() {
     for job in jobs(&scratch) {
         let expected = scratch.undisturbed(&job);
         for shape in ["--processes 2 --workers 1", "--processes 3 --workers 2 --memory 1MiB"] {
+            let job = job.trim_end_matches(" --memory 1MiB");
             scratch.ok(&format!("{job} {shape} -o out/ --format arrows --overwrite"));
             assert!(scratch.read_parts("out") == expected, "{job} {shape}");
         }

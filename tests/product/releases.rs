@@ -54,3 +54,17 @@ fn outputs_in_every_format_open_whole() {
         assert!(scratch.bytes("again.csv") == scratch.bytes("expected/keyed.csv"), "{output}");
     }
 }
+
+#[test]
+fn a_checkpoint_of_random_layout_1_goes_on_in_layout_2_and_says_so() {
+    let scratch = copy_of("layout-1");
+    assert_contains(
+        &stderr(&scratch.ok("run job.toml --checkpoint saved")),
+        &["resuming after", "follow layout 2"],
+    );
+    let resumed = scratch.undisturbed("filter out --where true");
+    let fresh = scratch.undisturbed("run job.toml");
+    assert_eq!(&resumed["uniform"], &fresh["uniform"]);
+    let [resumed, fresh] = [resumed, fresh].map(|rows| numbers(&rows["random"]));
+    assert!(resumed[0] != fresh[0] && resumed[1000..] == fresh[1000..]);
+}

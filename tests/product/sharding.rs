@@ -77,7 +77,7 @@ fn the_earliest_bad_row_is_reported_whichever_step_finds_it() {
     );
     let steps = [
         "op = 'poisson', rate = 'a'",
-        "op = 'events', rate = 'b', keep_empty = true",
+        "op = 'events', rate = 'b', end = 20",
         "op = 'poisson', rate = 'c', output = 'y'",
     ];
     let grouped = ["op = 'sample', weights = 'a', group = 'g'"];

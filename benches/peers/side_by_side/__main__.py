@@ -8,7 +8,19 @@ import numba
 import sortilege as sl
 import torch
 
-from . import categorical, engine, fills, flight, interfaces, jobs, scans, services, survey  # noqa: F401 (they register their workloads)
+from . import (  # noqa: F401 (they register their workloads)
+    categorical,
+    distributions,
+    engine,
+    fills,
+    flight,
+    interfaces,
+    jobs,
+    scaling,
+    scans,
+    services,
+    survey,
+)
 from .harness import THREADS, WORKLOADS
 
 

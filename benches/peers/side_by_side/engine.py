@@ -1,7 +1,5 @@
 """Whole jobs, and what the engine adds to the kernels."""
 
-import re
-import shutil
 import subprocess
 import time
 from collections.abc import Iterator
@@ -17,7 +15,6 @@ from .harness import (
     THREADS,
     WORK,
     Result,
-    best,
     column,
     command,
     compare,
@@ -27,6 +24,7 @@ from .harness import (
     workload,
     write_arrow,
 )
+from .scaling import in_parts
 
 COPIES = 20
 SAMPLE = ("--logits", "logits", "-o", WORK / "tokens.arrow")
@@ -87,23 +85,6 @@ def overhead() -> Iterator[Result]:
     yield compare(
         "a run on 1 GB in memory, per logit", logits.size, 1 / 1.15, lambda: pa.table(job.run(table)), peers
     )
-
-
-def in_parts(*arguments: object) -> tuple[float, float]:
-    """A fresh run's best time, and the bytes that its processes exchange for each row."""
-    call = [part for part in command(*arguments, "-o", f"{WORK}/parts/") if part != "--quiet"]
-    summaries = []
-
-    def run() -> None:
-        shutil.rmtree(WORK / "checkpoint", ignore_errors=True)
-        summaries.append(subprocess.run(call, check=True, capture_output=True, text=True).stderr)
-
-    seconds = best(run)
-    counts = {
-        noun: int(count.replace(",", ""))
-        for count, noun in re.findall(r"(\d[\d,]*) (\w+)", summaries[0])[::-1]
-    }
-    return seconds, counts.get("bytes", 0) / counts["rows"]
 
 
 @workload

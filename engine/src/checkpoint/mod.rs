@@ -86,7 +86,7 @@ impl Checkpoint {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|cause| Error::read(&name, cause))?,
         };
-        let (identity, progress) =
+        let (mut identity, progress) =
             decode(&bytes, plan, input_rows).map_err(|problem| Error::read(&name, problem))?;
         let refuse = |problem: String| {
             Error::invalid(
@@ -94,6 +94,7 @@ impl Checkpoint {
                 format!("{problem}; restore that to resume, or use another directory to start again"),
             )
         };
+        let was_layout_1 = identity.upgrade_layout();
         if let Some(changed) = self.identity.difference(&identity) {
             return Err(refuse(format!("{changed} has changed since it was written")));
         }
@@ -101,7 +102,17 @@ impl Checkpoint {
             Some(seed) if seed != progress.seed => {
                 Err(refuse(format!("it was written with seed {}, not {seed}", progress.seed)))
             }
-            _ => Ok(Some(progress)),
+            _ => {
+                if was_layout_1
+                    && !progress.finished
+                    && plan.job().steps.iter().any(|step| step.operator.op() == "random")
+                {
+                    tracing::warn!(
+                        "{name} is of random layout 1; the remaining draws of `random` follow layout 2"
+                    );
+                }
+                Ok(Some(progress))
+            }
         }
     }
 

@@ -13,7 +13,7 @@ const CHUNK_BYTES: usize = 4096;
 
 /// The chunks that one producer has made and that are still on their way.
 pub(super) struct Credit {
-    limit: usize,
+    pub(super) limit: usize,
     bytes: AtomicUsize,
     chunks: AtomicUsize,
     waiting: AtomicBool,

@@ -138,8 +138,21 @@ impl Producer {
         }
         let mut progress = self.current.take().or_else(|| Some(self.start(next_task()?)))?;
         let next = self.cascade.next();
-        let detach =
-            |batch| if self.resident { Ok(batch) } else { detached(batch, self.cascade.ahead.as_deref()) };
+        // Rows that only wait for a step's answer are not copied if their credit can cover all that they hold.
+        let mut held = 0;
+        let detach = |batch: Batch| {
+            let ahead = self.cascade.ahead.as_deref();
+            let buffers =
+                batch.data.columns().iter().map(|column| column.get_buffer_memory_size()).max().unwrap_or(0);
+            if self.resident {
+                Ok(batch)
+            } else if ahead.is_some_and(Node::has_state) && buffers <= self.credit.limit / 4 {
+                held = buffers;
+                Ok(batch)
+            } else {
+                detached(batch, ahead)
+            }
+        };
         let (content, last) = match next.and_then(|batch| batch.map(detach).transpose()) {
             Ok(Some(batch)) => {
                 let last = self.cascade.is_drained() && matches!(progress.closing, Content::Nothing);
@@ -151,6 +164,7 @@ impl Producer {
         };
         let bytes = match &content {
             Content::Rows(batch) => memory::batch_bytes(&batch.data)
+                .max(held)
                 .saturating_add(self.cascade.ahead.as_deref().map_or(0, |node| node.output_bytes(batch))),
             _ => 0,
         };

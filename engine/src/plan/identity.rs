@@ -15,6 +15,8 @@ use twox_hash::XxHash3_64;
 use super::{Plan, SEED_KEY};
 use crate::{Error, Fingerprint, Job, OnError, Result};
 
+const LAYOUT: &str = "the random layout";
+
 /// The job as a pipeline file, with no seed and no paths.
 fn pipeline_text(job: &Job) -> String {
     let steps = job.steps.iter().map(|step| {
@@ -52,7 +54,7 @@ impl Identity {
             format!("{after}: {}\n", columns.join("\0"))
         });
         let mut facts = vec![
-            ("the random layout".into(), LAYOUT_VERSION.to_string()),
+            (LAYOUT.into(), LAYOUT_VERSION.to_string()),
             ("the pipeline".into(), pipeline_text(plan.job())),
             ("what the sinks take".into(), sinks.collect()),
         ];
@@ -68,6 +70,13 @@ impl Identity {
             });
         facts.extend(types);
         Ok(Self(facts))
+    }
+
+    /// Takes a job of random layout 1 to be one of layout 2, and says whether it was. They differ only in
+    /// the step `random`.
+    pub(crate) fn upgrade_layout(&mut self) -> bool {
+        let old = self.0.iter_mut().find(|(name, version)| name == LAYOUT && version == "1");
+        old.map(|(_, version)| *version = "2".into()).is_some()
     }
 
     /// The first thing in which `other` differs.

@@ -12,6 +12,7 @@ use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
 use super::{doubles, keys};
 use crate::simd::vectorized;
+use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch};
 use crate::step::{Binder, Names, SettingError};
 
 /// Integer keys index a table directly while it has at most this many places for each key or row.
@@ -75,6 +76,9 @@ impl Groups {
                     self.base = if (0..self.reach as i64 / 4).contains(&least) { 0 } else { least };
                 }
                 match integers.null_count() {
+                    0 if size_of_val(&self.direct[..]) > UNCACHED_BYTES => {
+                        self.of_scattered_integers(integers.values())
+                    }
                     0 => integers.values().iter().map(|&key| self.of_integer(key)).collect(),
                     _ => integers
                         .iter()
@@ -149,6 +153,15 @@ impl Groups {
             Some(&group) if group != UNSEEN => group,
             _ => self.of_other_integer(key),
         }
+    }
+
+    fn of_scattered_integers(&mut self, keys: &[i64]) -> Vec<u32> {
+        let group = |(row, &key): (usize, &i64)| {
+            let later = keys.get(row + LOOKAHEAD).unwrap_or(&key);
+            prefetch(self.direct.as_ptr().wrapping_add(later.wrapping_sub(self.base) as usize));
+            self.of_integer(key)
+        };
+        keys.iter().enumerate().map(group).collect()
     }
 
     fn of_other_integer(&mut self, key: i64) -> u32 {

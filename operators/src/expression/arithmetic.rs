@@ -9,10 +9,11 @@ use arrow::compute::binary;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
 use super::{Compiled, Expression, unified};
+use crate::kernels::distributions::{logistic, normal};
 use crate::kernels::exp::exp_each;
 use crate::kernels::log::ln_each;
 
-pub(super) const NAMES: &str = "abs sign floor ceil ceiling trunc round exp ln log log10 log2 sqrt pow power sin cos tan atan tanh pi isnan isinf isfinite";
+pub(super) const NAMES: &str = "abs sign floor ceil ceiling trunc round exp ln log log10 log2 sqrt pow power sin cos tan atan tanh pi isnan isinf isfinite log1p expm1 logistic normal_cdf normal_quantile";
 
 pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
     let (common, arguments) =
@@ -58,6 +59,11 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
         ("tan", [a]) => unary(a.clone(), libm::tan),
         ("atan", [a]) => unary(a.clone(), libm::atan),
         ("tanh", [a]) => unary(a.clone(), libm::tanh),
+        ("log1p", [a]) => unary(a.clone(), libm::log1p),
+        ("expm1", [a]) => unary(a.clone(), libm::expm1),
+        ("logistic", [a]) => unary(a.clone(), logistic),
+        ("normal_cdf", [a]) => unary(a.clone(), normal::cdf),
+        ("normal_quantile", [a]) => in_place(a.clone(), normal::quantile_each),
         ("exp", [a]) => in_place(a.clone(), exp_each),
         ("ln", [a]) => in_place(a.clone(), ln_each),
         ("isnan", [a]) => test(a, f64::is_nan),

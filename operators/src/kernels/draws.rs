@@ -73,6 +73,16 @@ impl Draws<'_> {
         }
     }
 
+    /// The same draws from an [auxiliary](Stream::auxiliary) stream. Given numbers have none.
+    pub(crate) fn auxiliary(&self, number: u64) -> Self {
+        match self.uniforms {
+            Uniforms::Keyed(stream, ids) => {
+                Self { uniforms: Uniforms::Keyed(stream.auxiliary(number), ids), ..*self }
+            }
+            Uniforms::Given(_) => *self,
+        }
+    }
+
     fn has_short_rows(&self) -> bool {
         self.bounds.total() < LONG_ROW * self.bounds.rows()
     }

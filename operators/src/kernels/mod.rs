@@ -3,6 +3,7 @@
 pub mod arrivals;
 pub mod bytes;
 pub mod categorical;
+pub(crate) mod distributions;
 mod draws;
 pub mod exact_sum;
 pub(crate) mod exp;

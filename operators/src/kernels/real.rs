@@ -79,6 +79,29 @@ pub(crate) fn padded<T: Copy, const N: usize>(values: &[T], fill: T) -> [T; N] {
     padded
 }
 
+/// Sets each value of `out` to a function of the vectors at its place in `a` and `b`.
+#[inline(always)]
+pub(crate) fn zip_lanes<S: Simd>(
+    simd: S,
+    [a, b]: [&[f64]; 2],
+    out: &mut [f64],
+    mut function: impl FnMut(f64x8<S>, f64x8<S>) -> f64x8<S>,
+) {
+    let (a_chunks, a_rest) = a[..out.len()].as_chunks::<8>();
+    let (b_chunks, b_rest) = b[..out.len()].as_chunks::<8>();
+    let (chunks, rest) = out.as_chunks_mut::<8>();
+    for (out, (a, b)) in chunks.iter_mut().zip(a_chunks.iter().zip(b_chunks)) {
+        function(f64x8::from_slice(simd, a), f64x8::from_slice(simd, b)).store_slice(out);
+    }
+    if !rest.is_empty() {
+        let last = function(
+            f64x8::load_array(simd, padded(a_rest, 0.5)),
+            f64x8::load_array(simd, padded(b_rest, 0.5)),
+        );
+        rest.copy_from_slice(&last.to_array()[..rest.len()]);
+    }
+}
+
 /// Applies a function of vectors to each value.
 #[inline(always)]
 pub(crate) fn map_lanes<S: Simd>(simd: S, values: &mut [f64], function: impl Fn(f64x8<S>) -> f64x8<S>) {

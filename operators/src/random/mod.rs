@@ -13,4 +13,4 @@ pub use sequential::{Sequence, SequentialKind};
 pub use stream::{PLACES, Stream};
 
 /// The version of the layout, which is stored in every output.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;

@@ -35,6 +35,11 @@ impl Stream {
         Self { key: XxHash3_64::oneshot(&bytes) }
     }
 
+    /// An independent stream, for a method that needs more than one uniform number for a draw.
+    pub fn auxiliary(self, number: u64) -> Self {
+        Self { key: super::child(self.key, number) }
+    }
+
     /// The Philox key, low word first.
     pub fn key(self) -> u64 {
         self.key
@@ -126,17 +131,16 @@ impl Stream {
 
     /// Joins the digits that `fill` writes for each place into numbers of 53 bits.
     pub fn assemble(count: usize, mut fill: impl FnMut(u32, &mut [u16])) -> Vec<f64> {
-        let mut digits = vec![0; count];
+        let mut digits = vec![0; PLACES as usize * count];
+        (0..).zip(digits.chunks_mut(count.max(1))).for_each(|(place, digits)| fill(place, digits));
+        let [first, second, third, fourth] = [0, 1, 2, 3].map(|place| &digits[place * count..][..count]);
         let mut uniforms = vec![0.0; count];
-        let mut unit = 1.0;
-        for place in 0..PLACES {
-            fill(place, &mut digits);
-            unit /= 65536.0;
-            let kept = if place + 1 == PLACES { 0xF800 } else { 0xFFFF };
-            crate::simd::vectorized!(_ => for (uniform, digit) in uniforms.iter_mut().zip(&digits) {
-                *uniform += f64::from(digit & kept) * unit;
-            });
-        }
+        // Each half fits an int32, which every instruction set can turn into floats.
+        crate::simd::vectorized!(_ => for (uniform, (((&a, &b), &c), &d)) in uniforms.iter_mut().zip(first.iter().zip(second).zip(third).zip(fourth)) {
+            let high = i32::from(a) << 10 | i32::from(b >> 6);
+            let low = i32::from(b & 63) << 21 | i32::from(c) << 5 | i32::from(d >> 11);
+            *uniform = f64::from(high) / (1u64 << 26) as f64 + f64::from(low) / (1u64 << 53) as f64;
+        });
         uniforms
     }
 

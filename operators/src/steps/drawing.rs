@@ -74,7 +74,7 @@ impl DrawCount {
 #[derive(Debug, Clone)]
 pub(super) enum DrawSource {
     Generator(DrawCount),
-    Column { name: String, listed: bool },
+    Column { name: String, listed: bool, limits: Limits },
 }
 
 /// The settings that say where a step's uniform numbers come from.
@@ -111,7 +111,9 @@ impl DrawSettings<'_> {
         let field = binder.read("uniforms", name)?;
         let axes = nested::axes_after(field, leading);
         match axes <= 1 && is_number(nested::leaf_type(field.data_type())) {
-            true => Ok((DrawSource::Column { name: name.clone(), listed: axes == 1 }, generator)),
+            true => {
+                Ok((DrawSource::Column { name: name.clone(), listed: axes == 1, limits: UNIFORM }, generator))
+            }
             false => Err(Binder::wrong_type("uniforms", field, "numbers, or lists of them")),
         }
     }
@@ -124,6 +126,14 @@ impl DrawSource {
             Self::Generator(count) => count.column_type(leaf),
             Self::Column { listed: true, .. } => DataType::new_list(leaf, true),
             Self::Column { listed: false, .. } => leaf,
+        }
+    }
+
+    /// With other limits on the numbers of a column.
+    pub(super) fn within(self, limits: Limits) -> Self {
+        match self {
+            Self::Column { name, listed, .. } => Self::Column { name, listed, limits },
+            generator => generator,
         }
     }
 
@@ -148,26 +158,31 @@ impl DrawSource {
                 status.skip(batch.identified.as_ref());
                 Ok(random.draws(count.read(batch, status)?, false, batch))
             }
-            Self::Column { name, .. } => Self::read_column(name, batch.column(name)?, status),
+            Self::Column { name, limits, .. } => Self::read_column(name, limits, batch.column(name)?, status),
         }
     }
 
-    fn read_column(name: &str, column: &ArrayRef, status: &mut RowStatus) -> Result<BatchDraws, ArrowError> {
+    fn read_column(
+        name: &str,
+        limits: &Limits,
+        column: &ArrayRef,
+        status: &mut RowStatus,
+    ) -> Result<BatchDraws, ArrowError> {
         status.skip(column.logical_nulls().as_ref());
         let (values, bounds) = nested::elements(column);
         let values = doubles(&values)?;
         let mut given = values.values().clone();
-        if values.null_count() > 0 || !UNIFORM.accepts_all(&given) {
+        if values.null_count() > 0 || !limits.accepts_all(&given) {
             let mut usable = given.to_vec();
             for row in 0..bounds.rows() {
                 for slot in bounds.range(row) {
                     let fault = match values.is_null(slot) {
                         true => Fault::NullSetting { setting: "uniforms".into() },
-                        false if (UNIFORM.accepts)(given[slot]) => continue,
-                        false => UNIFORM.fault("uniforms", given[slot]),
+                        false if (limits.accepts)(given[slot]) => continue,
+                        false => limits.fault("uniforms", given[slot]),
                     };
                     status.report(row, name, fault);
-                    usable[slot] = UNIFORM.default;
+                    usable[slot] = limits.default;
                 }
             }
             given = usable.into();

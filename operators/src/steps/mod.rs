@@ -29,7 +29,7 @@ pub use limit::Limit;
 pub use lookup::Lookup;
 pub use multinomial::Multinomial;
 pub use poisson::Poisson;
-pub use random::Random;
+pub use random::{Parameter, Random};
 pub use regroup::Regroup;
 pub use running::{Cummax, Cummin, Cumsum};
 pub use sample::{Labels, Sample, Score};

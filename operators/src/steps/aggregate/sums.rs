@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::rows::each_valid;
 use super::spans::Spans;
 use crate::kernels::exact_sum::{self, Term};
+use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch};
 
 /// The fixed point lies at most this many bits below the last bit of the largest of the first values.
 const HEADROOM: i64 = 48;
@@ -99,12 +100,19 @@ impl Sums {
             }
         };
         if slots.windows(2).take(64).filter(|pair| pair[0] != pair[1]).count() > 2 {
+            let is_large = size_of_val(&amounts[..]) > UNCACHED_BYTES;
+            let mut ahead = slots.get(LOOKAHEAD..).filter(|_| is_large).unwrap_or_default().iter();
             return each_valid(
                 slots,
                 terms,
                 nulls,
                 #[inline(always)]
-                |slot, term| add(&mut amounts[slot as usize], slot, term),
+                |slot, term| {
+                    if let Some(&later) = ahead.next() {
+                        prefetch(amounts.as_ptr().wrapping_add(later as usize));
+                    }
+                    add(&mut amounts[slot as usize], slot, term)
+                },
             );
         }
         // Neighbours are of one slot, so its sum stays in a register until the slot changes.

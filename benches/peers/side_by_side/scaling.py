@@ -1,0 +1,106 @@
+"""Steps with state, on more workers and processes, and beside DuckDB and Polars."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from functools import cache, partial
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import sortilege as sl
+
+from .harness import THREADS, WORK, Result, best, command, compare, workload, write_arrow
+
+ROWS = 20_000_000
+TOTALS = {"total": "sum(x)", "n": "count()"}
+
+
+@cache
+def keyed_rows() -> pa.Table:
+    """Times, values, a thousand keys, three million keys, and groups of twenty rows."""
+    rng = np.random.default_rng(1)
+    times = np.arange(ROWS)
+    keys = {"few": rng.integers(1000, size=ROWS), "many": rng.integers(3_000_000, size=ROWS)}
+    return pa.table({"t": times, "x": rng.random(ROWS), **keys, "g": times // 20})
+
+
+def collect(job: sl.Pipeline, table: pa.Table, workers: int = THREADS, memory: int | None = None) -> pa.Table:
+    """Runs a job from memory to memory."""
+    return pa.table(job.run(table, workers=workers, memory=memory))
+
+
+def query(table: pa.Table, text: str) -> pa.Table:
+    """DuckDB's answer, for a table called `rows`."""
+    connection = duckdb.connect(config={"threads": THREADS})
+    connection.register("rows", table)
+    return connection.sql(text).to_arrow_table()
+
+
+@workload
+def sharded_state() -> Iterator[Result]:
+    """From memory, on two cores."""
+    if THREADS == 1:
+        return
+    table = keyed_rows()
+    for key in "few", "many":
+        job = sl.Pipeline().aggregate(by=key, columns=TOTALS)
+        two = best(partial(collect, job, table), runs=3)
+        name = f"aggregate by {key} keys, per row"
+        yield compare(name, ROWS, 1.5, two, {"one worker": partial(collect, job, table, 1)})
+        text = f"select {key}, sum(x), count(*) from rows group by 1 order by 1"
+        yield compare(name, ROWS, 1, two, {"DuckDB": partial(query, table, text)})
+    frame = pl.DataFrame(table)
+    windows = {"time": "t", "size": 40_000, "slide": 10_000}
+    job = sl.Pipeline().aggregate(by="few", window=windows, columns={"mean": "mean(x)"})
+    sliding = frame.lazy().group_by_dynamic("t", every="10000i", period="40000i", group_by="few")
+    polars = {"Polars": sliding.agg(pl.col("x").mean()).collect}
+    yield compare("sliding mean by 1,000 keys, per row", ROWS, 1, partial(collect, job, table), polars)
+    narrow = table.select(["t", "x"])
+    ours = best(partial(collect, sl.Pipeline().sort(by="x"), narrow, memory=8 << 30), runs=3)
+    sorts = {
+        "Polars": partial(frame.select("t", "x").sort, "x", maintain_order=True),
+        "DuckDB": partial(query, narrow, "select * from rows order by x"),
+    }
+    yield compare("sort in memory, per row", ROWS, 0.7, ours, sorts)
+
+
+def in_parts(*arguments: object) -> tuple[float, float]:
+    """A fresh run's best time, and the bytes that its processes exchange for each row."""
+    call = [part for part in command(*arguments, "-o", f"{WORK}/parts/") if part != "--quiet"]
+    summaries = []
+
+    def run() -> None:
+        shutil.rmtree(WORK / "checkpoint", ignore_errors=True)
+        summaries.append(subprocess.run(call, check=True, capture_output=True, text=True).stderr)
+
+    seconds = best(run)
+    counts = {
+        noun: int(count.replace(",", ""))
+        for count, noun in re.findall(r"(\d[\d,]*) (\w+)", summaries[0])[::-1]
+    }
+    return seconds, counts.get("bytes", 0) / counts["rows"]
+
+
+@workload
+def sharded_processes() -> Iterator[Result]:
+    """From an Arrow file to Arrow parts, with one worker in each process."""
+    if THREADS == 1:
+        return
+    file = write_arrow("scaling.arrow", keyed_rows(), batch_rows=65_536)
+    windows = "--window time=t --window size=40000 --window slide=10000 "
+    for name, job in {
+        "aggregate by few keys": "aggregate --by few --columns total=sum(x) --columns n=count()",
+        "aggregate by many keys": "aggregate --by many --columns total=sum(x) --columns n=count()",
+        "medians by few keys": "aggregate --by few --columns middle=median(x)",
+        "sliding mean": f"aggregate --by few --columns mean=mean(x) {windows}",
+        "sample with group": "sample --weights x --group g",
+    }.items():
+        arguments = [*job.split(), file, "--format=arrow", "--workers=1"]
+        (one, _), (two, exchanged) = (in_parts(*arguments, "--processes", count) for count in (1, 2))
+        label = f"{name}, two processes ({exchanged:.3g} bytes exchanged a row)"
+        yield Result(
+            label, two * 1e9 / ROWS, "one process", one * 1e9 / ROWS, 0 if "sliding" in name else 1.5
+        )
