@@ -39,7 +39,9 @@ pub use pipeline::Pipeline;
 pub use sortilege_connectors as connectors;
 pub use sortilege_connectors::Format;
 pub use sortilege_engine as engine;
-pub use sortilege_engine::{Cluster, Control, Error, OnError, Prepared, Result, Run, RunOptions, Summary};
+pub use sortilege_engine::{
+    Cluster, Control, Error, OnError, Pace, Prepared, Result, Run, RunOptions, Summary,
+};
 pub use sortilege_operators::{Fault, columns, kernels, offload, random, simd, step, steps};
 pub use stream::BatchStream;
 pub use tables::Table;

@@ -11,8 +11,10 @@ use sortilege_connectors::{
     Collect, ColumnTypes, Format, ReadOptions, RowsSource, WriteOptions, is_waited_for, open_sink,
     open_source,
 };
+use sortilege_engine::Pace;
 use sortilege_engine::{Job, Meters, Output, OutputColumns, Place, Plan, Sink, Source, Step};
 use sortilege_operators::columns::{join_batches, memory};
+use sortilege_operators::step::Unknown;
 use sortilege_operators::step::{Names, Operator};
 
 use crate::{Checked, Error, OnError, Prepared, Result, RunOptions, Summary, Table};
@@ -28,6 +30,8 @@ pub struct Pipeline {
     pub(crate) on_error: Option<OnError>,
     pub(crate) sinks: Vec<SinkEntry>,
     tables: Vec<(String, Table)>,
+    /// The parameters that were set without having been declared.
+    undeclared: Vec<String>,
     overwrite: bool,
 }
 
@@ -73,6 +77,19 @@ impl Pipeline {
     /// Says what a bad row does.
     pub fn on_error(mut self, on_error: OnError) -> Self {
         self.on_error = Some(on_error);
+        self
+    }
+
+    /// Gives expressions a value to read as `$name`, in place of any that a pipeline file has for it.
+    pub fn param(mut self, name: &str, value: impl Into<toml::Value>) -> Self {
+        let value = match (self.job.params.get(name), value.into()) {
+            // A whole number in place of a float must not change the types of columns.
+            (Some(toml::Value::Float(_)), toml::Value::Integer(whole)) => (whole as f64).into(),
+            (_, value) => value,
+        };
+        if self.job.params.insert(name.into(), value).is_none() {
+            self.undeclared.push(name.into());
+        }
         self
     }
 
@@ -164,6 +181,18 @@ impl Pipeline {
         Ok(self.shared_step(operator))
     }
 
+    /// Appends a `repeat` whose pass is the steps of `pass`, and takes over its tables and parameters.
+    pub fn repeat(mut self, pass: &Self, mut settings: toml::Table) -> Result<Self> {
+        self = pass.tables.iter().fold(self, |pipeline, (name, table)| pipeline.table(name, table.clone()));
+        self =
+            pass.job.params.iter().fold(self, |pipeline, (name, value)| pipeline.param(name, value.clone()));
+        settings.insert(
+            "step".into(),
+            pass.job.steps.iter().map(|step| step.operator.with_op()).collect::<Vec<_>>().into(),
+        );
+        self.step_named("repeat", settings)
+    }
+
     fn shared_step(mut self, operator: Arc<dyn Operator>) -> Self {
         self.job.steps.push(Step { operator, name: None, place: Place::default() });
         self
@@ -228,6 +257,12 @@ impl Pipeline {
         self
     }
 
+    /// Holds the last sink's rows back, so that their time passes at a multiple of the clock's.
+    pub fn pace(mut self, pace: Pace) -> Self {
+        self.last_sink().output.pace = Some(pace);
+        self
+    }
+
     /// Chooses the last sink's columns. Columns that nothing needs are never read.
     pub fn columns(mut self, columns: impl Into<Names>) -> Self {
         self.last_sink().output.columns = OutputColumns::Listed(columns.into().as_slice().to_vec());
@@ -258,6 +293,15 @@ impl Pipeline {
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
+        // A parameter that no step reads is most likely a slip in another one's name.
+        let is_read = |name: &&String| {
+            self.job.steps.iter().any(|step| mentions(&step.operator.settings().to_string(), name))
+        };
+        if let Some(name) = self.undeclared.iter().find(|name| !is_read(name)) {
+            let declared =
+                self.job.params.keys().filter(|name| !self.undeclared.contains(name) || is_read(name));
+            return Err(Error::pipeline("params", Unknown::new("parameter", name, declared)));
+        }
         let tables = self.tables.iter().map(|(name, table)| table.load(name)).collect::<Result<_>>()?;
         Ok(Job { tables, on_error: self.on_error.unwrap_or_default(), ..self.job.clone() })
     }
@@ -392,6 +436,13 @@ impl Pipeline {
     pub fn prepare(&self, schema: &Schema) -> Result<Prepared> {
         prepared(self.job()?, schema, &self.outputs().pop().unwrap_or_default())
     }
+}
+
+fn mentions(text: &str, parameter: &str) -> bool {
+    let is_in_name = |character: char| character.is_alphanumeric() || character == '_';
+    text.split('$')
+        .skip(1)
+        .any(|rest| rest.strip_prefix(parameter).is_some_and(|after| !after.starts_with(is_in_name)))
 }
 
 /// As [`Prepared::new`], adapting the columns of tables to what the steps need.

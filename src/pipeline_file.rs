@@ -127,6 +127,7 @@ impl<'a> Document<'a> {
             top.take::<String>("on_error")?.map(|name| Binder::choice("on_error", &Some(name), &choices));
         pipeline.on_error = on_error.transpose().map_err(|error| top.blame(error))?;
         pipeline.job.place = top.place.clone();
+        pipeline.job.params = top.take("params")?.unwrap_or_default();
         for source in self.sections(&mut top, "source")? {
             pipeline = self.source(pipeline, source)?;
         }
@@ -138,7 +139,7 @@ impl<'a> Document<'a> {
             }
         }
         for (index, step) in self.sections(&mut top, "step")?.into_iter().enumerate() {
-            pipeline.job.steps.push(Self::step(index, step)?);
+            pipeline.job.steps.push(self.step(index, step)?);
         }
         for sink in self.sections(&mut top, "sink")? {
             pipeline.sinks.push(self.sink(sink)?);
@@ -185,7 +186,24 @@ impl<'a> Document<'a> {
         Ok(table.text(text).roles(weight, label, group.map_or(Vec::new(), |names| names.as_slice().to_vec())))
     }
 
-    fn step(index: usize, mut step: Section) -> Result<Step> {
+    /// Notes the lines of the steps inside a loop, and of their settings, under names such as `step.2.rate`.
+    fn note_inner_lines(&self, prefix: &str, table: &DeTable, place: &mut Place) {
+        let Some(steps) = table.get("step") else { return };
+        for (number, step) in
+            (1..).zip(steps.get_ref().as_array().map_or(std::slice::from_ref(steps), |all| all))
+        {
+            let Some(settings) = step.get_ref().as_table() else { continue };
+            let name = format!("{prefix}step.{number}");
+            place.settings.extend(
+                settings.keys().map(|key| (format!("{name}.{}", key.get_ref()), self.line(key.span().start))),
+            );
+            self.note_inner_lines(&format!("{name}."), settings, place);
+            place.settings.insert(name, self.line(step.span().start));
+        }
+    }
+
+    fn step(&self, index: usize, mut step: Section) -> Result<Step> {
+        self.note_inner_lines("", &step.table, &mut step.place);
         step.part = format!("step {}", index + 1);
         let op: String = step.take("op")?.ok_or_else(|| step.blame(Problem::Missing.at("op")))?;
         let name = step.take("name")?;
@@ -202,13 +220,14 @@ impl<'a> Document<'a> {
             sink.take::<Names>("columns")?.map(|names| OutputColumns::Listed(names.as_slice().to_vec()));
         let (format, after, kafka) = (sink.format()?, sink.take("after")?, sink.pairs("kafka")?);
         let escape_formulas = sink.take("escape_formulas")?;
+        let pace = sink.take("pace")?;
         sink.finish()?;
         Ok(SinkEntry {
             destination,
             format,
             kafka,
             escape_formulas,
-            output: Output { after, columns: columns.unwrap_or_default(), place: sink.place },
+            output: Output { after, columns: columns.unwrap_or_default(), pace, place: sink.place },
         })
     }
 }

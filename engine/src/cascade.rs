@@ -11,20 +11,19 @@ use sortilege_operators::columns::memory;
 use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::REPLICATION;
 use sortilege_operators::step::Sharding;
-use sortilege_operators::step::{Batch, BatchSize, Batches, Demand, Kernel, RowStatus};
+use sortilege_operators::step::Watch;
+use sortilege_operators::step::{Batch, BatchSize, Demand, Kernel, RowStatus};
 use sortilege_operators::step::{ExpandStep, Order, Serial, StepError};
 
 use crate::cutoff::Cutoff;
 use crate::key_check::KeyCheck;
-use crate::plan::{Node, Outcome};
+use crate::plan::{Input, Node, Outcome};
 use crate::replay::Replay;
 use crate::state::{Slot, State};
 use crate::{Control, Error, Result};
 
 /// The rows that an expansion makes at a time, which then stay in cache for the steps after it.
 const EXPANDED_ROWS: usize = 1 << 14;
-
-pub(crate) type Input = Box<dyn Iterator<Item = Result<Batch>> + Send>;
 
 enum Work {
     One(Batch),
@@ -55,6 +54,7 @@ pub(crate) struct Cascade {
     size: BatchSize,
     pub(crate) control: Control,
     shared: Shared,
+    watch: Arc<dyn Watch>,
     /// That of the next rows to reach a node that takes them in.
     pub(crate) order: Order,
     /// Unfinished work, each with the index of the node it is for.
@@ -77,6 +77,7 @@ impl Cascade {
             slots,
             ahead: None,
             reduces: false,
+            watch: Arc::new(control.clone()),
             size,
             control,
             shared,
@@ -111,6 +112,23 @@ impl Cascade {
     fn observes_keys(&self, index: usize) -> bool {
         let ahead = self.ahead.as_ref().filter(|node| node.sharding() != Some(Sharding::Gathered));
         self.nodes.get(index).or(ahead).is_some_and(|node| node.checks_keys)
+    }
+
+    /// Gives a turn to the node at `generator` of the plan, and says whether that is among these.
+    pub(crate) fn feed_turn(&mut self, generator: usize, rows: usize) -> bool {
+        let Some(index) = self.nodes.iter().position(|node| node.index == generator) else { return false };
+        let node = &self.nodes[index];
+        let generated = self.slots[index]
+            .lock()
+            .serial()
+            .map_err(StepError::from)
+            .and_then(|serial| serial.generate(rows));
+        match generated {
+            Ok(true) => self.stack.push((index + 1, Work::Ready)),
+            Ok(false) => self.shared.cutoff.iter().for_each(|cutoff| cutoff.reach(generator, u64::MAX)),
+            Err(cause) => self.stack.push((index + 1, Work::Fail(Error::step(&node.label, cause)))),
+        }
+        true
     }
 
     /// Takes a failure of an earlier stage, in its turn.
@@ -191,7 +209,10 @@ impl Cascade {
                         continue;
                     };
                     self.stack.push((index, Work::Ready));
-                    node.prune(batch)?
+                    let Outcome { mut batches, failure } = node.settle(batch, &self.control)?;
+                    self.stack.extend(failure.map(|error| (index, Work::Fail(error))));
+                    let Some(batch) = batches.pop() else { continue };
+                    batch
                 }
                 Work::Many(mut batches) => {
                     let Some(batch) = batches.next() else { continue };
@@ -233,6 +254,7 @@ impl Cascade {
             // Steps that hold rows back can work for long without a result.
             self.control.check()?;
             batch.order = self.order;
+            batch.watch = Some(self.watch.clone());
             self.order.row += rows as u64;
             let Some(work) = self.nodes[index].clone().timed(|| self.apply(index, batch))? else { continue };
             if let (Work::One(result), Some(_)) = (&work, self.allowance) {
@@ -317,7 +339,7 @@ impl Cascade {
         let size = BatchSize { rows: self.size.rows.min(EXPANDED_ROWS), ..self.new_rows() };
         let batches = expand(batch, Demand { size, columns: node.keeps.clone() });
         let batches = batches.map_err(|cause| Error::step(&node.label, cause))?;
-        Ok(Some(Work::Many(Box::new(Expanded { node, batches }))))
+        Ok(Some(Work::Many(node.settle_each(batches, self.control.clone()))))
     }
 }
 
@@ -326,27 +348,4 @@ fn replication_change(batch: &Batch) -> Option<usize> {
     let numbers = batch.data.column_by_name(REPLICATION)?.as_primitive_opt::<Int64Type>()?.values();
     let middle = numbers.len() / 2;
     (middle.max(1)..numbers.len()).chain((1..middle).rev()).find(|&row| numbers[row] != numbers[row - 1])
-}
-
-/// The rows that a node makes of one batch.
-struct Expanded {
-    node: Arc<Node>,
-    batches: Batches,
-}
-
-impl Iterator for Expanded {
-    type Item = Result<Batch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let batch = self.node.timed(|| self.batches.next())?;
-        Some(
-            batch
-                .map_err(|cause| Error::step(&self.node.label, cause))
-                .and_then(|batch| self.node.prune(batch)),
-        )
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.batches.size_hint()
-    }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use parking_lot::Mutex;
+use sortilege_operators::step::Watch;
 
 use crate::error::{Error, Result};
 
@@ -30,6 +31,7 @@ struct Shared {
     stopping: AtomicBool,
     rows_read: AtomicU64,
     bad_rows: AtomicU64,
+    row_passes: AtomicU64,
     bad_by_epoch: Mutex<BTreeMap<u64, u64>>,
     runs: Mutex<Runs>,
 }
@@ -86,6 +88,11 @@ impl Control {
         self.latest(|run| run.bad_rows.load(Relaxed))
     }
 
+    /// The passes that loops have made so far in this process, counted for each row.
+    pub fn row_passes(&self) -> u64 {
+        self.latest(|run| run.row_passes.load(Relaxed))
+    }
+
     fn each(&self, change: impl Fn(&Shared)) {
         match &self.0.runs.lock().under_way[..] {
             [] => change(&self.0),
@@ -122,7 +129,7 @@ impl Control {
     }
 
     /// The next message, unless the run fails first. `idle` is called now and then while waiting.
-    pub(crate) fn receive<T>(&self, messages: &Receiver<T>, idle: impl Fn()) -> Result<T> {
+    pub(crate) fn receive<T>(&self, messages: &Receiver<T>, mut idle: impl FnMut()) -> Result<T> {
         loop {
             let received = messages.recv_timeout(POLL);
             self.check()?;
@@ -157,6 +164,13 @@ impl Control {
     /// For a request that failed, whose bad rows do not count.
     pub(crate) fn reset_bad_rows(&self, rows: u64) {
         self.0.bad_rows.store(rows, Relaxed);
+    }
+}
+
+impl Watch for Control {
+    fn pass(&self, rows: usize) -> bool {
+        self.0.row_passes.fetch_add(rows as u64, Relaxed);
+        self.check().is_ok()
     }
 }
 

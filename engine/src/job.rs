@@ -19,6 +19,8 @@ pub struct Job {
     pub on_error: OnError,
     /// How often to replay the input.
     pub replications: Option<u64>,
+    /// The values that expressions read as `$name`.
+    pub params: toml::Table,
     /// The tables that steps may name.
     pub tables: Vec<Arc<Table>>,
     /// The steps, in order.
@@ -59,8 +61,20 @@ pub struct Output {
     pub after: Option<String>,
     /// Which of their columns.
     pub columns: OutputColumns,
+    /// Whether rows are held back until their time has come.
+    pub pace: Option<Pace>,
     /// Where the sink was written.
     pub place: Place,
+}
+
+/// Holds a sink's rows back, so that their time passes at a multiple of the clock's.
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pace {
+    /// A column of timestamps, or of numbers of seconds.
+    pub time: String,
+    /// The multiple; by default 1.
+    pub speed: Option<f64>,
 }
 
 /// The columns that a sink receives.
@@ -87,7 +101,9 @@ pub struct Place {
 impl Place {
     /// The error for a wrong setting in the part of the pipeline called `part`.
     pub fn blame(&self, part: &str, error: SettingError) -> Error {
-        let line = self.settings.get(&error.setting).or(self.start.as_ref());
+        // A setting of an inner step that is missing has the line of that step.
+        let inner_step = error.setting.rsplit_once('.').and_then(|(step, _)| self.settings.get(step));
+        let line = self.settings.get(&error.setting).or(inner_step).or(self.start.as_ref());
         let line = line.map(|line| format!("{line}: ")).unwrap_or_default();
         Error::pipeline(format!("{line}{part}, setting `{}`", error.setting), *error.problem)
     }

@@ -4,6 +4,7 @@
 mod cascade;
 mod checkpoint;
 mod cluster;
+mod collective;
 mod control;
 mod cutoff;
 mod dataflow;
@@ -24,7 +25,7 @@ mod state;
 pub use cluster::Cluster;
 pub use control::Control;
 pub use error::{Cause, Error, Result, catch_panic};
-pub use job::{Job, OnError, Output, OutputColumns, Place, Step};
+pub use job::{Job, OnError, Output, OutputColumns, Pace, Place, Step};
 pub use meters::{Meters, StepMeter};
 pub use plan::{ERROR_COLUMN, Plan, SEED_KEY, fresh_seed};
 pub use prepared::{Answer, Prepared, Slices};

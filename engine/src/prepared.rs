@@ -65,6 +65,12 @@ impl Prepared {
             return Err(Error::invalid("replications", "a prepared pipeline cannot replay its input"));
         }
         let plan = Plan::new(job, schema, std::slice::from_ref(output))?;
+        if plan.is_endless() {
+            return Err(Error::invalid(
+                "the pipeline",
+                "a request cannot be answered with a stream that never ends",
+            ));
+        }
         plan.open_device()?;
         let control = Control::default();
         Ok(Self { session: Session::new(&plan, &control, key_check(&plan)).into(), plan, control })

@@ -1,5 +1,6 @@
 //! The state that one worker holds for a step, and its form in a checkpoint.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
@@ -10,12 +11,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use sortilege_operators::columns::Stored;
+use sortilege_operators::columns::join_batches;
 use sortilege_operators::step::saved::SavedScan;
 use sortilege_operators::step::{Batch, RowStatus, ScanStep};
 use sortilege_operators::step::{Kernel, Scan, Serial, StepError};
 use sortilege_operators::step::{Shard, Sharding};
 
 use crate::RunOptions;
+use crate::collective::Alone;
 use crate::plan::Node;
 use crate::spill::SpillFile;
 use crate::{Error, Result};
@@ -87,6 +90,32 @@ pub(crate) enum Piece {
     SerialOfFormat1(ByteBuf),
 }
 
+/// How far a collective step had come with one replication.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SavedPopulation {
+    pub(crate) step: usize,
+    pub(crate) replication: u64,
+    pub(crate) shared: ByteBuf,
+    /// In order, each with the number of its first row.
+    pub(crate) rows: Vec<(u64, Stored)>,
+}
+
+impl SavedPopulation {
+    pub(crate) fn rows(&self, wanted: Range<u64>) -> Result<RecordBatch, ArrowError> {
+        let first = self.rows.partition_point(|(first, _)| *first <= wanted.start).saturating_sub(1);
+        let pieces = self.rows[first..].iter().take_while(|(first, _)| *first < wanted.end).map(
+            |(first, Stored(rows))| {
+                let [start, end] = [wanted.start, wanted.end]
+                    .map(|row| (row.saturating_sub(*first) as usize).min(rows.num_rows()));
+                rows.slice(start, end - start)
+            },
+        );
+        let pieces: Vec<_> = pieces.collect();
+        let rows = join_batches(pieces.first().ok_or_else(mismatch)?.schema_ref(), &pieces)?;
+        if rows.num_rows() as u64 == wanted.end - wanted.start { Ok(rows) } else { Err(mismatch()) }
+    }
+}
+
 impl State {
     /// The state before the first row.
     pub(crate) fn start(node: &Node) -> Self {
@@ -99,6 +128,7 @@ impl State {
                 snapshot: None,
             }),
             Kernel::Serial(step) => Self::Serial(step.clone().start()),
+            Kernel::Collective(step) => Self::Serial(Box::new(Alone::new(step.clone(), node.keeps.clone()))),
         }
     }
 
@@ -148,7 +178,9 @@ impl Holder {
     /// The state before the first row, for one of all `workers`.
     pub(crate) fn new(node: &Arc<Node>, worker: usize, workers: usize, options: &RunOptions) -> Self {
         let shard = Shard { index: worker, count: node.shards(workers) };
-        let mut state = State::start(node);
+        // The rows of a collective step are with its operator, which holds none between epochs.
+        let mut state =
+            if node.sharding() == Some(Sharding::Collective) { State::None } else { State::start(node) };
         let mut spill = None;
         if let State::Serial(serial) = &mut state {
             serial.router().into_iter().for_each(|router| router.assign(shard));

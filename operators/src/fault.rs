@@ -76,6 +76,8 @@ pub enum Fault {
     TooManyDraws { draws: usize, vectors: usize },
     #[error("{0}")]
     Parameters(String),
+    #[error("in pass {pass}, {fault}")]
+    InPass { pass: u64, fault: Box<Fault> },
 }
 
 /// The bad rows that a kernel found, by their position in its input.

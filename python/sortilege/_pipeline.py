@@ -1,7 +1,7 @@
 """Pipelines over Arrow streams and files."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from os import PathLike
 from typing import Any, Concatenate, NamedTuple, Self
@@ -10,6 +10,8 @@ from . import _native
 
 Path = str | PathLike[str]
 Names = str | Sequence[str]
+Params = Mapping[str, Any]
+
 
 
 def listed(names: Names) -> list[str]:
@@ -74,6 +76,7 @@ class Pipeline:
     """Steps with their shared settings. Each method gives a new pipeline, and leaves this one alone.
 
     `key` names the columns that identify a row. `on_error="null"` gives bad rows null outputs.
+    `params` are the values that expressions know as `$name`; a run may replace them.
     """
 
     def __init__(
@@ -81,9 +84,11 @@ class Pipeline:
         seed: int | None = None,
         key: Names = (),
         on_error: str = "fail",
-        replications: int | None = None,
+                replications: int | None = None,
+        params: Params | None = None,
     ) -> None:
-        self._native = _native.Pipeline(seed, listed(key), on_error, replications)
+        self._native = _native.Pipeline(seed, listed(key), on_error, replications).params(dict(params or {}))
+
 
     @classmethod
     def _of(cls, native: _native.Pipeline) -> Self:
@@ -118,7 +123,17 @@ class Pipeline:
     lookup = step_method("lookup")
     aggregate = step_method("aggregate")
     sort = step_method("sort")
-    limit = step_method("limit")
+        limit = step_method("limit")
+    totals = step_method("totals")
+    scan = step_method("scan")
+    cross = step_method("cross")
+
+    def repeat(self, one_pass: "Pipeline | None" = None, /, **settings: Any) -> Self:
+        """Appends a loop, in each pass of which the steps of `one_pass` run."""
+        return self._of(self._native.repeat((one_pass or Pipeline())._native, settings))
+
+    repeat.__doc__ = f"{repeat.__doc__}\n\n{_native.help('repeat')}"
+
 
     def table(
         self,
@@ -144,8 +159,10 @@ class Pipeline:
         """Samples on "cpu", "rocm" or "cuda", with the same result. A missing device fails the run."""
         return self._of(self._native.device(name))
 
-    def _reading(self, data: object, text: dict[str, str]) -> _native.Pipeline:
+    def _reading(self, data: object, params: Params | None, text: dict[str, str]) -> _native.Pipeline:
         native = self._native if data is None else self._native.source(importable(data))
+        native = native.params(dict(params or {}))
+
         for setting, value in text.items():
             native = native.text_setting(setting, value)
         return native
@@ -153,7 +170,8 @@ class Pipeline:
     def run(
         self,
         data: object = None,
-        *,
+                *,
+        params: Params | None = None,
         workers: int | None = None,
         batch_rows: int | None = None,
         memory: int | None = None,
@@ -170,14 +188,17 @@ class Pipeline:
         `dates` is "day-first" or "month-first".
         """
         text = given(comment=comment, decimal=decimal, dates=dates)
-        return self._reading(data, text).stream((workers, batch_rows, memory))
+        return self._reading(data, params, text).stream((workers, batch_rows, memory))
 
     def write(
         self,
         path: Path | None = None,
         data: object = None,
         *,
+                params: Params | None = None,
+        pace: Mapping[str, Any] | None = None,
         overwrite: bool = False,
+
         escape_formulas: bool | None = None,
         checkpoint: Path | None = None,
         checkpoint_every: float | None = None,
@@ -192,14 +213,21 @@ class Pipeline:
 
         With a `checkpoint` directory, which is written every `checkpoint_every` seconds, the same
         call resumes a run that was cut short. It needs files as input, and a directory as output.
+
+        `pace={"time": "at", "speed": 60}` holds rows back, so that their time passes that much
+        faster than the clock.
+
         """
         every = None if checkpoint_every is None else timedelta(seconds=checkpoint_every)
         how = (workers, batch_rows, memory)
-        native = self._reading(data, given(comment=comment, decimal=decimal, dates=dates))
+        native = self._reading(data, params, given(comment=comment, decimal=decimal, dates=dates))
+        if pace is not None:
+            native = native.pace(dict(pace))
+
         if escape_formulas is not None:
             native = native.escape_formulas(escape_formulas)
         return Summary(*native.write(path, overwrite, how, checkpoint, every))
 
-    def prepare(self, schema: object) -> Prepared:
+    def prepare(self, schema: object, *, params: Params | None = None) -> Prepared:
         """Checks the steps against an Arrow schema, for processing batches on the caller's thread."""
-        return Prepared(self._native.prepare(schema))
+        return Prepared(self._native.params(dict(params or {})).prepare(schema))

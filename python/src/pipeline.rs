@@ -68,6 +68,25 @@ impl Pipeline {
         self.0.clone().step_named(op, settings::table(settings, 0)?).map(Self).map_err(raised)
     }
 
+    fn repeat(&self, pass: &Self, settings: &Bound<PyDict>) -> PyResult<Self> {
+        self.0.clone().repeat(&pass.0, settings::table(settings, 0)?).map(Self).map_err(raised)
+    }
+
+    fn params(&self, params: &Bound<PyDict>) -> PyResult<Self> {
+        Ok(Self(
+            settings::table(params, 0)?
+                .into_iter()
+                .fold(self.0.clone(), |pipeline, (name, value)| pipeline.param(&name, value)),
+        ))
+    }
+
+    fn pace(&self, pace: &Bound<PyDict>) -> PyResult<Self> {
+        let pace = settings::table(pace, 0)?
+            .try_into()
+            .map_err(|error: toml::de::Error| raised(Error::invalid("pace", error.message())))?;
+        Ok(Self(self.0.clone().pace(pace)))
+    }
+
     fn device(&self, name: &str) -> PyResult<Self> {
         let device = name.parse().map_err(|unknown| raised(Error::pipeline("device", unknown)))?;
         Ok(Self(self.0.clone().device(device)))

@@ -99,8 +99,8 @@ pub(super) fn with_metrics(
 
 fn run_with_progress(run: Run, rows: Option<u64>, control: &Control) -> Result<Summary> {
     let (bar, template) = match rows {
-        Some(rows) => (ProgressBar::new(rows), "{wide_bar} {human_pos}/{human_len} rows, {eta} left"),
-        None => (ProgressBar::no_length(), "{spinner} {human_pos} rows in {elapsed}"),
+        Some(rows) => (ProgressBar::new(rows), "{wide_bar} {human_pos}/{human_len} rows, {eta} left{msg}"),
+        None => (ProgressBar::no_length(), "{spinner} {human_pos} rows in {elapsed}{msg}"),
     };
     bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
     let (running, ended) = mpsc::channel::<()>();
@@ -108,6 +108,9 @@ fn run_with_progress(run: Run, rows: Option<u64>, control: &Control) -> Result<S
         scope.spawn(move || {
             while ended.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
                 bar.set_position(control.rows_read());
+                if let passes @ 1.. = control.row_passes() {
+                    bar.set_message(format!(", {} passes of a row", HumanCount(passes)));
+                }
             }
             bar.finish_and_clear();
         });

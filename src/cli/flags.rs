@@ -48,6 +48,8 @@ pub(super) struct RunFlags {
     /// The seed (default: the pipeline's, or else one from the operating system)
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    #[command(flatten)]
+    params: ParamFlags,
     /// Worker threads in each process (default: the cores available)
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
@@ -74,6 +76,29 @@ pub(super) struct RunFlags {
     pub(super) quiet: bool,
     #[command(flatten)]
     pub(super) processes: ProcessFlags,
+}
+
+#[derive(Args)]
+pub(super) struct ParamFlags {
+    /// Give a parameter this value, such as discount=0.05 (may be repeated)
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    set: Vec<(String, String)>,
+}
+
+impl ParamFlags {
+    /// A value is read as in a pipeline file, or else as text.
+    pub(super) fn apply(&self, pipeline: Pipeline) -> Pipeline {
+        self.set.iter().fold(pipeline, |pipeline, (name, text)| {
+            let number = || text.parse::<f64>().map(toml::Value::from);
+            pipeline.param(
+                name,
+                text.trim()
+                    .parse::<toml::Value>()
+                    .or_else(|_| number())
+                    .unwrap_or_else(|_| text.as_str().into()),
+            )
+        })
+    }
 }
 
 /// What cannot be told from a text file.
@@ -124,6 +149,7 @@ pub(super) fn duration(text: &str) -> Result<Duration, Problem> {
 impl RunFlags {
     /// The pipeline, with what the flags replace or supply.
     pub(super) fn apply(&self, mut pipeline: Pipeline) -> Result<Pipeline> {
+        pipeline = self.params.apply(pipeline);
         if !self.inputs.is_empty() {
             pipeline = pipeline.read(&self.inputs);
         }

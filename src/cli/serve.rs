@@ -8,7 +8,7 @@ use clap::Args;
 use sortilege::connectors::flight::ServeOptions;
 use sortilege::{Control, Pipeline, Result};
 
-use super::flags::duration;
+use super::flags::{ParamFlags, duration};
 use super::{execute, processes};
 
 #[derive(Args)]
@@ -21,6 +21,9 @@ pub(super) struct ServeFlags {
     /// The seed (default: the pipeline's)
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    #[command(flatten)]
+    params: ParamFlags,
+
     /// Threads (default: the cores available)
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
@@ -47,7 +50,7 @@ pub(super) struct ServeFlags {
 pub(super) fn run(flags: ServeFlags) -> Result<()> {
     let (defaults, control) = (ServeOptions::default(), Control::default());
     let pipeline = flags.seed.into_iter().fold(Pipeline::from_toml(&flags.pipeline)?, Pipeline::seed);
-    let (pipeline, _metrics) = execute::with_metrics(pipeline, flags.metrics.as_deref())?;
+    let (pipeline, _metrics) = execute::with_metrics(flags.params.apply(pipeline), flags.metrics.as_deref())?;
     let scheme = if flags.tls_cert.is_some() { "grpc+tls" } else { "grpc" };
     let server = pipeline.serve(ServeOptions {
         listen: flags.listen,

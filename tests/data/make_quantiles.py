@@ -123,7 +123,7 @@ def cases():
         )
     for df in (0.05, 1, 4.5, 300, 1e12):
         yield f"'student_t', df = {df}", lambda x, df=df: student_tails(df, x), "real"
-    for n, p in [(1, 0.4), (40, 0.9), (100, 0.3), (10**6, 1e-5), (10**5, 0.6), (10**12, 0.25)]:
+    for n, p in [(1, 0.4), (41, 0.9), (100, 0.3), (10**6, 1e-5), (10**5, 0.6), (10**12, 0.25)]:
         yield (
             f"'binomial', n = {n}, p = {p}",
             lambda k, n=n, p=p: beta_tails(k + 1, n - k, log_odds(p))[::-1] if k < n else (1, 0),

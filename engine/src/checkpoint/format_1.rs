@@ -84,6 +84,8 @@ impl Progress {
             outputs,
             states,
             keys: Default::default(),
+            turns: 0,
+            populations: Vec::new(),
             finished,
         })
     }

@@ -17,11 +17,15 @@ use crate::plan::Identity;
 use crate::plan::Plan;
 use crate::spill::SpillFile;
 use crate::state::Saved;
+use crate::state::SavedPopulation;
 use crate::{Error, Result, Written};
 
 const MAGIC: &[u8; 8] = b"SORTCKPT";
 const VERSION: u32 = 2;
 const FILE: &str = "_checkpoint";
+
+/// A turn to generate rows counts as this many rows of input.
+pub(crate) const TURN_ROWS: u64 = 1 << 14;
 
 /// Where a job stands between two epochs.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,23 +35,34 @@ pub(crate) struct Progress {
     pub(crate) staging: String,
     /// The input rows that are done, counted through all replications.
     pub(crate) rows_read: u64,
+    /// The turns that a step which generates rows has had since the input ended.
+    pub(crate) turns: u64,
     /// Where a live source stands.
     pub(crate) bookmark: Vec<u8>,
     pub(crate) bad_rows: u64,
     /// For each sink, its rows and its parts.
     pub(crate) outputs: Vec<(u64, Written)>,
     pub(crate) states: Vec<Saved>,
+    /// Loops that were under way in a later epoch. They hold for any run of the job.
+    pub(crate) populations: Vec<SavedPopulation>,
     pub(crate) keys: KeySample,
     /// Whether only publishing is left, or not even that.
     pub(crate) finished: bool,
 }
 
 impl Progress {
+    /// The rows that are done, with turns counted as rows.
+    pub(crate) fn work(&self) -> u64 {
+        self.rows_read.saturating_add(self.turns.saturating_mul(TURN_ROWS))
+    }
+
     pub(crate) fn new(seed: u64, sinks: usize) -> Result<Self> {
         Ok(Self {
             seed,
             staging: format!("{:014x}", crate::fresh_seed()?),
             rows_read: 0,
+            turns: 0,
+            populations: Vec::new(),
             bookmark: Vec::new(),
             bad_rows: 0,
             outputs: vec![Default::default(); sinks],

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sortilege_operators::step::Batch;
 use sortilege_operators::step::Parcel;
@@ -12,6 +13,7 @@ use super::position::Position;
 use super::wire;
 use crate::Control;
 use crate::Error;
+use crate::plan::Input;
 use crate::plan::Outcome;
 
 /// Chunks in the order of their positions, with gaps where other workers' belong.
@@ -54,6 +56,8 @@ impl Chunk {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Content {
     Rows(Batch),
+    /// A turn for the step that generates rows once the input has ended: its place in the plan.
+    Turn(usize),
     /// Only fills its position.
     Nothing,
     /// Ends a stripe, and with it the sinks' parts.
@@ -62,4 +66,7 @@ pub(super) enum Content {
     End,
     /// Failures keep their place in the order, so that the one reported is the input's first.
     Failed(#[serde(with = "wire::error")] Error),
+    /// Rows that the next stage makes when it has credit for them. They stay on their worker.
+    #[serde(skip)]
+    Deferred(Arc<Mutex<Option<Input>>>),
 }

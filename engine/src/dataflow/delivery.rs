@@ -16,9 +16,11 @@ use sortilege_operators::step::BatchSize;
 use super::chunk::{Chunk, Content};
 use super::credit::Lease;
 use super::epoch::Share;
+use super::pace::{Pacer, clock_times};
 use super::position::InOrder;
 use super::position::Position;
 use crate::Control;
+use crate::Error;
 use crate::control::POLL;
 use crate::key_check::KeyCheck;
 use crate::plan::Tap;
@@ -35,6 +37,7 @@ pub(super) struct Delivery {
     /// A sink before the last step stops at a failure and leaves it to a later one, which may have an
     /// earlier failure to report.
     reports_failures: bool,
+    pacer: Mutex<Pacer>,
     gathering: Mutex<Gathering>,
     writing: Mutex<Writing>,
     epochs: Mutex<BTreeMap<u64, Tally>>,
@@ -62,6 +65,8 @@ struct Piece {
     number: u64,
     position: Position,
     batches: Vec<RecordBatch>,
+    /// For a paced sink, whose pieces have one batch, when each row is due.
+    times: Option<Vec<f64>>,
     /// What follows the batches.
     then: Content,
     lease: Option<Arc<Lease>>,
@@ -88,7 +93,8 @@ impl Delivery {
         keys: Option<Arc<KeyCheck>>,
         reports_failures: bool,
     ) -> Self {
-        let size = writer.piece_size().unwrap_or(BatchSize { rows: 0, bytes: 0 });
+        let size =
+            writer.piece_size().filter(|_| tap.pace.is_none()).unwrap_or(BatchSize { rows: 0, bytes: 0 });
         let piece_size = BatchSize { bytes: size.bytes.min(piece_bytes), ..size };
         let gathering =
             Gathering { order: InOrder::new(share), batches: Vec::new(), rows: 0, bytes: 0, pieces: 0 };
@@ -100,6 +106,7 @@ impl Delivery {
             gathering: gathering.into(),
             writing: Mutex::default(),
             reports_failures,
+            pacer: Mutex::default(),
             epochs: Mutex::default(),
             written: Condvar::new(),
         }
@@ -115,12 +122,12 @@ impl Delivery {
         Ok(epochs.remove(&epoch).unwrap_or_default())
     }
 
-    pub(super) fn deliver(&self, chunk: Chunk) -> Result<()> {
+    pub(super) fn deliver(&self, chunk: Chunk, control: &Control) -> Result<()> {
         self.gathering.lock().order.push(chunk.position.clone(), chunk);
         while let Some(mut piece) = self.next_piece()? {
-            let batches = std::mem::take(&mut piece.batches);
+            let batches = if piece.times.is_none() { std::mem::take(&mut piece.batches) } else { Vec::new() };
             let write = (!batches.is_empty()).then(|| self.writer.clone().encode(batches)).transpose()?;
-            self.write_in_turn(Encoded { write, piece })?;
+            self.write_in_turn(Encoded { write, piece }, control)?;
         }
         Ok(())
     }
@@ -128,9 +135,12 @@ impl Delivery {
     fn next_piece(&self) -> Result<Option<Piece>> {
         let gathering = &mut *self.gathering.lock();
         while let Some(Chunk { position, content, lease }) = gathering.order.pop() {
+            let mut times = None;
             let then = match content {
-                Content::Nothing => continue,
+                Content::Nothing | Content::Turn(_) => continue,
                 Content::Rows(batch) => {
+                    let due = self.tap.pace.as_ref().map(|pace| clock_times(pace, &batch));
+                    times = due.transpose().map_err(|cause| Error::step("sink", cause))?;
                     let batch = self.tap.project(&batch)?;
                     // The lease already covers this batch, and is about to cover the others.
                     let earlier_bytes = gathering.bytes;
@@ -153,18 +163,18 @@ impl Delivery {
             gathering.bytes = 0;
             gathering.pieces += 1;
             let batches = std::mem::take(&mut gathering.batches);
-            return Ok(Some(Piece { number: gathering.pieces - 1, position, batches, then, lease }));
+            return Ok(Some(Piece { number: gathering.pieces - 1, position, batches, times, then, lease }));
         }
         Ok(None)
     }
 
     /// `next` moves on only after a write has succeeded, so no other can start before that.
-    fn write_in_turn(&self, encoded: Encoded) -> Result<()> {
+    fn write_in_turn(&self, encoded: Encoded, control: &Control) -> Result<()> {
         let mut writing = self.writing.lock();
         writing.ready.insert(encoded.piece.number, encoded);
         let mut due = writing.next;
         while let Some(encoded) = writing.ready.remove(&due) {
-            if !MutexGuard::unlocked(&mut writing, || self.write(encoded))? {
+            if !MutexGuard::unlocked(&mut writing, || self.write(encoded, control))? {
                 break;
             }
             due += 1;
@@ -174,11 +184,16 @@ impl Delivery {
     }
 
     /// Says whether later pieces may follow.
-    fn write(&self, Encoded { write, piece }: Encoded) -> Result<bool> {
+    fn write(&self, Encoded { write, piece }: Encoded, control: &Control) -> Result<bool> {
         let _held_until_written = piece.lease;
         write.map_or(Ok(()), |write| write())?;
+        if let Some((rows, times)) = piece.batches.first().zip(piece.times) {
+            self.pacer
+                .lock()
+                .release(rows, &times, control, |due| self.writer.clone().encode(vec![due])?())?;
+        }
         let parts = match piece.then {
-            Content::Rows(_) | Content::Nothing => Vec::new(),
+            Content::Rows(_) | Content::Nothing | Content::Turn(_) | Content::Deferred(_) => Vec::new(),
             Content::Failed(error) => return if self.reports_failures { Err(error) } else { Ok(false) },
             Content::Cut => self.writer.cut()?,
             Content::End => {

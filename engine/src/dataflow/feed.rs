@@ -17,6 +17,8 @@ pub(super) struct Numbered {
 
 pub(super) enum Next {
     Split(Numbered),
+    /// The input has ended, and the node at this place in the plan generates rows.
+    Turn(usize),
     /// A live source has nothing yet.
     Pending,
     End,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use sortilege_operators::step::CollectiveStep;
 use sortilege_operators::step::{Kernel, RowStep, Sharding};
 use timely::container::CapacityContainerBuilder;
 use timely::dataflow::channels::pact::Pipeline;
@@ -10,18 +11,22 @@ use timely::dataflow::operators::{Operator, Probe};
 use timely::dataflow::{ProbeHandle, Scope};
 
 use super::chunk::{Chunk, Chunks};
+use super::cohorts::Setting;
 use super::delivery::Delivery;
 use super::funnel::{deal, gather};
 use super::ledger::Ledger;
 use super::offload::offload;
 use super::reduce::reduce;
+use super::rounds::rounds;
 use super::route::route;
 use super::splits::SplitQueue;
 use super::stage::{Allowance, Upstream, stage};
 use crate::cascade::{Cascade, Shared};
 use crate::cluster::Peers;
+use crate::plan::generator;
 use crate::plan::{Node, needs_order};
 use crate::state::Holder;
+use crate::state::SavedPopulation;
 use crate::{Meters, RunOptions};
 
 /// A stage starts no task while this many of its chunks are on their way. Running further ahead
@@ -39,6 +44,8 @@ pub(super) struct Graph {
     pub(super) meters: Option<Arc<Meters>>,
     pub(super) peers: Option<Arc<Peers>>,
     pub(super) shared: Shared,
+    /// What an earlier attempt saved of collective steps.
+    pub(super) populations: Vec<Arc<SavedPopulation>>,
 }
 
 /// Nodes that run where their rows are, and how the rows go on from there.
@@ -52,6 +59,7 @@ enum Boundary {
     Sink,
     Shared(Sharding),
     Device(Arc<dyn RowStep>),
+    Collective(Arc<dyn CollectiveStep>),
 }
 
 impl Graph {
@@ -66,9 +74,15 @@ impl Graph {
             // Half the budget is for chunks; the rest is for decoding and for sinks.
             bytes: self.options.memory / (2 * self.options.workers * stages),
             // A process whose stripe waits for its turn at a step should get through it.
-            chunks: if self.peers.is_some() && needs_order(&self.nodes) { usize::MAX } else { RUN_AHEAD },
+            chunks: if self.peers.is_some() && needs_order(&self.nodes) && generator(&self.nodes).is_none() {
+                usize::MAX
+            } else {
+                RUN_AHEAD
+            },
             resident: self.resident,
             meters: self.meters.clone(),
+            turn_rows: size.rows,
+            is_paced: self.deliveries.iter().any(|delivery| delivery.tap.pace.is_some()),
         };
         let stage = |upstream, nodes: Range<usize>, ahead: Option<usize>, reduces| {
             let holders = holders[nodes.clone()].to_vec();
@@ -95,6 +109,24 @@ impl Graph {
                     step,
                     control.clone(),
                 ),
+                Boundary::Collective(step) => {
+                    let node = self.nodes[next].clone();
+                    let saved = self.populations.iter().find(|saved| saved.step == node.state_index).cloned();
+                    let setting = Setting {
+                        node,
+                        step,
+                        options: self.options.clone(),
+                        ledger: self.ledger.clone(),
+                        control: control.clone(),
+                        saved,
+                    };
+                    rounds(
+                        stage(upstream, nodes, Some(next), false),
+                        setting,
+                        allowance.bytes,
+                        self.meters.clone(),
+                    )
+                }
                 Boundary::Shared(Sharding::Routed { .. }) => route(
                     stage(upstream, nodes, Some(next), false),
                     holders[next].clone(),
@@ -113,7 +145,7 @@ impl Graph {
                         control,
                     )
                 }
-                Boundary::Shared(Sharding::Gathered) => {
+                Boundary::Shared(_) => {
                     let gathered = gather(stage(upstream, nodes, Some(next), false), &self.peers);
                     deal(stage(Upstream::Chunks(gathered), next..next + 1, None, false), &self.peers)
                 }
@@ -123,7 +155,7 @@ impl Graph {
         probe
     }
 
-    /// A lone worker has all rows in order, and runs every node in place but those on a device.
+    /// A lone worker has all rows in order, and runs every node in place but those on a device and collective ones.
     fn sections(&self, workers: usize) -> Vec<Section> {
         let mut sections = Vec::new();
         let mut start = 0;
@@ -134,6 +166,7 @@ impl Graph {
             }
             let boundary = self.nodes.get(end).and_then(|node| match &node.kernel {
                 Kernel::Row(step) if node.declared.offloaded => Some(Boundary::Device(step.clone())),
+                Kernel::Collective(step) => Some(Boundary::Collective(step.clone())),
                 _ => node.sharding().filter(|_| workers > 1).map(Boundary::Shared),
             });
             if let Some(boundary) = boundary {
@@ -154,7 +187,8 @@ impl Graph {
                 |_, _| {
                     move |input, _| {
                         input.for_each(|_, chunks: &mut Vec<Chunk>| {
-                            let delivered = chunks.drain(..).try_for_each(|chunk| delivery.deliver(chunk));
+                            let delivered =
+                                chunks.drain(..).try_for_each(|chunk| delivery.deliver(chunk, &control));
                             delivered.unwrap_or_else(|error| control.fail(error));
                         });
                     }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use timely::dataflow::operators::Capability;
 
 use crate::Control;
+use crate::state::SavedPopulation;
 use crate::state::{Holder, Saved};
 
 pub(super) struct Ledger {
@@ -19,6 +20,8 @@ pub(super) struct Ledger {
     control: Control,
     entries: Mutex<BTreeMap<u64, Entry>>,
     last_epoch: OnceLock<u64>,
+    /// The latest of each collective step that no checkpoint has yet.
+    pub(super) populations: Mutex<Vec<SavedPopulation>>,
 }
 
 #[derive(Default)]
@@ -34,6 +37,7 @@ pub(super) struct Entry {
 pub(crate) struct EpochEnd {
     /// The rows that all processes have passed, through all replications.
     pub(crate) rows: u64,
+    pub(crate) turns: u64,
     pub(crate) is_last: bool,
     /// Whether it was cut short because the run is stopping.
     pub(crate) is_stopped: bool,
@@ -41,7 +45,13 @@ pub(crate) struct EpochEnd {
 
 impl Ledger {
     pub(super) fn new(checkpointed: bool, control: Control) -> Arc<Self> {
-        Arc::new(Self { checkpointed, control, entries: Mutex::default(), last_epoch: OnceLock::new() })
+        Arc::new(Self {
+            checkpointed,
+            control,
+            entries: Mutex::default(),
+            last_epoch: OnceLock::new(),
+            populations: Mutex::default(),
+        })
     }
 
     pub(super) fn close(&self, epoch: u64, end: EpochEnd) {

@@ -9,6 +9,7 @@
 //! next one already flows.
 
 mod chunk;
+mod cohorts;
 mod credit;
 mod delivery;
 mod epoch;
@@ -17,8 +18,10 @@ mod funnel;
 mod graph;
 mod ledger;
 mod offload;
+mod pace;
 mod position;
 mod reduce;
+mod rounds;
 mod route;
 mod scan;
 mod splits;
@@ -45,8 +48,10 @@ use crate::cluster::Peers;
 use crate::cutoff::Cutoff;
 use crate::key_check::{KeyCheck, KeySample};
 use crate::plan::Tap;
+use crate::plan::{EpochEnds, epoch_ends, generator};
 use crate::replay::Replay;
 use crate::state::Saved;
+use crate::state::SavedPopulation;
 use crate::{Error, Plan, Result, RunOptions, Source, Writer};
 
 /// This process's workers, and its place in the input.
@@ -80,12 +85,13 @@ impl Dataflow {
         progress: &mut Progress,
     ) -> Result<Self> {
         let share = Share::of(peers.as_deref());
-        let cutoff = plan.nodes.iter().any(|node| node.cuts_off).then(|| Arc::new(Cutoff::new()));
+        let cutoff = (plan.nodes.iter().any(|node| node.cuts_off) || generator(&plan.nodes).is_some())
+            .then(|| Arc::new(Cutoff::new()));
         // A source's own key is made so that it never repeats.
         let key_use = plan.key_use.clone().filter(|_| !source.is_endless() && plan.job().key != source.key());
         let keys = key_use.map(|key| KeyCheck::new(key, !source.is_live(), cutoff.clone()));
         if let Some(keys) = keys.as_ref().filter(|_| share.process == 0) {
-            keys.merge(std::mem::take(&mut progress.keys));
+            keys.merge(progress.keys.clone());
         }
         let piece_bytes = options.memory / (4 * options.workers * writers.len());
         let delivery = |(tap, writer): (&Tap, &Arc<dyn Writer>)| {
@@ -106,15 +112,8 @@ impl Dataflow {
         let graph = Arc::new(Graph {
             nodes: plan.nodes.clone(),
             resident: source.is_resident(),
-            splits: SplitQueue::new(
-                plan,
-                source,
-                options,
-                share,
-                &shared,
-                ledger.clone(),
-                progress.rows_read,
-            )?,
+            splits: SplitQueue::new(plan, source, options, share, &shared, ledger.clone(), progress)?,
+            populations: progress.populations.iter().cloned().map(Arc::new).collect(),
             deliveries,
             ledger,
             options: options.clone(),
@@ -122,7 +121,13 @@ impl Dataflow {
             peers,
             shared,
         });
-        Ok(Self { workers: Workers::start(graph.clone(), std::mem::take(&mut progress.states))?, graph })
+        // A checkpoint in the middle of a loop has the states of the last epoch.
+        let states = if epoch_ends(&plan.nodes) == EpochEnds::Anywhere {
+            std::mem::take(&mut progress.states)
+        } else {
+            progress.states.clone()
+        };
+        Ok(Self { workers: Workers::start(graph.clone(), states)?, graph })
     }
 
     /// Lets one more epoch begin.
@@ -130,11 +135,20 @@ impl Dataflow {
         self.graph.splits.grant(extent);
     }
 
-    /// Waits until the next epoch has been written.
-    pub(crate) fn next_epoch(&self) -> Result<(EpochEnd, Report)> {
+    /// Waits until the next epoch has been written. Until then, `keep` gets what loops have saved.
+    pub(crate) fn next_epoch(
+        &self,
+        mut keep: impl FnMut(Vec<SavedPopulation>) -> Result<()>,
+    ) -> Result<(EpochEnd, Report)> {
         let Graph { options: RunOptions { control, .. }, splits, peers, deliveries, ledger, .. } =
             self.graph.as_ref();
-        let epoch = control.receive(&self.workers.passed, || splits.wake_if_due())?;
+        let epoch = control.receive(&self.workers.passed, || {
+            splits.wake_if_due();
+            let populations = std::mem::take(&mut *ledger.populations.lock());
+            if !populations.is_empty() {
+                keep(populations).unwrap_or_else(|error| control.fail(error));
+            }
+        })?;
         let outputs =
             deliveries.iter().map(|delivery| delivery.settle(epoch, control)).collect::<Result<_>>()?;
         let entry = ledger.take(epoch);
@@ -155,7 +169,7 @@ impl Dataflow {
         self.graph.shared.keys.as_deref()
     }
 
-    /// Whether a `limit` needs no more input, or `None` if none can.
+    /// Whether a `limit` or a generator needs no more input, or `None` if none can.
     pub(crate) fn is_cut_off(&self) -> Option<bool> {
         self.graph.shared.cutoff.as_ref().map(|cutoff| !cutoff.needs(0))
     }

@@ -17,7 +17,10 @@ use super::ledger::{EpochEnd, Ledger};
 use super::position::Position;
 use super::stage::{Task, TaskInput};
 use crate::cascade::Shared;
+use crate::checkpoint::Progress;
+use crate::checkpoint::TURN_ROWS;
 use crate::cutoff::Cutoff;
+use crate::plan::{EpochEnds, epoch_ends, generator};
 use crate::{Control, Plan, Result, RunOptions, Source, Split};
 
 struct State {
@@ -26,6 +29,7 @@ struct State {
     held: Option<Numbered>,
     /// The rows before the next split, through all replications.
     passed: u64,
+    turns: u64,
     epoch: u64,
     /// Stripes are numbered through all epochs.
     stripe: u64,
@@ -36,6 +40,7 @@ struct State {
     /// Whether no epoch is to follow.
     halted: bool,
     source_failed: bool,
+    source_ended: bool,
 }
 
 /// The way through one epoch.
@@ -92,13 +97,15 @@ pub(super) struct SplitQueue {
     decoding_limit: usize,
     share: Share,
     control: Control,
+    generator: Option<usize>,
+    epoch_ends: EpochEnds,
     ledger: Arc<Ledger>,
     /// Only a lone process may end its input without asking the others.
     cutoff: Option<Arc<Cutoff>>,
 }
 
 impl SplitQueue {
-    /// Starts after `done` rows.
+    /// Starts where `progress` stands.
     pub(super) fn new(
         plan: &Plan,
         source: Arc<dyn Source>,
@@ -106,8 +113,9 @@ impl SplitQueue {
         share: Share,
         shared: &Shared,
         ledger: Arc<Ledger>,
-        done: u64,
+        progress: &Progress,
     ) -> Result<Arc<Self>> {
+        let done = progress.rows_read;
         let readers = Arc::<Readers>::default();
         let woken = readers.clone();
         let feed = Feed::new(plan, source, options, shared.replay.clone(), done, move || woken.wake())?;
@@ -122,6 +130,8 @@ impl SplitQueue {
             walk: None,
             halted: false,
             source_failed: false,
+            source_ended: progress.turns > 0,
+            turns: progress.turns,
         };
         Ok(Arc::new(Self {
             state: state.into(),
@@ -129,6 +139,8 @@ impl SplitQueue {
             decoding_limit: options.memory / 2,
             share,
             control: options.control.clone(),
+            generator: generator(&plan.nodes).map(|node| node.index),
+            epoch_ends: epoch_ends(&plan.nodes),
             ledger,
             cutoff: shared.cutoff.clone().filter(|_| share.processes == 1),
         }))
@@ -149,12 +161,25 @@ impl SplitQueue {
         self.cutoff.as_ref().is_some_and(|cutoff| !cutoff.needs(0))
     }
 
+    /// Whether the epoch can end at once, and be kept.
+    fn can_stop(&self, walk: &Walk) -> bool {
+        walk.extent.time.is_some() && self.epoch_ends == EpochEnds::Anywhere
+    }
+
+    fn may_end_before(&self, next: &Next) -> bool {
+        match self.epoch_ends {
+            EpochEnds::Anywhere => true,
+            EpochEnds::BetweenReplications => matches!(next, Next::Split(next) if next.first_id == 0),
+            EpochEnds::WithTheInput => false,
+        }
+    }
+
     /// An epoch must end on time even if a live source is quiet, and early if the run is stopping.
     pub(super) fn wake_if_due(&self) {
         let Some(state) = self.state.try_lock() else { return };
         let stopping = self.control.is_stopping();
         match &state.walk {
-            Some(walk) if stopping && walk.extent.time.is_none() => self.control.cancel(),
+            Some(walk) if stopping && !self.can_stop(walk) => self.control.cancel(),
             Some(walk) if stopping || walk.is_due() || self.is_cut_off() => self.readers.wake(),
             _ => {}
         }
@@ -180,16 +205,42 @@ impl SplitQueue {
                 }),
             };
             let own = self.share.owner(state.stripe) == self.share.process;
-            let order = Order { split: state.passed, ..Order::default() };
+            let order = Order { split: state.passed.saturating_add(state.turns), ..Order::default() };
             let position = |last| Position::of_split(state.stripe, walk.splits, last).at(epoch, order);
-            let stopping = self.control.is_stopping() && walk.extent.time.is_some();
+            let stopping = self.control.is_stopping() && self.can_stop(walk);
             let next = match state.source_failed || walk.extent.is_cut_off || self.is_cut_off() {
                 true => Next::End,
-                false => state.held.take().map_or_else(|| state.feed.next(), Next::Split),
+                false => match state
+                    .held
+                    .take()
+                    .map(Next::Split)
+                    .or_else(|| (!state.source_ended).then(|| state.feed.next()))
+                {
+                    None | Some(Next::End) => self.generator.map_or(Next::End, Next::Turn),
+                    Some(next) => next,
+                },
             };
+            state.source_ended |= matches!(next, Next::Turn(_));
+            let has_work = walk.rows > 0 || matches!(next, Next::Pending);
+            let due = stopping || (has_work && walk.is_due() && self.may_end_before(&next));
             let (closing, epoch_ends) = match next {
-                Next::Pending if !stopping && !walk.is_due() => return None,
+                Next::Pending if !due => return None,
                 Next::Pending => (Content::Cut, true),
+                Next::Turn(_) if due || walk.stripe_is_full() => (Content::Cut, due),
+                Next::Turn(node) => {
+                    let task = Task {
+                        position: position(false),
+                        input: TaskInput::Content(Content::Turn(node)),
+                        lease: None,
+                    };
+                    walk.splits += 1;
+                    walk.rows = walk.rows.saturating_add(TURN_ROWS);
+                    state.turns += 1;
+                    if own {
+                        return Some(task);
+                    }
+                    continue;
+                }
                 Next::End => (Content::End, true),
                 // Other processes may not fail at the same place, and would then cut the input otherwise.
                 Next::Failed(error) if self.share.processes > 1 => {
@@ -207,7 +258,6 @@ impl SplitQueue {
                     return Some(task);
                 }
                 Next::Split(next) => {
-                    let due = stopping || (walk.rows > 0 && walk.is_due());
                     if due || walk.stripe_is_full() {
                         state.held = Some(next);
                         (Content::Cut, due)
@@ -234,7 +284,10 @@ impl SplitQueue {
             walk.stripe_start = walk.rows;
             if epoch_ends {
                 let is_last = matches!(closing, Content::End);
-                self.ledger.close(epoch, EpochEnd { rows: state.passed, is_last, is_stopped: stopping });
+                self.ledger.close(
+                    epoch,
+                    EpochEnd { rows: state.passed, turns: state.turns, is_last, is_stopped: stopping },
+                );
                 state.halted = is_last || stopping;
                 state.walk = None;
                 state.epoch += 1;

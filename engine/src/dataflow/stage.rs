@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use arrow::error::ArrowError;
 use sortilege_operators::columns::memory;
 use sortilege_operators::step::Batch;
 use sortilege_operators::step::Order;
@@ -13,9 +14,11 @@ use timely::dataflow::operators::generic::builder_rc::OperatorBuilder;
 use super::chunk::{Chunk, Chunks, Content};
 use super::credit::{Credit, Lease};
 use super::ledger::Ledger;
+use super::pace::TurnSize;
 use super::position::Position;
 use super::splits::SplitQueue;
-use crate::cascade::{Cascade, Input};
+use crate::cascade::Cascade;
+use crate::plan::Input;
 use crate::plan::Node;
 use crate::state::Holder;
 use crate::{Error, Meters, Result};
@@ -29,6 +32,9 @@ pub(super) struct Allowance {
     /// Whether the input stays in memory anyway, so that chunks may hold on to it.
     pub(super) resident: bool,
     pub(super) meters: Option<Arc<Meters>>,
+    /// The most rows that a turn generates, and whether a sink holds rows back for their time.
+    pub(super) turn_rows: usize,
+    pub(super) is_paced: bool,
 }
 
 /// A split or a chunk, from which a stage makes one chunk or more.
@@ -69,6 +75,7 @@ pub(super) fn stage<'scope>(
         run_ahead: allowance.chunks,
         resident: allowance.resident,
         current: None,
+        turns: TurnSize::new(allowance.turn_rows, allowance.is_paced),
     };
     let (splits, mut input) = match upstream {
         Upstream::Source(splits) => {
@@ -119,6 +126,7 @@ struct Producer {
     run_ahead: usize,
     resident: bool,
     current: Option<Progress>,
+    turns: TurnSize,
 }
 
 /// The task that the cascade is working on.
@@ -186,6 +194,10 @@ impl Producer {
                 closing = Content::End;
             }
             TaskInput::Content(Content::Failed(error)) => self.cascade.feed_failure(error),
+            TaskInput::Content(Content::Deferred(rows)) => {
+                rows.lock().take().into_iter().for_each(|rows| self.cascade.feed(rows))
+            }
+            TaskInput::Content(Content::Turn(node)) if self.cascade.feed_turn(node, self.turns.next()) => {}
             TaskInput::Content(other) => closing = other,
         }
         Progress { position: task.position, made: 0, closing, _lease: task.lease }
@@ -196,12 +208,13 @@ impl Producer {
 /// about to copy is left as it is.
 pub(super) fn detached(batch: Batch, ahead: Option<&Node>) -> Result<Batch> {
     let staged = ahead.filter(|node| node.declared.offloaded).map_or(&[][..], |node| &node.declared.reads);
-    let columns = batch.columns().map(|(field, column)| match staged.contains(field.name()) {
+    detach_columns(batch, staged).map_err(|cause| Error::step("stage", cause))
+}
+
+pub(super) fn detach_columns(batch: Batch, except: &[String]) -> Result<Batch, ArrowError> {
+    let columns = batch.columns().map(|(field, column)| match except.contains(field.name()) {
         true => Ok((field, column)),
         false => Ok((field, memory::detach(&column)?)),
     });
-    let columns = columns.collect::<Result<Vec<_>, _>>();
-    columns
-        .and_then(|columns| batch.with_columns(columns.into_iter()))
-        .map_err(|cause| Error::step("stage", cause))
+    batch.with_columns(columns.collect::<Result<Vec<_>, ArrowError>>()?.into_iter())
 }

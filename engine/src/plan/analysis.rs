@@ -17,6 +17,11 @@ pub(super) fn prune(nodes: &mut Vec<Node>, taps: &[Tap]) -> HashSet<String> {
     for position in (0..=nodes.len()).rev() {
         let tapped = taps.iter().filter(|tap| tap.after == position);
         needed.extend(tapped.flat_map(|tap| tap.schema.fields()).map(|field| field.name().clone()));
+        needed.extend(
+            taps.iter()
+                .filter(|tap| tap.after == position)
+                .filter_map(|tap| Some(tap.pace.as_ref()?.time.clone())),
+        );
         if let Some(node) = position.checked_sub(1).map(|before| &mut nodes[before]) {
             if node.on_error == OnError::Null {
                 needed.insert(ERROR_COLUMN.into());
@@ -36,6 +41,30 @@ pub(super) fn find_cutoffs(nodes: &mut [Node], taps: &[Tap]) {
     }
 }
 
+/// The node that gets turns to generate rows once the input has ended. No node before it may hold rows back.
+pub(crate) fn generator(nodes: &[Arc<Node>]) -> Option<&Arc<Node>> {
+    nodes.iter().find(|node| node.holds_rows()).filter(|node| node.declared.generates)
+}
+
+/// Where an epoch may end. A collective step must have whole replications within one.
+pub(crate) fn epoch_ends(nodes: &[Arc<Node>]) -> EpochEnds {
+    match nodes.iter().rposition(|node| matches!(node.kernel, Kernel::Collective(_))) {
+        None => EpochEnds::Anywhere,
+        // Such a node may give the last rows of a replication only when the next one begins.
+        Some(last) if nodes[..last].iter().any(|node| matches!(node.kernel, Kernel::Serial(_))) => {
+            EpochEnds::WithTheInput
+        }
+        Some(_) => EpochEnds::BetweenReplications,
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum EpochEnds {
+    Anywhere,
+    BetweenReplications,
+    WithTheInput,
+}
+
 /// Marks the pure nodes that read nothing which depends on a draw or on the replication.
 pub(super) fn find_invariants(nodes: &mut [Node]) {
     let mut varying = HashSet::from([REPLICATION.to_string(), ERROR_COLUMN.to_string()]);
@@ -48,14 +77,15 @@ pub(super) fn find_invariants(nodes: &mut [Node]) {
                 varying.extend(node.declared.adds.iter().map(|field| field.name().clone()))
             }
             // From here on, the rows themselves may differ.
-            Kernel::Expand(_) | Kernel::Serial(_) => return,
+            Kernel::Expand(_) | Kernel::Serial(_) | Kernel::Collective(_) => return,
         }
     }
 }
 
 /// Keys are checked as late as rows still have them, so that a filter may first remove the repeats.
 pub(super) fn place_key_check(nodes: &mut [Node], key: &[String]) -> Option<KeyUse> {
-    let uses_key = |node: &Node| node.draws_by_identity() && node.lineage.generation != Generation::Results;
+    let uses_key =
+        |node: &Node| node.declared.draws_by_identity() && node.lineage.generation != Generation::Results;
     let drawing = nodes.iter().position(uses_key).filter(|_| !key.is_empty())?;
     let checked = nodes[..=drawing].iter().rposition(|node| node.lineage.generation == Generation::Source)?;
     let mut cutoffs =

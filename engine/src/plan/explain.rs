@@ -18,6 +18,7 @@ impl fmt::Display for Plan {
         let gpu = self.context.offload.as_ref().map(|device| format!("{} and ", device.name()));
         writeln!(f, "device: {}cpu ({})", gpu.unwrap_or_default(), simd::chosen().unwrap_or_default())?;
         writeln!(f, "rows are identified by: {}", if self.context.keyed { "key" } else { "number" })?;
+        self.context.params.iter().try_for_each(|(name, value)| writeln!(f, "${name} = {value}"))?;
         writeln!(f, "\nsource")?;
         columns(f, "reads", self.input.fields())?;
         for position in 0..=self.nodes.len() {
@@ -47,6 +48,7 @@ impl fmt::Display for Node {
                 format!("in row order, sharded by {}", scan.by().join(", "))
             }
             (Kernel::Scan(_), _) => "in row order, on one worker".into(),
+            (_, Some(Sharding::Collective)) => "on every worker, in rounds that all take together".into(),
             (_, Some(Sharding::Gathered)) => "on one worker, which gathers the rows in order".into(),
             (_, Some(Sharding::Reduced)) => "on every worker, whose results are merged by key".into(),
             (_, Some(Sharding::Routed { keyed: true })) => {
@@ -57,7 +59,7 @@ impl fmt::Display for Node {
             }
         };
         writeln!(f, "  runs: {place}")?;
-        if let Some(stream) = &self.declared.stream {
+        for stream in self.declared.streams() {
             writeln!(f, "  stream: {}", stream.name)?;
         }
         columns(f, "adds", &self.declared.adds)

@@ -19,13 +19,11 @@ const LAYOUT: &str = "the random layout";
 
 /// The job as a pipeline file, with no seed and no paths.
 fn pipeline_text(job: &Job) -> String {
-    let steps = job.steps.iter().map(|step| {
-        let op = [("op".to_string(), step.operator.op().into())];
-        op.into_iter().chain(step.operator.settings()).collect::<toml::Table>()
-    });
+    let steps = job.steps.iter().map(|step| step.operator.with_op());
     let mut pipeline = toml::Table::new();
     pipeline.extend((!job.key.is_empty()).then(|| ("key".into(), job.key.clone().into())));
     pipeline.extend((job.on_error == OnError::Null).then(|| ("on_error".into(), "null".into())));
+    pipeline.extend((!job.params.is_empty()).then(|| ("params".into(), job.params.clone().into())));
     let source = |count| toml::Table::from_iter([("replications".into(), (count as i64).into())]);
     pipeline.extend(job.replications.map(|count| ("source".into(), source(count).into())));
     pipeline.insert("step".into(), steps.collect::<Vec<_>>().into());

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::columns::batch_of;
 use sortilege_operators::columns::groups;
@@ -22,9 +23,11 @@ use sortilege_operators::step::{
 use sortilege_operators::step::{Lineage, Replications};
 use sortilege_operators::steps::Regroup;
 
+pub(crate) use self::analysis::{EpochEnds, epoch_ends, generator};
 pub(crate) use self::identity::Identity;
 use self::identity::metadata;
-pub(crate) use self::node::{Node, Outcome, needs_order};
+pub(crate) use self::node::{Input, Node, Outcome, needs_order};
+use crate::Pace;
 use crate::key_check::KeyUse;
 use crate::{Error, Job, Meters, OnError, Output, OutputColumns, Place, Result, Step};
 
@@ -55,6 +58,7 @@ pub(crate) struct Tap {
     /// How many nodes come before it.
     pub(crate) after: usize,
     pub(crate) schema: SchemaRef,
+    pub(crate) pace: Option<Pace>,
 }
 
 impl Tap {
@@ -91,6 +95,7 @@ impl Plan {
             explicit_seed: job.seed.is_some(),
             keyed: !job.key.is_empty(),
             tables: job.tables.clone(),
+            params: job.params.clone(),
             offload: job.offload.clone(),
         };
         let mut lineage = Lineage::default();
@@ -125,10 +130,11 @@ impl Plan {
         }
         let key_use = analysis::place_key_check(&mut nodes, &job.key);
         let input = source.fields().iter().filter(|field| needed.contains(field.name())).cloned();
+        let nodes: Vec<_> = nodes.into_iter().map(Arc::new).collect();
         Ok(Self {
             replications: job.replications.unwrap_or(1),
             input: Arc::new(Schema::new(input.collect::<Vec<_>>())),
-            nodes: nodes.into_iter().map(Arc::new).collect(),
+            nodes,
             taps,
             key_use,
             context,
@@ -142,6 +148,11 @@ impl Plan {
             device.open().map_err(|cause| Error::Device { device: device.name().into(), cause: cause.into() })
         };
         self.context.offload.iter().try_for_each(open)
+    }
+
+    /// Whether a step makes rows without end.
+    pub fn is_endless(&self) -> bool {
+        self.nodes.iter().any(|node| node.declared.endless)
     }
 
     pub(crate) fn job(&self) -> &Job {
@@ -160,7 +171,7 @@ impl Plan {
 
     /// The seed, if it came from the operating system and the output depends on it.
     pub fn fresh_seed(&self) -> Option<u64> {
-        let random = self.nodes.iter().any(|node| node.declared.stream.is_some());
+        let random = self.nodes.iter().any(|node| node.declared.streams().next().is_some());
         (random && !self.context.explicit_seed).then_some(self.seed())
     }
 
@@ -206,6 +217,13 @@ impl Binding<'_> {
         if result.fields().iter().filter(|field| field.name() == ERROR_COLUMN).count() > 1 {
             return Err(place.blame(&label, Problem::NameTaken(ERROR_COLUMN.into()).at("columns")));
         }
+        if declared.endless
+            && (self.nodes.iter().any(Node::holds_rows) || self.lineage.replications != Replications::One)
+        {
+            let problem =
+                "a stream that never ends can have no replications, and follow no step that holds rows back";
+            return Err(place.blame(&label, Problem::Invalid(problem.into()).at("end")));
+        }
         if !declared.whole_groups.is_empty() {
             self.push(label.clone(), &Regroup(declared.whole_groups.clone()), None, place)?;
         }
@@ -241,15 +259,12 @@ impl Binding<'_> {
                     format!("{} has a sequential generator too, and one step at most may", other.label);
                 return Err(Problem::Invalid(problem).at("generator"));
             }
-            if let (Some(own), Some(theirs)) = (&node.declared.stream, &other.declared.stream)
-                && own.name == theirs.name
-                && !(own.explicit && theirs.explicit)
+            if let Some(own) = node
+                .declared
+                .streams()
+                .find(|own| other.declared.streams().any(|theirs| own.clashes_with(theirs)))
             {
-                let problem = format!(
-                    "{} also draws from `{}`; to share a stream, name it in both steps",
-                    other.label, own.name
-                );
-                return Err(Problem::Invalid(problem).at("stream"));
+                return Err(own.clash(&other.label));
             }
         }
         Ok(())
@@ -292,6 +307,25 @@ impl Binding<'_> {
         for field in &mut fields {
             Arc::make_mut(field).metadata_mut().retain(|key, _| !key.starts_with(TYPE_NOTE));
         }
-        Ok(Tap { after, schema: Arc::new(Schema::new_with_metadata(fields, metadata.clone())) })
+        if let Some(Pace { time, speed }) = &output.pace {
+            let is_time = |time: &DataType| {
+                time.is_numeric()
+                    || matches!(time, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
+            };
+            Binder::new("sink", schema, self.context).read_typed(
+                "pace",
+                time,
+                "numbers, dates or timestamps",
+                is_time,
+            )?;
+            if let Some(value) = speed.filter(|speed| !(*speed > 0.0 && speed.is_finite())) {
+                return Err(Problem::OutOfRange { value, expected: "a finite `speed` above 0" }.at("pace"));
+            }
+        }
+        Ok(Tap {
+            after,
+            pace: output.pace.clone(),
+            schema: Arc::new(Schema::new_with_metadata(fields, metadata.clone())),
+        })
     }
 }

@@ -8,6 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 use sortilege_operators::columns::memory::batch_bytes;
+use sortilege_operators::step::Batches;
 use sortilege_operators::step::Sharding;
 use sortilege_operators::step::{BadRow, Batch, Declared, Kernel, StepError};
 use sortilege_operators::step::{Lineage, Replications};
@@ -37,6 +38,9 @@ pub(crate) struct Node {
     pub(crate) keeps: Arc<HashSet<String>>,
     pub(crate) meter: Option<Arc<StepMeter>>,
 }
+
+/// Rows that are made or read only when they are asked for.
+pub(crate) type Input = Box<dyn Iterator<Item = Result<Batch>> + Send>;
 
 /// Whether a node must see the input's rows in their order.
 pub(crate) fn needs_order(nodes: &[Arc<Node>]) -> bool {
@@ -72,7 +76,11 @@ impl Node {
     }
 
     pub(crate) fn has_state(&self) -> bool {
-        matches!(self.kernel, Kernel::Scan(_) | Kernel::Serial(_))
+        self.sharding().is_some()
+    }
+
+    pub(crate) fn holds_rows(&self) -> bool {
+        matches!(self.kernel, Kernel::Serial(_) | Kernel::Collective(_))
     }
 
     /// How several workers share its state, if it has any.
@@ -81,6 +89,7 @@ impl Node {
             Kernel::Row(_) | Kernel::Expand(_) => None,
             Kernel::Scan(step) => Some(Sharding::Routed { keyed: !step.by().is_empty() }),
             Kernel::Serial(step) => Some(step.sharding()),
+            Kernel::Collective(_) => Some(Sharding::Collective),
         }
     }
 
@@ -89,7 +98,7 @@ impl Node {
         match self.sharding() {
             None => 0,
             Some(Sharding::Gathered | Sharding::Routed { keyed: false }) => 1,
-            Some(Sharding::Reduced | Sharding::Routed { keyed: true }) => workers,
+            Some(Sharding::Reduced | Sharding::Collective | Sharding::Routed { keyed: true }) => workers,
         }
     }
 
@@ -99,6 +108,7 @@ impl Node {
             Kernel::Scan(step) => step.output_bytes(batch),
             Kernel::Expand(step) => step.output_bytes(batch),
             Kernel::Serial(step) => step.output_bytes(batch),
+            Kernel::Collective(_) => 0,
         }
     }
 
@@ -106,11 +116,6 @@ impl Node {
     /// generator goes on, or every replication would get the same numbers.
     pub(crate) fn restarts(&self) -> bool {
         self.lineage.replications == Replications::ByBatch && !self.declared.sequential
-    }
-
-    /// Whether its random numbers depend on the identities of the rows that it gets.
-    pub(crate) fn draws_by_identity(&self) -> bool {
-        self.declared.stream.is_some() && self.declared.per.is_none() && self.declared.whole_groups.is_empty()
     }
 
     /// The first of the bad rows, if it ends the run.
@@ -126,15 +131,30 @@ impl Node {
         bad: Vec<BadRow>,
         control: &Control,
     ) -> Result<Outcome> {
-        let first_bad = self.fatal_row(&bad);
-        let failure = first_bad.map(|bad| self.failure(&batch, StepError::Fatal(bad.clone())));
-        let batch = if failure.is_some() { batch } else { self.record(batch, &bad, control)? };
-        let mut batch =
-            batch.append(&self.declared.adds, columns).map_err(|cause| Error::step(&self.label, cause))?;
-        if let Some(bad) = first_bad {
-            batch = batch.slice(0..bad.row);
-        }
-        Ok(Outcome { batches: vec![self.prune(batch)?], failure })
+        let removes = &self.declared.removes;
+        let kept = if removes.is_empty() { Ok(batch) } else { batch.retain(|name| !removes.contains(name)) };
+        let batch = kept
+            .and_then(|batch| batch.append(&self.declared.adds, columns))
+            .map_err(|cause| Error::step(&self.label, cause))?;
+        self.settle(Batch { faults: bad, ..batch }, control)
+    }
+
+    /// Deals with the faults of rows that the step has made, and drops what is no longer needed.
+    pub(crate) fn settle(&self, mut batch: Batch, control: &Control) -> Result<Outcome> {
+        let bad = std::mem::take(&mut batch.faults);
+        let Some(first) = self.fatal_row(&bad) else {
+            return Ok(Outcome {
+                batches: vec![self.prune(self.record(batch, &bad, control)?)?],
+                failure: None,
+            });
+        };
+        let failure = Some(self.failure(&batch, StepError::Fatal(first.clone())));
+        Ok(Outcome { batches: vec![self.prune(batch.slice(0..first.row))?], failure })
+    }
+
+    /// The rows that the step makes as they are asked for, each batch settled in its turn.
+    pub(crate) fn settle_each(self: Arc<Self>, batches: Batches, control: Control) -> Input {
+        Box::new(Settled { node: self, batches, control, failure: None })
     }
 
     /// Drops what is no longer needed. Rows that a step has made anew get an empty `error`.
@@ -194,5 +214,33 @@ impl Node {
                 fault: Box::new(fault),
             },
         }
+    }
+}
+
+struct Settled {
+    node: Arc<Node>,
+    batches: Batches,
+    control: Control,
+    /// It follows the rows before it.
+    failure: Option<Error>,
+}
+
+impl Iterator for Settled {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if let Some(error) = self.failure.take() {
+            return Some(Err(error));
+        }
+        let batch =
+            self.node.timed(|| self.batches.next())?.map_err(|cause| Error::step(&self.node.label, cause));
+        let outcome = batch.and_then(|batch| self.node.settle(batch, &self.control));
+        let Outcome { mut batches, failure } = outcome.unwrap_or_else(Outcome::from);
+        self.failure = failure;
+        batches.pop().map(Ok).or_else(|| self.failure.take().map(Err))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, self.batches.size_hint().1.map(|left| 2 * left + usize::from(self.failure.is_some())))
     }
 }

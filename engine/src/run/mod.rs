@@ -5,11 +5,13 @@
 
 mod agreement;
 mod options;
+mod pacing;
 mod start;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::pacing::Pacing;
 use serde::{Deserialize, Serialize};
 
 pub use self::options::RunOptions;
@@ -18,6 +20,7 @@ use crate::cluster::{Membership, Peers};
 use crate::control::{Control, Registration};
 use crate::dataflow::{Dataflow, Extent, Report};
 use crate::key_check::KeyCheck;
+use crate::plan::generator;
 use crate::plan::needs_order;
 use crate::{Error, Plan, Result, Sink, Source, Writer};
 
@@ -143,7 +146,7 @@ impl Run {
         (1..EPOCHS_IN_FLIGHT).try_for_each(|_| peers.hear(0).map(|extent| dataflow.grant(extent)))?;
         loop {
             dataflow.grant(peers.hear(0)?);
-            let (end, report) = dataflow.next_epoch()?;
+            let (end, report) = dataflow.next_epoch(|_| Ok(()))?;
             // From the last report on, the leader may be publishing the parts.
             self.writers.discard &= !end.is_last;
             peers.tell(&report)?;
@@ -157,18 +160,20 @@ impl Run {
     fn commit_epochs(&mut self, dataflow: &Dataflow) -> Result<u64> {
         let peers = self.peers();
         let first_row = self.progress.rows_read;
-        let began = Instant::now();
         let mut bytes_exchanged = 0;
-        let mut pause = Duration::ZERO;
+        let mut pacing = Pacing::new(self.progress.work());
         let mut grants = EPOCHS_IN_FLIGHT;
         while !self.progress.finished {
-            let extent =
-                self.next_extent(dataflow, pause, self.progress.rows_read - first_row, began.elapsed());
+            let extent = self.next_extent(dataflow, &pacing);
             for _ in 0..std::mem::replace(&mut grants, 1) {
                 peers.iter().try_for_each(|peers| peers.tell(&extent))?;
                 dataflow.grant(extent);
             }
-            let (end, report) = dataflow.next_epoch()?;
+            let (end, report) = dataflow.next_epoch(|populations| {
+                self.progress.populations.retain(|old| populations.iter().all(|new| new.step != old.step));
+                self.progress.populations.extend(populations);
+                self.store()
+            })?;
             let mut reports = vec![report];
             if let Some(peers) = &peers {
                 (1..peers.count())
@@ -176,9 +181,11 @@ impl Run {
             }
             let committing = Instant::now();
             bytes_exchanged += reports.iter().map(|report| report.bytes_sent).sum::<u64>();
-            pause = reports.iter().map(|report| report.pause).max().unwrap_or_default();
+            let saving = reports.iter().map(|report| report.pause).max().unwrap_or_default();
             self.progress.rows_read = end.rows;
             self.progress.finished = end.is_last;
+            self.progress.turns = end.turns;
+            self.progress.populations.clear();
             self.progress.bookmark = self.source.bookmark(end.rows - first_row);
             if let Some(keys) = dataflow.keys() {
                 self.check_keys(keys, &mut reports)?;
@@ -189,8 +196,8 @@ impl Run {
             if end.is_stopped && !end.is_last {
                 return Err(Error::Interrupted);
             }
-            pause += committing.elapsed();
-            tracing::debug!(rows = end.rows, ?pause, "committed an epoch");
+            pacing.note_commit(saving + committing.elapsed());
+            tracing::debug!(rows = end.rows, pause = ?pacing.pause, "committed an epoch");
         }
         Ok(bytes_exchanged)
     }
@@ -217,17 +224,25 @@ impl Run {
         Ok(summary)
     }
 
-    /// Processes must agree on where an epoch ends, so for them time is turned into rows, at the rate
-    /// of the `done` rows so far.
-    fn next_extent(&self, dataflow: &Dataflow, pause: Duration, done: u64, elapsed: Duration) -> Extent {
+    /// Whether the output is published as it goes, as it may never end.
+    fn is_stream(&self) -> bool {
+        self.source.is_live() || self.plan.is_endless()
+    }
+
+    fn next_extent(&self, dataflow: &Dataflow, pacing: &Pacing) -> Extent {
         let time =
-            (self.checkpoint.is_some() || self.source.is_live()).then(|| self.options.epoch_time(pause));
+            (self.checkpoint.is_some() || self.is_stream()).then(|| self.options.epoch_time(pacing.pause));
         let Some(peers) = self.peers() else { return Extent::lasting(time) };
-        let cutoff_check = dataflow.is_cut_off().map(|_| (elapsed / 4).max(CUTOFF_CHECK));
-        let all = self.source.rows().map_or(u64::MAX, |rows| rows.saturating_mul(self.plan.replications));
-        let left = all.saturating_sub(self.progress.rows_read);
-        let rows_in = |time: Duration| (done as f64 * time.div_duration_f64(elapsed)) as u64;
-        let rows = time.into_iter().chain(cutoff_check).map(rows_in).fold(left, u64::min);
+        let cutoff_check = dataflow.is_cut_off().map(|_| (pacing.began.elapsed() / 4).max(CUTOFF_CHECK));
+        let all = self.source.rows().filter(|_| generator(&self.plan.nodes).is_none());
+        let left = all.map_or(u64::MAX, |rows| {
+            rows.saturating_mul(self.plan.replications).saturating_sub(self.progress.rows_read)
+        });
+        let rows = time
+            .into_iter()
+            .chain(cutoff_check)
+            .map(|time| pacing.rows_in(time, self.progress.work()))
+            .fold(left, u64::min);
         let mut extent =
             Extent::shared(rows, peers.count(), self.options.workers, needs_order(&self.plan.nodes));
         extent.is_cut_off = dataflow.is_cut_off() == Some(true);
@@ -267,9 +282,9 @@ impl Run {
 
     /// At the end; or for a stream, which may never end, as it goes.
     fn publish(&mut self) -> Result<()> {
+        let is_stream = self.is_stream();
         let Progress { finished, outputs, .. } = &mut self.progress;
-        for (writer, (_, written)) in
-            self.writers.all.iter().zip(outputs).filter(|_| *finished || self.source.is_live())
+        for (writer, (_, written)) in self.writers.all.iter().zip(outputs).filter(|_| *finished || is_stream)
         {
             if writer.publish(written, *finished)? {
                 written.published += std::mem::take(&mut written.staged).len() as u64;

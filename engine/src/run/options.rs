@@ -77,7 +77,7 @@ impl RunOptions {
     }
 
     /// How long the next epoch should last, given how long the last one's checkpoint took.
-    pub(super) fn epoch_time(&self, pause: Duration) -> Duration {
+    pub(crate) fn epoch_time(&self, pause: Duration) -> Duration {
         self.checkpoint_every.unwrap_or(Duration::from_secs(10).max(40 * pause))
     }
 }

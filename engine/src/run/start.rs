@@ -98,7 +98,7 @@ impl Run {
         for ((sink, tap), (_, written)) in sinks.iter().zip(&self.plan.taps).zip(&self.progress.outputs) {
             let staging = Staging {
                 id: self.progress.staging.clone(),
-                resumed: (self.progress.rows_read > 0 || self.progress.finished).then(|| written.clone()),
+                resumed: (self.progress.work() > 0 || self.progress.finished).then(|| written.clone()),
                 checkpointed: self.options.checkpoint.is_some(),
                 clustered: self.membership.is_some(),
                 follows: self.follows(),

@@ -16,10 +16,12 @@ mod vector_input;
 mod vectors;
 
 pub use crate::arrays::{Stored, batch_of, join_batches, nested, positions};
+pub use crate::expression::NumberSetting;
 pub use crate::fault::MAX_ROW_VALUES;
 pub use encoding::Encoding;
 pub use kept_groups::KeptGroups;
-pub use numbers::{Limits, NumberSetting, Numbers, doubles, is_number};
+pub(crate) use numbers::shortest_decimals;
+pub use numbers::{Limits, Numbers, doubles, is_number};
 pub use times::{from_int64, is_time, parse_duration};
 pub(crate) use unfold::along_last_axis;
 pub use vector_input::VectorInput;

@@ -1,4 +1,4 @@
-//! Numeric settings, which are a constant or a column.
+//! The values of numeric settings, and their limits.
 
 use arrow::array::{Array, AsArray, Float64Array};
 use arrow::buffer::ScalarBuffer;
@@ -11,7 +11,6 @@ use fearless_simd::{f64x8, prelude::*};
 use crate::fault::{Fault, MAX_ROW_VALUES};
 use crate::kernels::{Bounds, PerRow};
 use crate::simd::vectorized;
-use crate::step::{Batch, Binder, Number, Problem, RowStatus, SettingError};
 
 /// Whether a column of this type can be read as numbers.
 pub fn is_number(data_type: &DataType) -> bool {
@@ -24,7 +23,7 @@ pub fn doubles(array: &dyn Array) -> Result<Float64Array, ArrowError> {
 }
 
 /// As [`doubles`], with each narrow float as the shortest decimal that rounds to it.
-fn shortest_decimals(array: &dyn Array) -> Result<Float64Array, ArrowError> {
+pub(crate) fn shortest_decimals(array: &dyn Array) -> Result<Float64Array, ArrowError> {
     let shortest: fn(f64) -> Option<f64> = match array.data_type() {
         DataType::Float32 => |value| (value as f32).to_string().parse().ok(),
         DataType::Float16 => |value| {
@@ -99,16 +98,6 @@ impl Limits {
     }
 }
 
-/// A numeric setting that is bound to a schema.
-#[derive(Debug, Clone)]
-pub struct NumberSetting {
-    setting: &'static str,
-    number: Number,
-    limits: Limits,
-    /// Whether a narrow float stands for the shortest decimal that rounds to it.
-    as_written: bool,
-}
-
 /// A numeric setting's values for one batch, all within its limits.
 #[derive(Debug, Clone)]
 pub enum Numbers {
@@ -140,85 +129,5 @@ impl Numbers {
             Self::Same(width) => Bounds::Fixed { rows, width: *width as usize },
             Self::Each(lengths) => Bounds::from_lengths(lengths.iter().map(|&length| length as usize)),
         }
-    }
-}
-
-impl NumberSetting {
-    /// Checks a constant now, and a column's type.
-    pub fn bind(
-        binder: &mut Binder,
-        setting: &'static str,
-        number: &Option<Number>,
-        limits: Limits,
-    ) -> Result<Self, SettingError> {
-        let number = number.clone().unwrap_or(Number::Constant(limits.default));
-        match &number {
-            &Number::Constant(value) if !(limits.accepts)(value) => {
-                return Err(Problem::OutOfRange { value, expected: limits.expected }.at(setting));
-            }
-            Number::Constant(_) => {}
-            Number::Column(column) => {
-                binder.read_typed(setting, column, "numbers", is_number)?;
-            }
-        }
-        Ok(Self { setting, number, limits, as_written: false })
-    }
-
-    /// For a threshold: 0.3 in a float32 column is read as 0.3, though it is stored a little above.
-    pub(crate) fn written_as_decimal(self) -> Self {
-        Self { as_written: true, ..self }
-    }
-
-    /// The value, if it is the same for all rows.
-    pub fn constant(&self) -> Option<f64> {
-        match self.number {
-            Number::Constant(value) => Some(value),
-            Number::Column(_) => None,
-        }
-    }
-
-    /// The column's name, or else the setting's.
-    pub fn place(&self) -> &str {
-        match &self.number {
-            Number::Constant(_) => self.setting,
-            Number::Column(column) => column,
-        }
-    }
-
-    /// Reads a batch's values. A row whose value is null or out of range is bad.
-    pub fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<Numbers, ArrowError> {
-        let column = match &self.number {
-            Number::Constant(value) => return Ok(Numbers::Same(*value)),
-            Number::Column(column) => column,
-        };
-        let stored = batch.column(column)?;
-        let values = if self.as_written { shortest_decimals(stored)? } else { doubles(stored)? };
-        if values.null_count() == 0 && self.limits.accepts_all(values.values()) {
-            return Ok(Numbers::Each(values.values().clone()));
-        }
-        let checked = values.iter().enumerate().map(|(row, value)| {
-            let fault = match value {
-                Some(value) if (self.limits.accepts)(value) => return value,
-                Some(value) => self.limits.fault(self.setting, value),
-                None => Fault::NullSetting { setting: self.setting.into() },
-            };
-            status.report(row, column, fault);
-            self.limits.default
-        });
-        Ok(Numbers::Each(checked.collect()))
-    }
-
-    /// As [`read`](Self::read), but a null gives null outputs and is no fault.
-    pub fn read_input(&self, batch: &Batch, status: &mut RowStatus) -> Result<Numbers, ArrowError> {
-        if let Number::Column(column) = &self.number {
-            status.skip(batch.column(column)?.logical_nulls().as_ref());
-        }
-        self.read(batch, status)
-    }
-
-    /// The sum of a batch's values, for sizing outputs.
-    pub fn total(&self, batch: &Batch) -> usize {
-        let numbers = self.read(batch, &mut RowStatus::new(batch.rows()));
-        numbers.map_or(0, |numbers| numbers.as_lengths(batch.rows()).total())
     }
 }

@@ -4,22 +4,22 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, Float64Array, Int64Array};
-use arrow::buffer::NullBuffer;
-use arrow::compute::binary;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
+use super::operands::{expand, map_pairs, nulls};
+use super::row::RowForm;
 use super::{Compiled, Expression, unified};
 use crate::kernels::distributions::{logistic, normal};
 use crate::kernels::exp::exp_each;
 use crate::kernels::log::ln_each;
+use crate::simd::vectorized;
 
 pub(super) const NAMES: &str = "abs sign floor ceil ceiling trunc round exp ln log log10 log2 sqrt pow power sin cos tan atan tanh pi isnan isinf isfinite log1p expm1 logistic normal_cdf normal_quantile";
 
 pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
     let (common, arguments) =
         unified(arguments).filter(|(common, _)| common.is_numeric() || common.is_null())?;
-    let zero =
-        Expression::new(DataType::Int64, |scope| Ok(Arc::new(Int64Array::from_value(0, scope.batch.rows()))));
+    let zero = Expression::constant(Arc::new(Int64Array::from(vec![0])));
     let whole = common == DataType::Int64;
     Some(match (name, &arguments[..]) {
         ("+", [a, b]) if whole => Ok(integers(a, b, |a, b| Some(a.overflowing_add(b)))),
@@ -36,6 +36,10 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
         ("*", [a, b]) => floats(a, b, |a, b| a * b),
         ("/" | "//", [a, b]) => floats(a, b, |a, b| a / b),
         ("%", [a, b]) => floats(a, b, libm::fmod),
+        ("pow" | "power", [a, b]) if matches!(b.row, Some(RowForm::Constant(bits)) if bits == if whole { 2 } else { 2f64.to_bits() }) => {
+            unary(a.clone(), |a| a * a)
+        }
+
         ("pow" | "power", [a, b]) => floats(a, b, |a, b| if b == 2.0 { a * a } else { libm::pow(a, b) }),
         ("log", [base, a]) => floats(base, a, |base, a| libm::log10(a) / libm::log10(base)),
         ("round", [a, digits]) => floats(a, digits, |a, digits| {
@@ -80,27 +84,32 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
 fn integers(
     a: &Expression,
     b: &Expression,
-    function: impl Fn(i64, i64) -> Option<(i64, bool)> + Send + Sync + 'static,
+    function: impl Fn(i64, i64) -> Option<(i64, bool)> + Copy + Send + Sync + 'static,
 ) -> Expression {
-    Expression::of(DataType::Int64, vec![a.clone(), b.clone()], move |values, scope| {
-        let (a, b) = (values[0].as_primitive::<Int64Type>(), values[1].as_primitive::<Int64Type>());
-        let mut plain = true;
-        let results = a.values().iter().zip(b.values()).map(|(&a, &b)| {
-            let (result, odd) = function(a, b).unwrap_or((0, true));
-            plain &= !odd;
-            result
+    let row = RowForm::of([&a.row, &b.row], move |[a, b]| {
+        function(a as i64, b as i64).filter(|&(_, overflow)| !overflow).map(|(result, _)| result as u64)
+    });
+    let result =
+        Expression::of_operands(DataType::Int64, vec![a.clone(), b.clone()], move |values, scope| {
+            let rows = scope.batch.rows();
+            let [a, b] = [0, 1].map(|at| values[at].as_primitive::<Int64Type>());
+            // The least integer stands for anything unusual. Where it is a true result, the slow way finds it again.
+            let results = map_pairs(a.values(), b.values(), |a, b| {
+                if let Some((result, false)) = function(a, b) { result } else { i64::MIN }
+            });
+            if vectorized!(_ => results.iter().fold(0, |least, &result| result.min(least))) > i64::MIN {
+                return Ok(Arc::new(Int64Array::new(results.into(), nulls(values, rows))));
+            }
+            let [a, b] = [expand(values[0].clone(), rows)?, expand(values[1].clone(), rows)?]
+                .map(|values| values.as_primitive::<Int64Type>().clone());
+            let checked = a.iter().zip(&b).enumerate().map(|(row, (a, b))| {
+                let (result, overflow) = function(a?, b?)?;
+                scope.failures.extend(overflow.then(|| (row, "the result overflows int64".into())));
+                (!overflow).then_some(result)
+            });
+            Ok(Arc::new(checked.collect::<Int64Array>()))
         });
-        let results = Int64Array::new(results.collect(), NullBuffer::union(a.nulls(), b.nulls()));
-        if plain {
-            return Ok(Arc::new(results));
-        }
-        let checked = a.iter().zip(b).enumerate().map(|(row, (a, b))| {
-            let (result, overflow) = function(a?, b?)?;
-            scope.failures.extend(overflow.then(|| (row, "the result overflows int64".into())));
-            (!overflow).then_some(result)
-        });
-        Ok(Arc::new(checked.collect::<Int64Array>()))
-    })
+    Expression { row, ..result }
 }
 
 fn float(a: &Expression) -> Compiled {
@@ -110,30 +119,62 @@ fn float(a: &Expression) -> Compiled {
 fn floats(
     a: &Expression,
     b: &Expression,
-    function: impl Fn(f64, f64) -> f64 + Send + Sync + 'static,
+    function: impl Fn(f64, f64) -> f64 + Copy + Send + Sync + 'static,
 ) -> Compiled {
-    Ok(Expression::of(DataType::Float64, vec![float(a)?, float(b)?], move |values, _| {
-        let (a, b) = (values[0].as_primitive::<Float64Type>(), values[1].as_primitive::<Float64Type>());
-        Ok(Arc::new(binary::<_, _, _, Float64Type>(a, b, |a, b| one_nan(function(a, b)))?))
-    }))
+    let operands = vec![float(a)?, float(b)?];
+    let row = RowForm::of([&operands[0].row, &operands[1].row], move |[a, b]| {
+        Some(one_nan(function(f64::from_bits(a), f64::from_bits(b))).to_bits())
+    });
+    let result = Expression::of_operands(DataType::Float64, operands, move |values, scope| {
+        let [a, b] = [0, 1].map(|at| values[at].as_primitive::<Float64Type>().values());
+        Ok(Arc::new(Float64Array::new(
+            map_pairs(a, b, |a, b| one_nan(function(a, b))).into(),
+            nulls(values, scope.batch.rows()),
+        )))
+    });
+    Ok(Expression { row, ..result })
+}
+
+/// As in DuckDB, NaN is above every number. Of equal values the first stays.
+#[inline(always)]
+pub(super) fn least(a: f64, b: f64) -> f64 {
+    if b < a || (a.is_nan() && !b.is_nan()) { b } else { a }
+}
+
+#[inline(always)]
+pub(super) fn greatest(a: f64, b: f64) -> f64 {
+    if b > a || (b.is_nan() && !a.is_nan()) { b } else { a }
 }
 
 /// The sign of a NaN that an operation makes differs between processors.
 #[inline(always)]
-fn one_nan(value: f64) -> f64 {
+pub(super) fn one_nan(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value }
 }
 
-pub(super) fn unary(a: Expression, function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Compiled {
-    in_place(a, move |values| values.iter_mut().for_each(|value| *value = one_nan(function(*value))))
+pub(super) fn unary(a: Expression, function: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> Compiled {
+    let a = float(&a)?;
+    let row = RowForm::of([&a.row], move |[a]| Some(one_nan(function(f64::from_bits(a))).to_bits()));
+    let result = in_place(
+        a,
+        move |values| vectorized!(_ => values.iter_mut().for_each(|value| *value = one_nan(function(*value)))),
+    )?;
+    Ok(Expression { row, ..result })
 }
 
-fn in_place(a: Expression, function: impl Fn(&mut [f64]) + Send + Sync + 'static) -> Compiled {
-    Ok(Expression::of(DataType::Float64, vec![float(&a)?], move |values, _| {
+fn in_place(a: Expression, function: impl Fn(&mut [f64]) + Copy + Send + Sync + 'static) -> Compiled {
+    let a = float(&a)?;
+    let row = RowForm::of([&a.row], move |[a]| {
+        let mut value = [f64::from_bits(a)];
+        function(&mut value);
+        Some(value[0].to_bits())
+    });
+    let result = Expression::of(DataType::Float64, vec![a], move |values, _| {
         let mut results = values[0].as_primitive::<Float64Type>().values().to_vec();
         function(&mut results);
         Ok(Arc::new(Float64Array::new(results.into(), values[0].nulls().cloned())))
-    }))
+    });
+    Ok(Expression { row, ..result })
 }
 
 fn test(a: &Expression, function: fn(f64) -> bool) -> Compiled {

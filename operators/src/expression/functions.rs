@@ -1,18 +1,16 @@
-//! Functions of strings, times and lists.
+//! Functions of strings and times.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray, UInt64Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray, new_empty_array};
 use arrow::compute::kernels::{comparison, numeric};
-use arrow::compute::{DatePart, cast, date_part, interleave, take};
+use arrow::compute::{DatePart, cast, date_part};
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 
-use super::{Compiled, Expression, unified, working_type};
+use super::{Compiled, Expression, working_type};
 use crate::columns::keys::ticks_per_second;
-use crate::columns::{nested, row_major};
-use crate::kernels::Bounds;
 
-pub(super) const NAMES: &str = "concat lower upper trim length len like ilike starts_with ends_with contains year month day hour minute second dayofweek epoch list_value list_extract";
+pub(super) const NAMES: &str = "concat lower upper trim length len like ilike starts_with ends_with contains year month day hour minute second dayofweek  epoch";
 
 pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
     let types: Vec<_> = arguments.iter().map(|argument| working_type(&argument.data_type)).collect();
@@ -50,20 +48,6 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
                 Ok(Arc::new(test(&values[0], &values[1])?))
             })
         }
-        ("length" | "len", [list]) if nested::item(list).is_some() => {
-            Expression::of(DataType::Int64, arguments.into(), |values, _| {
-                let (_, bounds) = nested::elements(&values[0]);
-                Ok(Arc::new(Int64Array::new(
-                    (0..bounds.rows()).map(|row| bounds.range(row).len() as i64).collect(),
-                    values[0].nulls().cloned(),
-                )))
-            })
-        }
-        ("list_value", [_, ..]) => list(arguments)?,
-        ("list_extract", [list, DataType::Int64]) => element(
-            nested::item(list)?.data_type().clone(),
-            vec![arguments[0].clone(), arguments[1].clone().converted(&DataType::Int64, true).ok()?],
-        ),
         ("+" | "-", [a, b]) if a.is_temporal() && b.is_temporal() => time_arithmetic(arguments, name == "+")?,
         ("epoch", [time]) if time.is_temporal() => epoch(&arguments[0])?,
         (_, [DataType::Timestamp(..) | DataType::Date32 | DataType::Date64]) => {
@@ -101,35 +85,6 @@ fn concatenation(arguments: Vec<Expression>, skip_nulls: bool) -> Expression {
             parts.filter(|part| part.is_some() || !skip_nulls).collect::<Option<String>>()
         };
         Ok(Arc::new((0..scope.batch.rows()).map(joined).collect::<StringArray>()))
-    })
-}
-
-fn list(arguments: &[Expression]) -> Option<Expression> {
-    let (common, arguments) = unified(arguments)?;
-    let data_type = DataType::new_fixed_size_list(common.clone(), arguments.len() as i32, true);
-    Some(Expression::of(data_type.clone(), arguments, move |values, scope| {
-        let (rows, width) = (scope.batch.rows(), values.len());
-        let elements = match common.is_primitive() {
-            true => row_major(values)?,
-            false => {
-                let places: Vec<_> = (0..rows * width).map(|at| (at % width, at / width)).collect();
-                interleave(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &places)?
-            }
-        };
-        nested::wrap(&data_type, elements, &Bounds::Fixed { rows, width }, None)
-    }))
-}
-
-/// As in DuckDB, positions count from 1 or from -1 at the end, and give null if out of range.
-fn element(data_type: DataType, arguments: Vec<Expression>) -> Expression {
-    Expression::of(data_type, arguments, |values, _| {
-        let (elements, bounds) = nested::elements(&values[0]);
-        let positions = values[1].as_primitive::<Int64Type>().iter().enumerate().map(|(row, position)| {
-            let (mut own, position) = (bounds.range(row), position.filter(|_| values[0].is_valid(row))?);
-            let skipped = (position.unsigned_abs() as usize).checked_sub(1)?;
-            Some(if position > 0 { own.nth(skipped) } else { own.nth_back(skipped) }? as u64)
-        });
-        take(&elements, &positions.collect::<UInt64Array>(), None)
     })
 }
 

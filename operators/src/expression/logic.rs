@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, Datum, new_null_array};
+use arrow::array::{ArrayRef, Float64Array, Int64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::{boolean, cmp, nullif::nullif, zip::zip};
+use arrow::datatypes::{ArrowPrimitiveType, Int64Type};
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 
+use super::arithmetic::{greatest, least};
+use super::labels::{label_type, select_labels};
+use super::operands::{expand, map_pairs, pack, select};
+use super::row::RowForm;
 use super::{Compiled, Evaluated, Expression, Scope, call as compile, unified};
 use crate::columns::groups::comparable;
 use crate::columns::nested::rows_that_are;
-use crate::simd::vectorized;
 
 pub(super) const NAMES: &str = "coalesce ifnull nullif if least greatest and or not in between case";
 
@@ -20,19 +25,26 @@ type Comparison = fn(&dyn Datum, &dyn Datum) -> Result<BooleanArray, ArrowError>
 pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
     let pair = |name, a: &Expression, b: &Expression| compile(name, vec![a.clone(), b.clone()]);
     Some(Ok(match (name, arguments) {
-        ("=", [_, _]) => comparison(arguments, cmp::eq, |a, b| a == b)?,
-        ("<>", [_, _]) => comparison(arguments, cmp::neq, |a, b| a != b)?,
-        ("<", [_, _]) => comparison(arguments, cmp::lt, |a, b| a < b)?,
-        ("<=", [_, _]) => comparison(arguments, cmp::lt_eq, |a, b| a <= b)?,
-        (">", [_, _]) => comparison(arguments, cmp::gt, |a, b| a > b)?,
-        (">=", [_, _]) => comparison(arguments, cmp::gt_eq, |a, b| a >= b)?,
-        ("is distinct from", [_, _]) => comparison(arguments, cmp::distinct, |a, b| a != b)?,
+        ("=", [_, _]) => comparison(arguments, cmp::eq, Relation::Equal, false)?,
+        ("<>", [_, _]) => comparison(arguments, cmp::neq, Relation::Equal, true)?,
+        ("<", [_, _]) => comparison(arguments, cmp::lt, Relation::Less, false)?,
+        (">=", [_, _]) => comparison(arguments, cmp::gt_eq, Relation::Less, true)?,
+        (">", [_, _]) => comparison(arguments, cmp::gt, Relation::Greater, false)?,
+        ("<=", [_, _]) => comparison(arguments, cmp::lt_eq, Relation::Greater, true)?,
+        ("is distinct from", [_, _]) => comparison(arguments, cmp::distinct, Relation::Equal, true)?,
         ("is null", [_]) => Expression::of(DataType::Boolean, arguments.into(), |values, _| {
             Ok(Arc::new(boolean::is_null(&values[0])?))
         }),
-        ("not", [a]) => Expression::of(DataType::Boolean, vec![truth(a)?], |values, _| {
-            Ok(Arc::new(boolean::not(values[0].as_boolean())?))
-        }),
+        ("not", [a]) => {
+            let a = truth(a)?;
+            let row = RowForm::of([&a.row], |[a]| Some(a ^ 1));
+            Expression {
+                row,
+                ..Expression::of(DataType::Boolean, vec![a], |values, _| {
+                    Ok(Arc::new(boolean::not(values[0].as_boolean())?))
+                })
+            }
+        }
         ("and" | "or", [a, b]) => connective(truth(a)?, truth(b)?, name == "or"),
         ("between", [a, low, high]) => connective(pair(">=", a, low).ok()?, pair("<=", a, high).ok()?, false),
         ("in", [_, _, ..]) => Expression::of(DataType::Boolean, compared(arguments)?, |values, _| {
@@ -75,14 +87,11 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
             })
         }
         ("least" | "greatest", [_, ..]) => {
-            let ((common, arguments), beats) =
-                (orderable(arguments)?, if name == "least" { cmp::lt } else { cmp::gt });
-            Expression::of(common, arguments, move |values, _| {
-                values[1..].iter().try_fold(values[0].clone(), |best, next| {
-                    let better = beats(&comparable(next)?, &comparable(&best)?)?;
-                    zip(&boolean::or_kleene(&boolean::is_null(&best)?, &better)?, next, &best)
-                })
-            })
+            let (_, arguments) = orderable(arguments)?;
+            arguments.into_iter().reduce(|best, next| match name {
+                "least" => extreme(best, next, cmp::lt, least, i64::min),
+                _ => extreme(best, next, cmp::gt, greatest, i64::max),
+            })?
         }
         _ => return None,
     }))
@@ -98,38 +107,96 @@ fn compared(arguments: &[Expression]) -> Option<Vec<Expression>> {
     Some(exact.or_else(|| orderable(arguments))?.1)
 }
 
-/// As in DuckDB, NaN equals itself and is above every number. Floats with no NaN or null among
-/// them take `plain`, which is quicker.
+#[derive(Clone, Copy)]
+enum Relation {
+    Equal,
+    Less,
+    Greater,
+}
+
+impl Relation {
+    #[inline(always)]
+    fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
+        match self {
+            Self::Equal => a == b,
+            Self::Less => a < b,
+            Self::Greater => a > b,
+        }
+    }
+
+    /// `is_nan` marks the values that are above all others and equal to each other.
+    #[inline(always)]
+    fn rows<T: Copy + PartialOrd>(self, a: &[T], b: &[T], is_nan: impl Fn(T) -> bool) -> BooleanBuffer {
+        let [a, b] = if let Self::Greater = self { [b, a] } else { [a, b] };
+        pack(&match self {
+            Self::Equal => map_pairs(a, b, |a, b| (a == b) | (is_nan(a) & is_nan(b))),
+            Self::Less | Self::Greater => map_pairs(a, b, |a, b| (a < b) | (!is_nan(a) & is_nan(b))),
+        })
+    }
+}
+
+/// Both operands' values, if they are of this type and have no nulls.
+fn plain<T: ArrowPrimitiveType>(operands: &[ArrayRef]) -> Option<[&[T::Native]; 2]> {
+    let values = |at: usize| {
+        operands[at].as_primitive_opt::<T>().filter(|all| all.null_count() == 0).map(|all| &all.values()[..])
+    };
+    Some([values(0)?, values(1)?])
+}
+
+/// As in DuckDB, NaN equals itself and is above every number. `compare` is `relation`, or its opposite
+/// if `negated`; numbers without nulls take that, which is quicker.
 fn comparison(
     arguments: &[Expression],
     compare: Comparison,
-    plain: impl Fn(f64, f64) -> bool + Send + Sync + 'static,
+    relation: Relation,
+    negated: bool,
 ) -> Option<Expression> {
-    Some(Expression::of(DataType::Boolean, compared(arguments)?, move |values, _| {
-        let floats =
-            |at: usize| values[at].as_primitive_opt::<Float64Type>().filter(|all| all.null_count() == 0);
-        if let Some(truths) =
-            floats(0).zip(floats(1)).and_then(|(a, b)| compare_all(a.values(), b.values(), &plain))
-        {
-            return Ok(Arc::new(BooleanArray::from(truths)));
-        }
-        Ok(Arc::new(compare(&comparable(&values[0])?, &comparable(&values[1])?)?))
-    }))
+    let operands = compared(arguments)?;
+    let is_float = operands[0].data_type == DataType::Float64;
+    let row = RowForm::of([&operands[0].row, &operands[1].row], move |bits| match bits.map(f64::from_bits) {
+        _ if !is_float => Some(u64::from(relation.holds(bits[0] as i64, bits[1] as i64) != negated)),
+        [a, b] => (!a.is_nan() && !b.is_nan()).then_some(u64::from(relation.holds(a, b) != negated)),
+    });
+    let result = Expression::of_operands(DataType::Boolean, operands, move |values, scope| {
+        let truths = match (plain::<Float64Type>(values), plain::<Int64Type>(values)) {
+            (Some([a, b]), _) => relation.rows(a, b, f64::is_nan),
+            (_, Some([a, b])) => relation.rows(a, b, |_| false),
+            _ => {
+                let [a, b] = [0, 1].map(|at| comparable(&expand(values[at].clone(), scope.batch.rows())?));
+                return Ok(Arc::new(compare(&a?, &b?)?));
+            }
+        };
+        Ok(Arc::new(BooleanArray::from(if negated { !&truths } else { truths })))
+    });
+    Some(Expression { row, ..result })
 }
 
-/// `None` if a value is NaN.
-fn compare_all(a: &[f64], b: &[f64], compare: impl Fn(f64, f64) -> bool) -> Option<BooleanBuffer> {
-    let (mut words, mut ordered) = (Vec::with_capacity(a.len().div_ceil(64)), true);
-    vectorized!(_ => for (a, b) in a.chunks(64).zip(b.chunks(64)) {
-        let (mut word, mut nan) = (0u64, false);
-        for (bit, (&a, &b)) in a.iter().zip(b).enumerate() {
-            word |= u64::from(compare(a, b)) << bit;
-            nan |= a.is_nan() | b.is_nan();
-        }
-        ordered &= !nan;
-        words.push(word.to_le());
+/// `best`, or `next` where that `beats` it or `best` is null. Numbers without nulls take `floats` or `integers`.
+fn extreme(
+    best: Expression,
+    next: Expression,
+    beats: Comparison,
+    floats: impl Fn(f64, f64) -> f64 + Copy + Send + Sync + 'static,
+    integers: impl Fn(i64, i64) -> i64 + Copy + Send + Sync + 'static,
+) -> Expression {
+    let is_float = best.data_type == DataType::Float64;
+    let row = RowForm::of([&best.row, &next.row], move |[a, b]| match is_float {
+        true => Some(floats(f64::from_bits(a), f64::from_bits(b)).to_bits()),
+        false => Some(integers(a as i64, b as i64) as u64),
     });
-    ordered.then(|| BooleanBuffer::new(words.into(), 0, a.len()))
+    let result = Expression::of_operands(best.data_type.clone(), vec![best, next], move |values, scope| {
+        Ok(match (plain::<Float64Type>(values), plain::<Int64Type>(values)) {
+            (Some([a, b]), _) => Arc::new(Float64Array::from(map_pairs(a, b, floats))),
+            (_, Some([a, b])) => Arc::new(Int64Array::from(map_pairs(a, b, integers))),
+            _ => {
+                let best = expand(values[0].clone(), scope.batch.rows())?;
+                let next = expand(values[1].clone(), scope.batch.rows())?;
+                let better = beats(&comparable(&next)?, &comparable(&best)?)?;
+                zip(&boolean::or_kleene(&boolean::is_null(&best)?, &better)?, &next, &best)?
+            }
+        })
+    });
+    Expression { row, ..result }
 }
 
 /// The expression as a boolean, if its type has a truth value.
@@ -140,38 +207,67 @@ pub(crate) fn truth(a: &Expression) -> Option<Expression> {
 
 /// Evaluates a branch, which can fail only on the rows that take it.
 fn only_where(branch: &Expression, rows: &BooleanBuffer, scope: &mut Scope) -> Evaluated {
-    let mut inner = Scope { batch: scope.batch, failures: Vec::new() };
-    let values = branch.on(&mut inner)?;
+    expand(operand_where(branch, rows, scope)?, rows.len())
+}
+
+/// As [`only_where`], giving an operand.
+fn operand_where(branch: &Expression, rows: &BooleanBuffer, scope: &mut Scope) -> Evaluated {
+    let mut inner = Scope::new(scope.batch);
+    let values = branch.operand(&mut inner)?;
     scope.failures.extend(inner.failures.into_iter().filter(|(row, _)| rows.value(*row)));
     Ok(values)
 }
 
 /// OR if `decisive` is true, and AND if it is false.
 fn connective(a: Expression, b: Expression, decisive: bool) -> Expression {
-    Expression::new(DataType::Boolean, move |scope| {
+    let row = RowForm::of([&a.row, &b.row], move |[a, b]| Some(if decisive { a | b } else { a & b }));
+    let result = Expression::new(DataType::Boolean, move |scope| {
         let a = a.on(scope)?;
         let b = only_where(&b, &!&rows_that_are(decisive, &a), scope)?;
         Ok(Arc::new(if decisive { boolean::or_kleene } else { boolean::and_kleene }(
             a.as_boolean(),
             b.as_boolean(),
         )?))
-    })
+    });
+    Expression { row, ..result }
 }
 
 /// The result of the first condition that holds. There may be one more result, for when none does.
 fn first_of(conditions: Vec<Expression>, results: &[Expression]) -> Option<Expression> {
-    let (common, results) = unified(results)?;
-    Some(Expression::new(common.clone(), move |scope| {
-        let (mut open, mut values) =
-            (BooleanBuffer::new_set(scope.batch.rows()), new_null_array(&common, scope.batch.rows()));
-        for (at, result) in results.iter().enumerate() {
-            let taken = match conditions.get(at) {
-                Some(condition) => &open & &rows_that_are(true, &only_where(condition, &open, scope)?),
-                None => open.clone(),
-            };
+    let is_label = results.iter().all(|result| result.is_label || result.data_type.is_null())
+        && results.iter().any(|result| result.is_label);
+    let (common, mut results) = match is_label {
+        true => (
+            label_type(),
+            results
+                .iter()
+                .map(|result| result.clone().converted(&label_type(), true).ok())
+                .collect::<Option<_>>()?,
+        ),
+        false => unified(results)?,
+    };
+    let otherwise = results
+        .split_off(conditions.len())
+        .pop()
+        .unwrap_or_else(|| Expression::constant(new_null_array(&common, 1)));
+    let branches: Vec<_> = conditions.into_iter().zip(results).collect();
+    let row = branches.iter().rev().fold(otherwise.row.clone(), |no, (condition, yes)| {
+        RowForm::of([&condition.row, &yes.row, &no], |[condition, yes, no]| {
+            Some(if condition != 0 { yes } else { no })
+        })
+    });
+    let result = Expression::new(common, move |scope| {
+        let mut open = BooleanBuffer::new_set(scope.batch.rows());
+        let mut chosen = Vec::new();
+        for (condition, result) in &branches {
+            let taken = &open & &rows_that_are(true, &only_where(condition, &open, scope)?);
             open = &open & &!&taken;
-            values = zip(&BooleanArray::from(taken.clone()), &only_where(result, &taken, scope)?, &values)?;
+            chosen.push((operand_where(result, &taken, scope)?, taken));
         }
-        Ok(values)
-    }))
+        let choose = if is_label { select_labels } else { select };
+        chosen
+            .into_iter()
+            .try_fold(operand_where(&otherwise, &open, scope)?, |no, (yes, taken)| choose(&taken, yes, no))
+    });
+    Some(Expression { row, is_label, ..result })
 }

@@ -3,16 +3,22 @@
 //! `syntax` reduces the text to calls, and each call is then typed and compiled to a closure.
 
 mod arithmetic;
+mod constants;
 mod exact;
 mod footprint;
 mod functions;
+pub(crate) mod labels;
+mod lists;
 mod logic;
+pub(crate) mod operands;
+pub(crate) mod row;
+mod setting;
 pub(crate) mod syntax;
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::{cast, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
@@ -20,9 +26,14 @@ use parking_lot::Mutex;
 
 pub(crate) use self::footprint::Footprint;
 pub(crate) use self::logic::truth;
+use self::operands::expand;
+use self::row::RowForm;
+pub use self::setting::NumberSetting;
 use self::syntax::Syntax;
 use crate::Fault;
+use crate::columns::{batch_of, nested};
 use crate::step::{Batch, Binder, Problem, RowStatus, SettingError, Unknown};
+use arrow::datatypes::{Field, Schema};
 
 type Evaluated = Result<ArrayRef, ArrowError>;
 type Compiled = Result<Expression, Problem>;
@@ -34,6 +45,17 @@ struct Scope<'a> {
     failures: Vec<(usize, String)>,
 }
 
+impl<'a> Scope<'a> {
+    fn new(batch: &'a Batch) -> Self {
+        Self { batch, failures: Vec::new() }
+    }
+
+    /// Other rows, whose columns [placeholders](Expression::placeholder) read.
+    fn batch_of(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Batch, ArrowError> {
+        Ok(Batch { data: crate::columns::Stored::columns(columns, rows)?.0, ..self.batch.surroundings() })
+    }
+}
+
 /// A typed expression.
 #[derive(Clone)]
 pub(crate) struct Expression {
@@ -42,6 +64,13 @@ pub(crate) struct Expression {
     pub(crate) footprint: Footprint,
     /// Its one value, if it is a literal.
     literal: Option<ArrayRef>,
+    /// Its one value, if it reads no column and does not fail.
+    pub(crate) constant: Option<ArrayRef>,
+    /// Whether all rows of a batch have one value, so that the first can stand for them.
+    is_uniform: bool,
+    /// Whether it is text inside a loop that has few values. See [`labels`].
+    is_label: bool,
+    pub(crate) row: Option<RowForm>,
     evaluate: Arc<dyn Fn(&mut Scope) -> Evaluated + Send + Sync>,
 }
 
@@ -66,14 +95,23 @@ impl Expression {
                     },
                     Ok(field) => field,
                 };
-                let name = field.name().clone();
-                let column =
-                    Self::new(field.data_type().clone(), move |scope| scope.batch.column(&name).cloned());
-                Ok(Self { footprint: Footprint::of_column(field), ..column })
+                Ok(Self::column(binder, field))
             }
-            Syntax::Literal(value) => {
-                Ok(Self { footprint: Footprint::of_literal(value), ..Self::constant(value.clone()) })
+            Syntax::Parameter(name) => Self::bind_syntax(
+                binder,
+                setting,
+                &constants::parameter(binder, name).map_err(|problem| problem.at(setting))?,
+            ),
+            Syntax::TableColumn(table, column) => {
+                let list = constants::table_column(binder, setting, table, column)?;
+                Self::bind_syntax(binder, setting, &Syntax::Literal(list))
             }
+            Syntax::Literal(value) => Ok(Self {
+                footprint: Footprint::of_literal(value),
+                literal: Some(value.clone()),
+                is_label: binder.lineage.is_in_loop() && *value.data_type() == DataType::Utf8,
+                ..Self::constant(value.clone())
+            }),
             Syntax::Cast(inner, data_type, strict) => Self::bind_syntax(binder, setting, inner)?
                 .converted(data_type, *strict)
                 .map_err(|problem| problem.at(setting)),
@@ -90,8 +128,7 @@ impl Expression {
     })
 });
                 let compiled = compiled.collect::<Result<Vec<_>, _>>()?;
-                let footprint = Self::footprint_of(&compiled);
-                call(name, compiled).map(|result| Self { footprint, ..result }).map_err(|problem| {
+                call(name, compiled).map_err(|problem| {
                     let fields = binder.declared.reads[read_before..]
                         .iter()
                         .filter_map(|name| binder.schema.field_with_name(name).ok());
@@ -107,6 +144,47 @@ impl Expression {
         }
     }
 
+    fn column(binder: &Binder, field: &Field) -> Self {
+        let name = field.name().clone();
+        Self {
+            footprint: Footprint::of_column(field),
+            is_uniform: binder.lineage.loops.iter().flatten().any(|index| *index == name),
+            is_label: binder.lineage.is_in_loop() && *field.data_type() == labels::label_type(),
+            row: binder
+                .schema
+                .index_of(&name)
+                .ok()
+                .filter(|_| row::fits(field.data_type()))
+                .map(RowForm::Register),
+            ..Self::new(field.data_type().clone(), move |scope| scope.batch.column(&name).cloned())
+        }
+    }
+
+    /// A column by its place, for a function that is applied to other rows than the batch's.
+    fn placeholder(at: usize, data_type: DataType) -> Self {
+        Self::new(data_type, move |scope| Ok(scope.batch.data.column(at).clone()))
+    }
+
+    /// It knows of itself what follows from its being a function of `arguments` alone.
+    fn made_of(self, arguments: &[Self]) -> Self {
+        let is_uniform = arguments.iter().all(|argument| argument.is_uniform);
+        let footprint = Self::footprint_of(arguments);
+        let folded = arguments.iter().all(|argument| argument.constant.is_some()).then(|| {
+            let one_row =
+                Batch::numbered(batch_of(Schema::empty().into(), Vec::new(), 1).ok()?, Arc::default(), 0);
+            let mut scope = Scope::new(&one_row);
+            (self.evaluate)(&mut scope).ok().filter(|_| scope.failures.is_empty())
+        });
+        match folded.flatten() {
+            Some(value) => Self {
+                footprint: Footprint::of_literal(&value),
+                is_label: self.is_label,
+                ..Self::constant(value)
+            },
+            None => Self { footprint, is_uniform, ..self },
+        }
+    }
+
     /// Whether this is the name of a function or an operator.
     pub(crate) fn is_function(name: &str) -> bool {
         !matches!(call(name, Vec::new()), Err(Problem::Unknown(_))) || name.contains(' ') || name == "dow"
@@ -114,7 +192,7 @@ impl Expression {
 
     /// The value for each row. A row that fails is bad, under the name `column`.
     pub(crate) fn evaluate(&self, batch: &Batch, column: &str, status: &mut RowStatus) -> Evaluated {
-        let mut scope = Scope { batch, failures: Vec::new() };
+        let mut scope = Scope::new(batch);
         let values = self.on(&mut scope)?;
         scope
             .failures
@@ -124,7 +202,16 @@ impl Expression {
     }
 
     fn new(data_type: DataType, evaluate: impl Fn(&mut Scope) -> Evaluated + Send + Sync + 'static) -> Self {
-        Self { data_type, footprint: Footprint::default(), literal: None, evaluate: Arc::new(evaluate) }
+        Self {
+            data_type,
+            footprint: Footprint::default(),
+            literal: None,
+            constant: None,
+            is_uniform: false,
+            is_label: false,
+            row: None,
+            evaluate: Arc::new(evaluate),
+        }
     }
 
     /// That of several expressions together.
@@ -154,7 +241,8 @@ impl Expression {
             }
             Ok(repeated.slice(0, rows))
         });
-        Self { literal: Some(value), ..expression }
+        let row = row::bits(&value).filter(|_| value.is_valid(0)).map(|bits| RowForm::Constant(bits[0]));
+        Self { constant: Some(value), is_uniform: true, row, ..expression }
     }
 
     /// A function of its arguments' values.
@@ -172,8 +260,55 @@ impl Expression {
         Self { footprint, ..result }
     }
 
+    /// As [`of`](Self::of), for a function that takes [`operands`].
+    fn of_operands(
+        data_type: DataType,
+        arguments: Vec<Self>,
+        function: impl Fn(&[ArrayRef], &mut Scope) -> Evaluated + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(data_type, move |scope| {
+            let values =
+                arguments.iter().map(|argument| argument.operand(scope)).collect::<Result<Vec<_>, _>>()?;
+            // A function need not repeat its result if it has only single values.
+            let rows = scope.batch.rows();
+            match values.iter().all(|values| values.len() != rows) {
+                true => function(
+                    &values.into_iter().map(|values| expand(values, rows)).collect::<Result<Vec<_>, _>>()?,
+                    scope,
+                ),
+                false => function(&values, scope),
+            }
+        })
+    }
+
+    /// A value for each row.
     fn on(&self, scope: &mut Scope) -> Evaluated {
-        (self.evaluate)(scope)
+        match self.is_uniform && self.constant.is_none() && !matches!(self.row, Some(RowForm::Register(_))) {
+            true => expand(self.operand(scope)?, scope.batch.rows()),
+            false => (self.evaluate)(scope),
+        }
+    }
+
+    /// A value for each row, or one for all.
+    fn operand(&self, scope: &mut Scope) -> Evaluated {
+        let rows = scope.batch.rows();
+        match &self.constant {
+            _ if !self.is_uniform || rows <= 1 => (self.evaluate)(scope),
+            Some(value) => Ok(value.clone()),
+            None => {
+                let first = scope.batch.slice(0..1);
+                let mut inner = Scope::new(&first);
+                let value = (self.evaluate)(&mut inner)?;
+                scope.failures.extend(
+                    inner
+                        .failures
+                        .into_iter()
+                        .take(1)
+                        .flat_map(|(_, reason)| (0..rows).map(move |row| (row, reason.clone()))),
+                );
+                Ok(value)
+            }
+        }
     }
 
     /// The value in another type. One that does not fit is a failure if `strict`, and else null.
@@ -184,12 +319,18 @@ impl Expression {
         if !arrow::compute::can_cast_types(&self.data_type, data_type) {
             return Err(Problem::Invalid(format!("{} cannot be cast to {data_type}", self.data_type)));
         }
-        if let (Some(whole), DataType::Int64, DataType::Float64) = (&self.literal, &self.data_type, data_type)
-            && let Ok(value) = cast(whole, data_type)
-        {
-            return Ok(Self::constant(value));
-        }
         let fractional = self.data_type.is_numeric() && !self.data_type.is_integer();
+        let original = [self.clone()];
+        let row = match (&self.data_type, data_type) {
+            (DataType::Int64 | DataType::Boolean, DataType::Float64) => {
+                RowForm::of([&self.row], |[whole]| Some((whole as i64 as f64).to_bits()))
+            }
+            (DataType::Boolean, DataType::Int64) => self.row.clone(),
+            (DataType::Int64, DataType::Boolean) => {
+                RowForm::of([&self.row], |[whole]| Some(u64::from(whole != 0)))
+            }
+            _ => None,
+        };
         let source = if fractional && data_type.is_integer() {
             exact::rounded(&self, 0, exact::half_away)
                 .map_or_else(|| arithmetic::unary(self, f64::round_ties_even), Ok)?
@@ -197,8 +338,8 @@ impl Expression {
             self
         };
         let data_type = data_type.clone();
-        Ok(Self::of(data_type.clone(), vec![source], move |values, scope| {
-            let converted = cast(&values[0], &data_type)?;
+        let result = Self::of(data_type.clone(), vec![source], move |values, scope| {
+            let converted = operands::convert(&values[0], &data_type)?;
             if strict && converted.logical_null_count() > values[0].logical_null_count() {
                 let given = values[0].logical_nulls();
                 for row in (0..converted.len())
@@ -211,7 +352,8 @@ impl Expression {
                 }
             }
             Ok(converted)
-        }))
+        });
+        Ok(Self { row, ..result }.made_of(&original))
     }
 }
 
@@ -222,14 +364,33 @@ fn call(name: &str, arguments: Vec<Expression>) -> Compiled {
     if name == syntax::FILTER {
         return Err(Problem::Invalid("`filter (where ...)` goes after an aggregate function".into()));
     }
-    let families: [Family; 4] = [exact::call, arithmetic::call, logic::call, functions::call];
-    families.iter().find_map(|family| family(name, &arguments)).unwrap_or_else(|| {
-        let known = [arithmetic::NAMES, logic::NAMES, functions::NAMES].join(" ");
-        match known.split(' ').any(|known| known == name) || !name.starts_with(char::is_alphabetic) {
-            true => Err(mismatch(name, &arguments)),
-            false => Err(Unknown::new("function", name, known.split(' ')).into()),
-        }
-    })
+    let families: [Family; 6] =
+        [exact::call, arithmetic::call, logic::call, functions::call, lists::call, lists::elementwise];
+    let compiled = labels::test(name, &arguments, |plain| call(name, plain))
+        .or_else(|| families.iter().find_map(|family| family(name, &arguments)));
+    // Taking one element does not repeat a constant list for each row.
+    let counted = usize::from(
+        name == "list_extract"
+            && arguments.first().is_some_and(|list| {
+                list.constant.as_ref().is_some_and(|list| nested::leaf_type(list.data_type()).is_primitive())
+            }),
+    );
+    compiled
+        .map(|compiled| {
+            compiled.map(|result| match result.made_of(&arguments) {
+                result if result.constant.is_none() => {
+                    Expression { footprint: Expression::footprint_of(&arguments[counted..]), ..result }
+                }
+                constant => constant,
+            })
+        })
+        .unwrap_or_else(|| {
+            let known = [arithmetic::NAMES, logic::NAMES, functions::NAMES, lists::NAMES].join(" ");
+            match known.split(' ').any(|known| known == name) || !name.starts_with(char::is_alphabetic) {
+                true => Err(mismatch(name, &arguments)),
+                false => Err(Unknown::new("function", name, known.split(' ')).into()),
+            }
+        })
 }
 
 fn mismatch(name: &str, arguments: &[Expression]) -> Problem {
@@ -238,7 +399,7 @@ fn mismatch(name: &str, arguments: &[Expression]) -> Problem {
 }
 
 /// The type that values of this type are computed in.
-fn working_type(data_type: &DataType) -> DataType {
+pub(crate) fn working_type(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Dictionary(_, values) => working_type(values),
         integer if integer.is_integer() => DataType::Int64,
@@ -248,25 +409,33 @@ fn working_type(data_type: &DataType) -> DataType {
     }
 }
 
+/// The working type that holds the values of two others.
+fn common_type(a: DataType, b: DataType) -> Option<DataType> {
+    use DataType::{Boolean, Date32, Date64, Duration, Float64, Int64, Null, Timestamp, Utf8};
+    match (a, b) {
+        (a, b) if a == b => Some(a),
+        (Null, other) | (other, Null) => Some(other),
+        (Boolean, number @ (Int64 | Float64)) | (number @ (Int64 | Float64), Boolean) => Some(number),
+        (Int64, Float64) | (Float64, Int64) => Some(Float64),
+        (Timestamp(a, zone), Timestamp(b, other)) => Some(Timestamp(a.max(b), zone.or(other))),
+        (Duration(a), Duration(b)) => Some(Duration(a.max(b))),
+        (time @ Timestamp(..), Date32 | Date64) | (Date32 | Date64, time @ Timestamp(..)) => Some(time),
+        (Date32, Date64) | (Date64, Date32) => Some(Timestamp(TimeUnit::Microsecond, None)),
+        (Utf8, time) | (time, Utf8) if time.is_temporal() => Some(time),
+        (a, b) => {
+            let [a, b] = [nested::item(&a)?, nested::item(&b)?].map(|item| working_type(item.data_type()));
+            Some(DataType::new_list(common_type(a, b)?, true))
+        }
+    }
+}
+
 /// The arguments in one type, if they have one in common.
 fn unified(arguments: &[Expression]) -> Option<(DataType, Vec<Expression>)> {
-    use DataType::{Boolean, Date32, Date64, Duration, Float64, Int64, Null, Timestamp, Utf8};
     if let Some(decimals) = exact::unified(arguments, exact::is_decimal) {
         return Some(decimals);
     }
-    let common = arguments.iter().try_fold(Null, |so_far, argument| {
-        match (so_far, working_type(&argument.data_type)) {
-            (a, b) if a == b => Some(a),
-            (Null, other) | (other, Null) => Some(other),
-            (Boolean, number @ (Int64 | Float64)) | (number @ (Int64 | Float64), Boolean) => Some(number),
-            (Int64, Float64) | (Float64, Int64) => Some(Float64),
-            (Timestamp(a, zone), Timestamp(b, other)) => Some(Timestamp(a.max(b), zone.or(other))),
-            (Duration(a), Duration(b)) => Some(Duration(a.max(b))),
-            (time @ Timestamp(..), Date32 | Date64) | (Date32 | Date64, time @ Timestamp(..)) => Some(time),
-            (Date32, Date64) | (Date64, Date32) => Some(Timestamp(TimeUnit::Microsecond, None)),
-            (Utf8, time) | (time, Utf8) if time.is_temporal() => Some(time),
-            _ => None,
-        }
+    let common = arguments.iter().try_fold(DataType::Null, |so_far, argument| {
+        common_type(so_far, working_type(&argument.data_type))
     })?;
     let converted = arguments.iter().map(|argument| argument.clone().converted(&common, true).ok());
     converted.collect::<Option<_>>().map(|arguments| (common, arguments))

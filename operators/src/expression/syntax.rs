@@ -31,6 +31,10 @@ pub(crate) const FILTER: &str = "filter (where)";
 #[derive(Debug, Clone)]
 pub(crate) enum Syntax {
     Column(String),
+    /// Without its `$`.
+    Parameter(String),
+    /// A table's name, and one of its columns.
+    TableColumn(String, String),
     /// An array of one value.
     Literal(ArrayRef),
     /// With whether a value that does not fit is a failure.
@@ -41,6 +45,16 @@ pub(crate) enum Syntax {
 impl Syntax {
     pub(crate) fn call(name: &str, arguments: impl Into<Vec<Self>>) -> Self {
         Self::Call(name.into(), arguments.into())
+    }
+
+    /// Whether it reads a column whose name passes a test.
+    pub(crate) fn reads(&self, test: &impl Fn(&str) -> bool) -> bool {
+        match self {
+            Self::Column(name) => test(name),
+            Self::Cast(inner, ..) => inner.reads(test),
+            Self::Call(_, arguments) => arguments.iter().any(|argument| argument.reads(test)),
+            Self::Parameter(_) | Self::TableColumn(..) | Self::Literal(_) => false,
+        }
     }
 
     pub(crate) fn null() -> Self {
@@ -116,7 +130,7 @@ pub(crate) fn parse(text: &str) -> Result<Syntax, Problem> {
 /// `between` and `case` evaluate their operand once for each test, which nesting multiplies.
 fn evaluations(syntax: &Syntax) -> usize {
     match syntax {
-        Syntax::Column(_) | Syntax::Literal(_) => 1,
+        Syntax::Column(_) | Syntax::Parameter(_) | Syntax::TableColumn(..) | Syntax::Literal(_) => 1,
         Syntax::Cast(inner, ..) => evaluations(inner),
         Syntax::Call(name, arguments) => {
             let repeats = if name == "between" || name == "case of" { arguments.len() - 1 } else { 1 };
@@ -153,6 +167,14 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
     };
     Ok(match expression {
         Expr::Identifier(name) => Syntax::Column(name.value.clone()),
+        Expr::CompoundIdentifier(names) if let [table, column] = &names[..] => {
+            Syntax::TableColumn(table.value.clone(), column.value.clone())
+        }
+        Expr::Value(ValueWithSpan { value: Value::Placeholder(text), .. })
+            if let Some(name) = text.strip_prefix('$') =>
+        {
+            Syntax::Parameter(name.into())
+        }
         Expr::Value(value) => Syntax::Literal(literal(&value.value).ok_or_else(unsupported)?),
         Expr::Nested(inner) | Expr::UnaryOp { op: UnaryOperator::Plus, expr: inner } => {
             lower(inner, depth + 1)?
@@ -201,10 +223,18 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
             call("trim", &[expr])?
         }
         Expr::Array(list) => call("list_value", &list.elem.iter().collect::<Vec<_>>())?,
-        Expr::CompoundFieldAccess { root, access_chain } => match &access_chain[..] {
-            [AccessExpr::Subscript(Subscript::Index { index })] => call("list_extract", &[root, index])?,
-            _ => return Err(unsupported()),
-        },
+        Expr::CompoundFieldAccess { root, access_chain } if depth + access_chain.len() <= MAX_DEPTH => {
+            access_chain.iter().try_fold(lower(root, depth + 1)?, |whole, access| match (whole, access) {
+                (Syntax::Column(table), AccessExpr::Dot(Expr::Identifier(column))) => {
+                    Ok(Syntax::TableColumn(table, column.value.clone()))
+                }
+                (list, AccessExpr::Subscript(Subscript::Index { index })) => {
+                    Ok(Syntax::call("list_extract", [list, lower(index, depth + 1)?]))
+                }
+                _ => Err(unsupported()),
+            })?
+        }
+
         Expr::Case { operand, conditions, else_result, .. } => {
             let pairs = conditions.iter().flat_map(|when| [&when.condition, &when.result]);
             let arguments: Vec<_> =

@@ -10,7 +10,7 @@ use super::{exp, log};
 use crate::simd::vectorized;
 
 /// How far a row's process has come.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Clock {
     /// The logarithm of the share of the interval that is left.
     log_left: f64,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Bounds;
+use crate::random::covering;
 use crate::random::{RowNumbers, Stream};
 
 /// Where uniform numbers come from.
@@ -59,9 +60,16 @@ impl Draws<'_> {
         let single = matches!(self.bounds, Bounds::Fixed { width: 1, .. });
         match self.uniforms {
             Uniforms::Given(given) => given[slots].to_vec(),
-            Uniforms::Keyed(stream, RowNumbers::Listed(ids)) if single => {
-                stream.uniforms(ids[slots].iter().map(|&id| (id, 0)))
-            }
+            Uniforms::Keyed(stream, RowNumbers::Listed(ids)) if single => match covering(&ids[slots.clone()])
+            {
+                Some((first, count)) => {
+                    let all = Stream::assemble(count, |place, out| {
+                        stream.digits_down_rows(place, &RowNumbers::From(first), 0, out)
+                    });
+                    ids[slots].iter().map(|id| all[(id - first) as usize]).collect()
+                }
+                None => stream.uniforms(ids[slots].iter().map(|&id| (id, 0))),
+            },
             Uniforms::Keyed(stream, ids) if slots.len() < LONG_ROW || (!single && self.has_short_rows()) => {
                 let mut uniforms = vec![0.0; slots.len()];
                 stream.uniforms_at(self.each(ids, slots), &mut uniforms);

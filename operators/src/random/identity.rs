@@ -58,6 +58,16 @@ impl RowNumbers {
     }
 }
 
+/// The first and the length of a range that holds all of `ids`, if they fill much of it, as after a
+/// filter. Making the random numbers of a whole range is then quicker than picking.
+pub(crate) fn covering(ids: &[u64]) -> Option<(u64, usize)> {
+    let first = *ids.first()?;
+    let fits = |span: u64| (span < 8 * ids.len() as u64 && ids.len() >= 64).then_some(span);
+    fits(ids.last()?.wrapping_sub(first))?;
+    let span = fits(vectorized!(_ => ids.iter().fold(0, |span, id| id.wrapping_sub(first).max(span))))?;
+    first.checked_add(span).map(|_| (first, span as usize + 1))
+}
+
 /// The identity of a row's `ordinal`-th child: SplitMix64's output for `parent`, plus `ordinal`.
 #[inline]
 pub fn child(parent: u64, ordinal: u64) -> u64 {

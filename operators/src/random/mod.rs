@@ -8,6 +8,7 @@ mod sequential;
 mod stream;
 mod twister;
 
+pub(crate) use identity::covering;
 pub use identity::{RowNumbers, child};
 pub use sequential::{Sequence, SequentialKind};
 pub use stream::{PLACES, Stream};

@@ -3,6 +3,7 @@
 use twox_hash::XxHash3_64;
 
 use super::RowNumbers;
+use super::covering;
 use super::philox::{self, Block};
 
 /// The 16-bit digits in a uniform number.
@@ -40,6 +41,11 @@ impl Stream {
         Self { key: super::child(self.key, number) }
     }
 
+    /// The stream of one pass of a loop.
+    pub fn in_pass(self, pass: u64) -> Self {
+        Self { key: XxHash3_64::oneshot([self.key.to_le_bytes(), pass.to_le_bytes()].as_flattened()) }
+    }
+
     /// The Philox key, low word first.
     pub fn key(self) -> u64 {
         self.key
@@ -51,7 +57,12 @@ impl Stream {
             RowNumbers::From(_) => self.digit_run(ids.get(first_row), out, |id| shared(id, place)),
             RowNumbers::Listed(ids) => {
                 let ids = &ids[first_row..][..out.len()];
-                self.digits_at(place, ids.iter().map(|&id| (id, 0)), out);
+                let Some((first, count)) = covering(ids) else {
+                    return self.digits_at(place, ids.iter().map(|&id| (id, 0)), out);
+                };
+                let mut all = vec![0; count];
+                self.digit_run(first, &mut all, |id| shared(id, place));
+                out.iter_mut().zip(ids).for_each(|(digit, id)| *digit = all[(id - first) as usize]);
             }
         }
     }

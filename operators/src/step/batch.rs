@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::LazyLock;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::NullBuffer;
@@ -10,9 +11,12 @@ use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::BadRow;
 use crate::arrays::join_batches;
 use crate::arrays::{Stored, batch_of, nested, positions};
 use crate::random::RowNumbers;
+
+static NO_ROWS: LazyLock<RecordBatch> = LazyLock::new(|| RecordBatch::new_empty(Schema::empty().into()));
 
 /// Arrow rows, with what identifies each to the generator and in messages.
 #[derive(Debug, Clone)]
@@ -34,6 +38,18 @@ pub struct Batch {
     /// Where its first row stands among a step's rows. The engine sets it for a step that sees rows
     /// out of order.
     pub order: Order,
+    /// The pass of each loop that the rows are in, from the outermost.
+    pub passes: Vec<u64>,
+    /// Told of the passes that loops make over these rows.
+    pub watch: Option<Arc<dyn Watch>>,
+    /// Rows that the step which has made them found to be bad. The engine takes them over.
+    pub faults: Vec<BadRow>,
+}
+
+/// Lets a long loop show its progress, and be stopped.
+pub trait Watch: std::fmt::Debug + Send + Sync {
+    /// Counts a pass over this many rows, and says whether to go on.
+    fn pass(&self, rows: usize) -> bool;
 }
 
 /// A place in the order of a step's rows. Later rows have greater ones, with gaps between them.
@@ -60,6 +76,9 @@ impl Batch {
             origin,
             origin_start: 0,
             order: Order::default(),
+            passes: Vec::new(),
+            watch: None,
+            faults: Vec::new(),
         }
     }
 
@@ -96,11 +115,19 @@ impl Batch {
             data: self.data.slice(rows.start, rows.len()),
             ids: self.ids.slice(rows.clone()),
             identified: self.identified.as_ref().map(|valid| valid.slice(rows.start, rows.len())),
-            replication: self.replication,
-            origin: self.origin.clone(),
-            origin_start: self.origin_start,
             origin_rows: self.origin_rows.slice(rows),
-            order: Order::default(),
+            ..self.surroundings()
+        }
+    }
+
+    /// What other rows from the same place have in common with these.
+    pub(crate) fn surroundings(&self) -> Self {
+        Self {
+            replication: self.replication,
+            origin_start: self.origin_start,
+            passes: self.passes.clone(),
+            watch: self.watch.clone(),
+            ..Self::numbered(NO_ROWS.clone(), self.origin.clone(), 0)
         }
     }
 
@@ -117,11 +144,8 @@ impl Batch {
             data: batch_of(self.data.schema(), columns, rows.len())?,
             ids,
             identified: identified.and_then(|valid| nested::take_nulls(valid, rows)),
-            replication: self.replication,
-            origin: self.origin.clone(),
-            origin_start: self.origin_start,
             origin_rows: self.origin_rows.take(rows),
-            order: Order::default(),
+            ..self.surroundings()
         })
     }
 
@@ -152,13 +176,11 @@ impl Batch {
             data: join_batches(batches[0].data.schema_ref(), batches.iter().map(|batch| &batch.data))?,
             ids: RowNumbers::Listed(rows().map(|(batch, row)| batch.ids.get(row)).collect()),
             identified: Some(identified.collect::<NullBuffer>()).filter(|valid| valid.null_count() > 0),
-            replication: batches[0].replication,
-            origin: batches[0].origin.clone(),
-            origin_start,
+
             origin_rows: RowNumbers::Listed(
                 rows().map(|(batch, row)| batch.source_row(row).wrapping_sub(origin_start)).collect(),
             ),
-            order: Order::default(),
+            ..batches[0].surroundings()
         })
     }
 

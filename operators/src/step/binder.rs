@@ -23,6 +23,8 @@ pub struct Context {
     pub explicit_seed: bool,
     /// Whether rows are identified by `key` columns.
     pub keyed: bool,
+    /// The values that expressions read as `$name`.
+    pub params: toml::Table,
     /// The shared tables.
     pub tables: Vec<Arc<Table>>,
     /// The device for the steps that can use one.
@@ -37,16 +39,34 @@ pub struct StreamName {
     pub name: String,
     /// Whether the step named it, as opposed to taking its output's name.
     pub explicit: bool,
+    /// The number of loops around its step. Each depth has streams of its own.
+    depth: usize,
     /// Whether the replication is read from its column, as batches no longer carry it.
     replication_in_column: bool,
 }
 
 impl StreamName {
+    /// Whether two steps would share their random numbers without both having asked to.
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        self.name == other.name && self.depth == other.depth && !(self.explicit && other.explicit)
+    }
+
+    /// The error for such a clash with the step called `other`.
+    pub fn clash(&self, other: &str) -> SettingError {
+        Problem::Invalid(format!(
+            "{other} also draws from `{}`; to share a stream, name it in both steps",
+            self.name
+        ))
+        .at("stream")
+    }
+
     /// The stream for a batch's replication.
     pub fn of(&self, batch: &Batch) -> Stream {
         let column = self.replication_in_column.then(|| batch.data.column_by_name(REPLICATION)).flatten();
         let listed = column.and_then(|column| column.as_primitive_opt::<Int64Type>()?.values().first());
-        Stream::new(self.seed, &self.name, listed.map_or(batch.replication, |&number| number as u64))
+        let stream =
+            Stream::new(self.seed, &self.name, listed.map_or(batch.replication, |&number| number as u64));
+        batch.passes.iter().fold(stream, |stream, &pass| stream.in_pass(pass))
     }
 }
 
@@ -78,9 +98,27 @@ pub struct Declared {
     pub pure: bool,
     /// Whether it may come to want no more rows.
     pub stops_early: bool,
+    /// Whether it makes its rows once the input has ended, for as long as it is given turns.
+    pub generates: bool,
+    /// Whether those rows never end.
+    pub endless: bool,
+    /// The streams of the steps inside its loop, and whether one of those draws by the rows' identities.
+    pub(crate) loop_streams: Vec<StreamName>,
+    pub(crate) loop_draws_by_identity: bool,
 }
 
 impl Declared {
+    /// Its own stream, and those of the steps inside its loop.
+    pub fn streams(&self) -> impl Iterator<Item = &StreamName> {
+        self.stream.iter().chain(&self.loop_streams)
+    }
+
+    /// Whether its random numbers depend on the identities of the rows that it gets.
+    pub fn draws_by_identity(&self) -> bool {
+        self.loop_draws_by_identity
+            || (self.stream.is_some() && self.per.is_none() && self.whole_groups.is_empty())
+    }
+
     /// The columns after the step, given those before it.
     pub fn fields_after<'a>(&'a self, before: &'a Schema) -> impl Iterator<Item = &'a FieldRef> {
         before.fields().iter().filter(|field| !self.removes.contains(field.name())).chain(&self.adds)
@@ -205,8 +243,13 @@ impl<'a> Binder<'a> {
             self.declared.reads.push(REPLICATION.into());
             self.declared.single_replication = true;
         }
-        let stream =
-            StreamName { seed: self.context.seed, name, explicit: stream.is_some(), replication_in_column };
+        let stream = StreamName {
+            seed: self.context.seed,
+            name,
+            explicit: stream.is_some(),
+            depth: self.lineage.loops.len(),
+            replication_in_column,
+        };
         self.declared.stream.insert(stream).clone()
     }
 

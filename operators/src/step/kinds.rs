@@ -7,6 +7,7 @@ use arrow::array::ArrayRef;
 
 use arrow::error::ArrowError;
 
+use super::CollectiveStep;
 use super::saved::{SavedScan, unusable};
 use super::{Batch, Reducer, Router, RowStatus, Sharding, Spill, StepError};
 
@@ -49,6 +50,8 @@ pub enum Kernel {
     Scan(Arc<dyn ScanStep>),
     /// See [`SerialStep`].
     Serial(Arc<dyn SerialStep>),
+    /// See [`CollectiveStep`].
+    Collective(Arc<dyn CollectiveStep>),
 }
 
 /// Appends columns that depend on each row alone.
@@ -131,6 +134,12 @@ pub trait Serial: Send {
     /// Once it wants no more rows, how many of the source's rows those that it took come from.
     fn enough(&self) -> Option<u64> {
         None
+    }
+
+    /// For a step that [generates](super::Declared::generates): ends its input, and makes about this many
+    /// more rows ready. Returns whether it had any left.
+    fn generate(&mut self, _rows: usize) -> Result<bool, StepError> {
+        Ok(false)
     }
 
     /// Itself, under [`Sharding::Reduced`].

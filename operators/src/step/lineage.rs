@@ -15,6 +15,9 @@ pub struct Lineage {
     pub generation: Generation,
     /// Whether rows without an identity may stand for periods that had no events.
     pub placeholders: bool,
+    /// The columns that count the passes of the loops around a step, from the outermost. Each has one
+    /// value throughout a batch, and no name if the loop has no `index`.
+    pub(crate) loops: Vec<Option<String>>,
     /// Whether the rows come only once the whole input has been read.
     pub follows_whole_input: bool,
     /// The columns that are null where an aggregate summed up such a period.
@@ -81,6 +84,11 @@ impl Lineage {
         if self.replications == Replications::ByBatch {
             self.replications = Replications::Mixed;
         }
+    }
+
+    /// Inside a loop, text with few values is kept as a dictionary.
+    pub(crate) fn is_in_loop(&self) -> bool {
+        !self.loops.is_empty()
     }
 
     /// The first gap among these columns.

@@ -3,6 +3,7 @@
 mod batch;
 mod binder;
 
+mod collective;
 mod error;
 mod kinds;
 mod lineage;
@@ -16,8 +17,9 @@ mod table;
 mod values;
 
 pub(crate) use batch::StoredBatch;
-pub use batch::{Batch, Order};
+pub use batch::{Batch, Order, Watch};
 pub use binder::{Binder, Context, Declared, StreamName, TYPE_NOTE};
+pub use collective::{CollectiveStep, Completion, Population, Snapshot};
 pub use error::{Problem, SettingError, StepError, Unknown};
 pub use kinds::{
     BatchSize, Batches, Demand, ExpandStep, Expansion, Kernel, RowStep, Scan, ScanStep, Serial, SerialStep,

@@ -25,6 +25,11 @@ pub fn encode(state: &impl Serialize) -> Result<Vec<u8>, StepError> {
 
 /// The reverse of [`encode`].
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StepError> {
+    decode_borrowed(bytes)
+}
+
+/// As [`decode`], for a type that refers to the bytes.
+pub(crate) fn decode_borrowed<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, StepError> {
     postcard::from_bytes(bytes).map_err(|cause| unusable(&cause.to_string()))
 }
 

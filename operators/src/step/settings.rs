@@ -17,6 +17,11 @@ pub trait Operator: Send + Sync + 'static {
         toml::Table::new()
     }
 
+    /// The settings with `op` before them, as a pipeline file has them.
+    fn with_op(&self) -> toml::Table {
+        [("op".to_string(), self.op().into())].into_iter().chain(self.settings()).collect()
+    }
+
     /// Whether it takes random numbers from the pipeline's seed.
     fn is_random(&self) -> bool {
         false
@@ -65,7 +70,15 @@ impl StepInfo {
     /// A step that can name a stream draws from it, unless it is given its numbers or its result.
     pub(crate) fn is_random(&self, settings: &toml::Table) -> bool {
         let offers = |name| self.settings.iter().any(|setting| setting.name() == name);
-        offers("stream") && !offers("choice") && !settings.contains_key("uniforms")
+        let inner = settings
+            .get("step")
+            .into_iter()
+            .flat_map(|steps| steps.as_array().map_or(std::slice::from_ref(steps), |all| all));
+        let draws = |step: &toml::Value| {
+            Some(crate::steps::find(step.get("op")?.as_str()?).ok()?.is_random(step.as_table()?))
+        };
+        inner.filter_map(draws).any(|draws| draws)
+            || offers("stream") && !offers("choice") && !settings.contains_key("uniforms")
     }
 
     /// Its help up to the example, and the example.

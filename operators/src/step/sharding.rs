@@ -22,6 +22,8 @@ pub enum Sharding {
         /// Whether the state is divided by key. If not, the first worker has it.
         keyed: bool,
     },
+    /// Rows wait where they are, until all workers are done. See [`CollectiveStep`](super::CollectiveStep).
+    Collective,
 }
 
 /// One of the parts that a state is divided into.

@@ -32,6 +32,13 @@ impl RowStatus {
         Self { rows, valid: None, bad: Vec::new() }
     }
 
+    /// With these rows already bad.
+    pub(crate) fn with_bad_rows(rows: usize, bad: &[BadRow]) -> Self {
+        let mut status = Self::new(rows);
+        bad.iter().for_each(|bad| status.report(bad.row, &bad.column, bad.fault.clone()));
+        status
+    }
+
     /// Gives null outputs, and no fault, to the rows that are null here.
     pub fn skip(&mut self, nulls: Option<&NullBuffer>) {
         if let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) {

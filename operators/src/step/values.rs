@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A numeric setting: a number, or the name of a column that holds one for each row.
+/// A numeric setting: a number, or a column or an expression that gives one for each row.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a number or a column name")]
+#[serde(untagged, expecting = "expected a number, a column name or an expression")]
 pub enum Number {
     /// The same for all rows.
     Constant(f64),
-    /// A column's name.
+    /// A column's name, or else an expression.
     Column(String),
 }
 

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::FieldRef;
+use arrow::datatypes::{ArrowNativeType, DataType, Int32Type, Int64Type};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
@@ -14,7 +16,10 @@ use crate::columns::equality;
 use crate::columns::{Limits, doubles, groups, is_number};
 use crate::kernels::Bounds;
 use crate::kernels::exact_sum;
+use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError, Table};
+
+const ABSENT: u32 = u32::MAX;
 
 pub(super) fn invalid(table: &Table, problem: impl std::fmt::Display) -> SettingError {
     Problem::Invalid(format!("table `{}`: {problem}", table.name)).at("table")
@@ -37,6 +42,8 @@ pub(super) struct Index {
     table: String,
     columns: Vec<String>,
     numbers: HashMap<u128, u32>,
+    /// The same by position, if all codes are small.
+    direct: Vec<u32>,
 }
 
 impl Index {
@@ -79,13 +86,49 @@ impl Index {
             *numbers.entry(id).or_insert(next)
         };
         let entries = ids.into_iter().map(&mut number).collect();
-        Ok((Self { table: table.name.clone(), columns, numbers }, entries))
+        let reach = numbers
+            .keys()
+            .max()
+            .filter(|&&code| code < 4 * numbers.len() as u128 + 256)
+            .map_or(0, |code| code + 1);
+        let direct = (0..reach).map(|code| numbers.get(&code).copied().unwrap_or(ABSENT)).collect();
+        Ok((Self { table: table.name.clone(), columns, numbers, direct }, entries))
+    }
+
+    /// The numbers of a column of small integers or of a dictionary, if all are found.
+    fn look_up(&self, column: &ArrayRef) -> Result<Option<Vec<u32>>, ArrowError> {
+        fn gather<T: ArrowNativeType>(numbers: &[u32], keys: &[T]) -> Option<Vec<u32>> {
+            let last = numbers.len().checked_sub(1)?;
+            vectorized!(_ => {
+                let found: Vec<_> = keys.iter().map(|key| numbers[key.as_usize().min(last)] | if key.as_usize() > last { ABSENT } else { 0 }).collect();
+                (found.iter().fold(0, |most, &number| number.max(most)) < ABSENT).then_some(found)
+            })
+        }
+        Ok(match column.data_type() {
+            DataType::Int32 => gather(&self.direct, column.as_primitive::<Int32Type>().values()),
+            DataType::Int64 => gather(&self.direct, column.as_primitive::<Int64Type>().values()),
+            _ if let Some(labels) = column
+                .as_dictionary_opt::<Int32Type>()
+                .filter(|labels| labels.values().len() <= labels.len()) =>
+            {
+                let codes = equality::codes(std::slice::from_ref(labels.values()))?;
+                let numbers: Vec<_> =
+                    codes.iter().map(|code| self.numbers.get(code).copied().unwrap_or(ABSENT)).collect();
+                gather(&numbers, labels.keys().values())
+            }
+            _ => None,
+        })
     }
 
     /// The number of each row's key. A row with a null there gets null outputs.
     pub(super) fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<u32>, ArrowError> {
         let columns = batch.columns_named(&self.columns)?;
         columns.iter().for_each(|column| status.skip(column.logical_nulls().as_ref()));
+        if let [column] = &columns[..]
+            && let Some(found) = self.look_up(column)?
+        {
+            return Ok(found);
+        }
         let mut found = vec![0; batch.rows()];
         for (row, id) in equality::codes(&columns)?.iter().enumerate() {
             match self.numbers.get(id) {

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod children;
+mod cross;
 mod derive;
 mod drawing;
 mod events;
@@ -11,28 +12,36 @@ mod limit;
 mod lookup;
 mod matching;
 mod multinomial;
+mod parameter;
 mod per;
 mod poisson;
 mod random;
 mod regroup;
+mod repeat;
 mod running;
 mod sample;
+mod scan;
 mod softmax;
 mod sort;
+mod state;
 mod uniform;
 
-pub use aggregate::{Aggregate, Span, Window};
+pub use aggregate::{Aggregate, Span, Totals, Window};
+pub use cross::Cross;
 pub use derive::{Derive, Filter};
 pub use events::Events;
 pub use explode::Explode;
 pub use limit::Limit;
 pub use lookup::Lookup;
 pub use multinomial::Multinomial;
+pub use parameter::Parameter;
 pub use poisson::Poisson;
-pub use random::{Parameter, Random};
+pub use random::Random;
 pub use regroup::Regroup;
+pub use repeat::{Repeat, Steps};
 pub use running::{Cummax, Cummin, Cumsum};
 pub use sample::{Labels, Sample, Score};
+pub use scan::Scan;
 pub use softmax::{Softmax, SoftmaxCdf};
 pub use sort::Sort;
 pub use uniform::{Diag, Shape, Uniform};
@@ -58,6 +67,10 @@ pub const REGISTRY: &[StepInfo] = &[
     Explode::INFO,
     Lookup::INFO,
     Aggregate::INFO,
+    Repeat::INFO,
+    Totals::INFO,
+    Scan::INFO,
+    Cross::INFO,
     Sort::INFO,
     Limit::INFO,
 ];

@@ -19,6 +19,7 @@ mod sketch;
 mod spans;
 mod step;
 mod sums;
+mod totals;
 mod values;
 mod whole;
 mod window_shards;
@@ -31,7 +32,10 @@ use arrow::datatypes::{DataType, Field};
 use self::clock::Clock;
 pub use self::clock::{Span, Window};
 use self::columns::Columns;
+pub(super) use self::rows::{float_tag, tagged_float};
 use self::step::Step;
+pub use self::totals::Totals;
+pub(super) use self::totals::{Tally, Totalled, Totaller};
 use self::whole::Whole;
 use self::windows::Windows;
 use crate::columns::groups;
@@ -64,6 +68,10 @@ settings! {
 
 impl Aggregate {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        Ok(Kernel::Serial(Arc::new(self.bind_step(binder)?)))
+    }
+
+    fn bind_step(&self, binder: &mut Binder) -> Result<Step, SettingError> {
         binder.declared.removes = binder.schema.fields().iter().map(|field| field.name().clone()).collect();
         let clock = self.window.as_ref().map(|window| Clock::bind(binder, window)).transpose()?;
         let by = groups::bind(binder, "by", &self.by)?;
@@ -93,9 +101,10 @@ impl Aggregate {
             placeholders: false,
             follows_whole_input,
             gaps,
+            loops: Vec::new(),
         };
         let fields = binder.declared.adds.clone();
-        Ok(Kernel::Serial(Arc::new(Step { clock, by, key_types, columns, placeholders, fields })))
+        Ok(Step { clock, by, key_types, columns, placeholders, fields })
     }
 }
 

@@ -82,12 +82,12 @@ pub(super) fn wide_tags(values: &dyn Array) -> ScalarBuffer<i128> {
 }
 
 #[inline(always)]
-pub(super) fn float_tag(value: f64) -> i64 {
+pub(crate) fn float_tag(value: f64) -> i64 {
     flip_negative(if value.is_nan() { f64::NAN } else { value }.to_bits() as i64)
 }
 
 #[inline(always)]
-pub(super) fn tagged_float(tag: i64) -> f64 {
+pub(crate) fn tagged_float(tag: i64) -> f64 {
     f64::from_bits(flip_negative(tag) as u64)
 }
 

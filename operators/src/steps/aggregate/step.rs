@@ -31,15 +31,19 @@ impl Step {
         let mask = batch.identified.clone().filter(|_| self.placeholders);
         let arguments = self.columns.functions.evaluate(batch, status)?;
         let arguments = arguments.into_iter().map(|values| nested::with_nulls(values, mask.clone()));
-        let key =
-            |(name, data_type): (&String, _)| groups::comparable(&cast(batch.column(name)?, data_type)?);
         Ok(Rows {
-            keys: self.by.iter().zip(&self.key_types).map(key).collect::<Result<_, _>>()?,
+            keys: self.row_keys(batch)?,
             arguments: arguments.collect::<Result<_, _>>()?,
             counted: batch.identified.clone(),
             len: batch.rows(),
             order: batch.order,
         })
+    }
+
+    pub(super) fn row_keys(&self, batch: &Batch) -> Result<Vec<ArrayRef>, ArrowError> {
+        let key =
+            |(name, data_type): (&String, _)| groups::comparable(&cast(batch.column(name)?, data_type)?);
+        self.by.iter().zip(&self.key_types).map(key).collect()
     }
 
     /// The key columns of some groups, which may be none.

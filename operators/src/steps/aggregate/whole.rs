@@ -30,13 +30,30 @@ const LEAST_SAMPLES: usize = 256;
 
 /// It serializes as a [`Part`] does.
 #[derive(Serialize)]
-struct Table {
-    groups: KeptGroups,
-    accumulators: Accumulators,
+pub(super) struct Table {
+    pub(super) groups: KeptGroups,
+    pub(super) accumulators: Accumulators,
 }
 
 impl Table {
-    fn new(step: &Step) -> Self {
+    pub(super) fn add(
+        &mut self,
+        step: &Step,
+        batch: &Batch,
+        status: &mut RowStatus,
+    ) -> Result<(), StepError> {
+        let rows = step.rows(batch, status)?.only(status.nulls())?;
+        let slots = self.groups.assign(&rows.keys, rows.len)?;
+        self.accumulators.resize(self.groups.count());
+        Ok(self.accumulators.add(&step.columns.functions.recipes, &rows, &slots)?)
+    }
+
+    /// Adds a table that has been serialized.
+    pub(super) fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
+        Ok(self.absorb(saved::decode(saved)?)?)
+    }
+
+    pub(super) fn new(step: &Step) -> Self {
         Self {
             groups: KeptGroups::default(),
             accumulators: Accumulators::new(&step.columns.functions.recipes),
@@ -149,11 +166,7 @@ fn members_of_ranges(
 
 impl Serial for Whole {
     fn push(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
-        let rows = self.step.rows(batch, status)?.only(status.nulls())?;
-        let Table { groups, accumulators } = &mut self.table;
-        let slots = groups.assign(&rows.keys, rows.len)?;
-        accumulators.resize(groups.count());
-        Ok(accumulators.add(&self.step.columns.functions.recipes, &rows, &slots)?)
+        self.table.add(&self.step, batch, status)
     }
 
     fn close(&mut self) -> Result<(), StepError> {
@@ -185,7 +198,7 @@ impl Serial for Whole {
     }
 
     fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
-        Ok(self.table.absorb(saved::decode(saved)?)?)
+        self.table.load(saved)
     }
 
     fn reducer(&mut self) -> Option<&mut dyn Reducer> {

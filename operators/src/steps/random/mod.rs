@@ -1,10 +1,9 @@
 //! `random`.
 
-mod parameter;
 mod scalar;
 mod vector;
 
-pub use self::parameter::Parameter;
+use super::parameter::{Parameter, Slot};
 use super::per;
 use crate::columns::Limits;
 use crate::kernels::distributions::Family;
@@ -81,14 +80,6 @@ enum Kind {
     Scalar(Family),
     Dirichlet,
     MultivariateNormal,
-}
-
-/// One of a distribution's parameters.
-#[derive(Clone, Copy)]
-struct Slot {
-    setting: &'static str,
-    limits: Limits,
-    is_required: bool,
 }
 
 const fn required(setting: &'static str, limits: Limits) -> Slot {

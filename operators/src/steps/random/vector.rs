@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::{DataType, Field};
 
-use super::parameter::{Parameter, VectorSetting, VectorValues};
 use super::{Random as Settings, Slot};
 use crate::Fault;
 use crate::columns::{MAX_ROW_VALUES, nested};
@@ -16,6 +15,7 @@ use crate::kernels::{Bounds, Draws, PerRow};
 use crate::step::{Batch, Binder, Kernel, Problem, RowStatus, SettingError, StepError};
 use crate::steps::drawing::DrawCount;
 use crate::steps::generator::{Generator, Random, RandomStep};
+use crate::steps::parameter::{Parameter, VectorSetting, VectorValues};
 
 pub(super) fn kernel(
     settings: &Settings,

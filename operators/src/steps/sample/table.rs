@@ -1,7 +1,9 @@
 //! Rows draw from a shared table.
 
 use std::sync::Arc;
+use std::sync::OnceLock;
 
+use arrow::array::UInt64Array;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema};
@@ -13,6 +15,7 @@ use super::labels::PerClass;
 use super::sampler::{Input, Outcome, Output, Sampler, Source};
 use crate::columns::memory::widest_row;
 use crate::columns::{Vectors, batch_of, nested};
+use crate::expression::labels::as_labels;
 use crate::kernels::Rows;
 use crate::kernels::categorical::{Guide, Pick, Scale, first_above, target};
 use crate::kernels::{Bounds, Draws};
@@ -20,6 +23,14 @@ use crate::step::{Batch, Binder, Kernel, RowStatus, SettingError, StepError};
 use crate::steps::generator::{Random, RandomStep};
 use crate::steps::matching::{GroupMatch, invalid};
 use crate::{Fault, RowFaults};
+
+/// With more labels than this, a dictionary of them would be too large to work on in each pass of a loop.
+const MOST_LOOP_LABELS: usize = 1024;
+/// A table of at most this many groups has a guide of `GUIDE_CELLS` for each.
+const MOST_GUIDED_GROUPS: usize = 256;
+const GUIDE_CELLS: usize = 1024;
+/// Marks a cell within which the class changes.
+const OPEN: u16 = u16::MAX;
 
 pub(super) fn kernel(
     settings: &Sample,
@@ -46,6 +57,17 @@ pub(super) fn kernel(
         .map(|label| table.column(binder, "table", label))
         .transpose()?
         .map(|(_, values)| values);
+    let is_looped = |labels: &ArrayRef| {
+        binder.lineage.is_in_loop()
+            && labels.len() <= MOST_LOOP_LABELS
+            && *labels.data_type() == DataType::Utf8
+            && settings.draws.is_none()
+            && settings.uniforms.is_none()
+    };
+    let labels = labels
+        .map(|labels| if is_looped(&labels) { as_labels(labels) } else { Ok(labels) })
+        .transpose()
+        .map_err(|cause| invalid(&table.table, cause))?;
     let label_type = labels.as_ref().map(|labels| labels.data_type().clone());
     if label_type.as_ref().is_some_and(DataType::is_nested) {
         return Err(invalid(&table.table, "its `label` must be a column of numbers, strings or times"));
@@ -84,6 +106,8 @@ struct Tabulated {
     cdf: Vec<f64>,
     /// If there is only one group.
     guide: Option<Guide>,
+    /// If there are a few, the class for each group and leading ten bits of a uniform number.
+    cells: OnceLock<Vec<u16>>,
 }
 
 impl Tabulated {
@@ -105,7 +129,40 @@ impl Tabulated {
         let cdf = sampler.cdfs(&Rows::all(&table.groups.weights, bounds));
         let mut guide = (bounds.rows() == 1 && impossible.is_empty()).then(Guide::default);
         guide.iter_mut().for_each(|guide| guide.build(&cdf, usize::MAX));
-        Ok(Self { all, cdf, guide })
+        Ok(Self { all, cdf, guide, cells: OnceLock::new() })
+    }
+
+    fn cells(&self) -> &[u16] {
+        let entries = &self.all.slots;
+        self.cells.get_or_init(|| {
+            let cell = |at: usize| {
+                let cdf = &self.cdf[entries.range(at / GUIDE_CELLS)];
+                let total = Some(cdf[cdf.len() - 1]).filter(|&total| total > 0.0)?;
+                let ends =
+                    [at % GUIDE_CELLS, at % GUIDE_CELLS + 1].map(|edge| edge as f64 / GUIDE_CELLS as f64);
+                let [first, last] =
+                    [ends[0], ends[1].next_down()].map(|uniform| first_above(cdf, target(uniform, total)));
+                u16::try_from(first).ok().filter(|_| first == last)
+            };
+            (0..entries.rows() * GUIDE_CELLS).map(|at| cell(at).unwrap_or(OPEN)).collect()
+        })
+    }
+
+    /// Writes the one draw of each row that its leading digit settles, and returns the other rows.
+    fn settle(&self, groups: &[u32], draws: &Draws, classes: &mut [i32]) -> Vec<usize> {
+        let cells = self.cells();
+        let mut digits = vec![0; groups.len()];
+        draws.digits(0, 0, &mut digits);
+        let mut open = Vec::new();
+        for (row, (class, (&group, &digit))) in classes.iter_mut().zip(groups.iter().zip(&digits)).enumerate()
+        {
+            let cell = cells[group as usize * GUIDE_CELLS + usize::from(digit) * GUIDE_CELLS / 65536];
+            *class = cell.into();
+            if cell == OPEN {
+                open.push(row);
+            }
+        }
+        open
     }
 
     fn draw(&self, groups: &[u32], draws: &Draws) -> (Outcome, RowFaults) {
@@ -114,14 +171,23 @@ impl Tabulated {
         if let Some(guide) = &self.guide {
             guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes, &mut Default::default(), |_| {});
         } else {
-            let uniforms = draws.uniforms(0..slots.total());
-            for (row, &group) in groups.iter().enumerate() {
-                let cdf = &self.cdf[entries.range(group as usize)];
-                match cdf[cdf.len() - 1] {
-                    0.0 => faults.push((row, Fault::NoPossibleClass)),
-                    last => slots.range(row).for_each(|slot| {
-                        classes[slot] = first_above(cdf, target(uniforms[slot], last)) as i32
-                    }),
+            let is_guided = entries.rows() <= MOST_GUIDED_GROUPS
+                && groups.len() >= GUIDE_CELLS
+                && matches!(slots, Bounds::Fixed { width: 1, .. });
+            let rows = if is_guided {
+                self.settle(groups, draws, &mut classes)
+            } else {
+                (0..groups.len()).collect()
+            };
+            let mut uniforms =
+                if is_guided { draws.uniforms_at(&rows) } else { draws.uniforms(0..slots.total()) }
+                    .into_iter();
+            for row in rows {
+                let cdf = &self.cdf[entries.range(groups[row] as usize)];
+                let total = cdf[cdf.len() - 1];
+                faults.extend((total == 0.0).then_some((row, Fault::NoPossibleClass)));
+                for (class, uniform) in classes[slots.range(row)].iter_mut().zip(&mut uniforms) {
+                    *class = if total == 0.0 { 0 } else { first_above(cdf, target(uniform, total)) as i32 };
                 }
             }
         }
@@ -210,7 +276,11 @@ impl RandomStep for Step {
             }
         };
         status.report_all(self.table.table.weight.as_deref().unwrap_or_default(), faults);
-        let positions = labels.positions(&outcome.classes, &outcome.slots, status);
+        // Only statistics and carried columns need them.
+        let positions = match self.sampler.outputs.len() > 1 || !self.carried.is_empty() {
+            true => labels.positions(&outcome.classes, &outcome.slots, status),
+            false => UInt64Array::new_null(0),
+        };
         if let Some(tabulated) = &self.tabulated {
             tabulated.describe(&mut outcome, &groups, positions.values(), &self.sampler);
         }

@@ -1,16 +1,25 @@
-//! A distribution's parameter, which may be a vector or a matrix.
+//! Settings that may be a vector or a matrix.
 
 use arrow::array::Array;
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-use super::Slot;
 use crate::Fault;
+use crate::columns::Limits;
 use crate::columns::{NumberSetting, doubles, is_number, nested};
+use crate::expression::Expression;
 use crate::kernels::Bounds;
 use crate::step::{Batch, Binder, Number, Problem, RowStatus, SettingError, SettingKind, SettingValue};
 
-/// A number or a column, or a list of those.
+/// A setting's name, with the limits of its numbers.
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    pub(super) setting: &'static str,
+    pub(super) limits: Limits,
+    pub(super) is_required: bool,
+}
+
+/// A number, a column or an expression, or a list of those.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a number, a column name or a list of them")]
 pub enum Parameter {
@@ -60,7 +69,8 @@ pub(super) struct VectorSetting {
 
 enum Form {
     Listed(Vec<NumberSetting>),
-    Column(String),
+    /// With its text.
+    Lists(String, Expression),
 }
 
 /// A batch's vectors, all within their limits.
@@ -79,11 +89,20 @@ impl VectorValues {
 impl VectorSetting {
     pub(super) fn bind(binder: &mut Binder, slot: Slot, parameter: Parameter) -> Result<Self, SettingError> {
         let form = match parameter {
-            Parameter::One(Number::Column(name)) => {
-                binder.read_typed(slot.setting, &name, "lists of numbers", |lists| {
-                    nested::item(lists).is_some() && is_number(nested::leaf_type(lists))
-                })?;
-                Form::Column(name)
+            Parameter::One(Number::Column(text)) => {
+                let lists = Expression::of_setting(binder, slot.setting, &text)?;
+                if nested::item(&lists.data_type).is_none() || !is_number(nested::leaf_type(&lists.data_type))
+                {
+                    return Err(lists.wrong_type(binder, slot.setting, &text, "lists of numbers"));
+                }
+                let constant = lists
+                    .constant
+                    .as_ref()
+                    .and_then(|list| doubles(&nested::flatten(list).ok()?).ok()?.iter().collect());
+                match constant {
+                    Some(numbers) => return Self::bind(binder, slot, numbers),
+                    None => Form::Lists(text, lists),
+                }
             }
             listed => {
                 let bind = |number| NumberSetting::bind(binder, slot.setting, &Some(number), slot.limits);
@@ -106,22 +125,24 @@ impl VectorSetting {
 
     /// The column's name, or else the setting's.
     pub(super) fn place(&self) -> &str {
-        if let Form::Column(name) = &self.form { name } else { self.slot.setting }
+        if let Form::Lists(name, _) = &self.form { name } else { self.slot.setting }
     }
 
     /// The length of the longest vector.
     pub(super) fn longest(&self, batch: &Batch) -> usize {
         match &self.form {
             Form::Listed(numbers) => numbers.len(),
-            Form::Column(name) => batch.column(name).map_or(0, |column| {
-                let bounds = leaf_bounds(column);
-                (0..bounds.rows()).map(|row| bounds.range(row).len()).max().unwrap_or(0)
-            }),
+            Form::Lists(text, lists) => {
+                lists.evaluate(batch, text, &mut RowStatus::new(batch.rows())).map_or(0, |column| {
+                    let bounds = leaf_bounds(&column);
+                    (0..bounds.rows()).map(|row| bounds.range(row).len()).max().unwrap_or(0)
+                })
+            }
         }
     }
 
     pub(super) fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<VectorValues, ArrowError> {
-        let name = match &self.form {
+        let (name, lists) = match &self.form {
             _ if let Some(values) = self.constant() => return Ok(VectorValues { values, bounds: None }),
             Form::Listed(numbers) => {
                 let columns =
@@ -134,10 +155,10 @@ impl VectorSetting {
                     bounds: Some(Bounds::Fixed { rows: batch.rows(), width: columns.len() }),
                 });
             }
-            Form::Column(name) => name,
+            Form::Lists(text, lists) => (text, lists),
         };
         let Slot { setting, limits, .. } = self.slot;
-        let column = batch.column(name)?;
+        let column = &lists.evaluate(batch, name, status)?;
         let bounds = leaf_bounds(column);
         let null = || Fault::NullSetting { setting: setting.into() };
         (0..column.len()).filter(|&row| column.is_null(row)).for_each(|row| status.report(row, name, null()));

@@ -1,0 +1,235 @@
+//! Functions that make or sum up lists, and any other function applied element by element.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, UInt64Array, new_empty_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{concat, interleave, take};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type};
+
+use super::arithmetic::{greatest, least, one_nan};
+use super::operands::{expand, nulls, repeat_each};
+use super::{Compiled, Expression, Scope, unified, working_type};
+use crate::columns::{nested, row_major};
+use crate::kernels::Bounds;
+
+pub(super) const NAMES: &str =
+    "list_value list_extract list_append list_sum list_min list_max list_avg list_dot_product";
+
+fn item_type(list: &Expression) -> Option<&DataType> {
+    nested::item(&list.data_type).map(|item| item.data_type())
+}
+
+pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
+    Some(Ok(match (name, arguments) {
+        ("length" | "len", [list]) if item_type(list).is_some() => {
+            Expression::of(DataType::Int64, arguments.into(), |values, _| {
+                let (_, bounds) = nested::elements(&values[0]);
+                Ok(Arc::new(Int64Array::new(
+                    (0..bounds.rows()).map(|row| bounds.range(row).len() as i64).collect(),
+                    values[0].nulls().cloned(),
+                )))
+            })
+        }
+        ("list_value", _) => list(arguments)?,
+        ("list_extract", [list, position]) if working_type(&position.data_type) == DataType::Int64 => {
+            element(
+                item_type(list)?.clone(),
+                vec![list.clone(), position.clone().converted(&DataType::Int64, true).ok()?],
+            )
+        }
+        ("list_append", [list, last]) => append(list, last)?,
+        ("list_sum" | "list_min" | "list_max" | "list_avg", [list]) => summary(name, list)?,
+        ("list_dot_product", [a, b]) if item_type(a).and(item_type(b)).is_some() => {
+            return Some(
+                super::call("*", arguments.into())
+                    .and_then(|products| super::call("list_sum", vec![products])),
+            );
+        }
+        _ => return None,
+    }))
+}
+
+fn list(arguments: &[Expression]) -> Option<Expression> {
+    let (common, arguments) = unified(arguments)?;
+    let data_type = DataType::new_fixed_size_list(common.clone(), arguments.len() as i32, true);
+    Some(Expression::of(data_type.clone(), arguments, move |values, scope| {
+        let rows = scope.batch.rows();
+        let width = values.len();
+        let elements = match common.is_primitive() {
+            _ if width == 0 => new_empty_array(&common),
+            true => row_major(values)?,
+            false => {
+                let places: Vec<_> = (0..rows * width).map(|at| (at % width, at / width)).collect();
+                interleave(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &places)?
+            }
+        };
+        nested::wrap(&data_type, elements, &Bounds::Fixed { rows, width }, None)
+    }))
+}
+
+/// As in DuckDB, positions count from 1 or from -1 at the end, and give null if out of range.
+fn element(data_type: DataType, arguments: Vec<Expression>) -> Expression {
+    Expression::of_operands(data_type, arguments, |values, scope| {
+        let (elements, bounds) = nested::elements(&values[0]);
+        let positions = expand(values[1].clone(), scope.batch.rows())?;
+        let positions = positions.as_primitive::<Int64Type>().iter().enumerate().map(|(row, position)| {
+            let row = row.min(bounds.rows() - 1);
+            let position = position.filter(|_| values[0].is_valid(row))?;
+            let skipped = (position.unsigned_abs() as usize).checked_sub(1)?;
+            Some(if position > 0 {
+                bounds.range(row).nth(skipped)
+            } else {
+                bounds.range(row).nth_back(skipped)
+            }? as u64)
+        });
+        take(&elements, &positions.collect::<UInt64Array>(), None)
+    })
+}
+
+/// A null list counts as empty.
+fn append(list: &Expression, last: &Expression) -> Option<Expression> {
+    let (common, _) = unified(&[Expression::placeholder(0, item_type(list)?.clone()), last.clone()])?;
+    let data_type = DataType::new_list(common.clone(), true);
+    let arguments =
+        vec![list.clone().converted(&data_type, true).ok()?, last.clone().converted(&common, true).ok()?];
+    Some(Expression::of(data_type.clone(), arguments, move |values, _| {
+        let (elements, bounds) = nested::elements(&values[0]);
+        let own = |row| if values[0].is_valid(row) { bounds.range(row) } else { 0..0 };
+        let places =
+            (0..bounds.rows()).flat_map(|row| own(row).chain([bounds.total() + row])).map(|at| at as u64);
+        let longer = take(&concat(&[&elements, &values[1]])?, &UInt64Array::from_iter_values(places), None)?;
+        nested::wrap(
+            &data_type,
+            longer,
+            &Bounds::from_lengths((0..bounds.rows()).map(|row| own(row).len() + 1)),
+            None,
+        )
+    }))
+}
+
+/// Nulls are skipped, and a list without numbers gives null. Sums are taken in order.
+fn summary(name: &str, list: &Expression) -> Option<Expression> {
+    let whole = match working_type(item_type(list)?) {
+        DataType::Int64 | DataType::Boolean => name != "list_avg",
+        DataType::Float64 | DataType::Null => false,
+        _ => return None,
+    };
+    let data_type = if whole { DataType::Int64 } else { DataType::Float64 };
+    let list = list.clone().converted(&DataType::new_list(data_type.clone(), true), true).ok()?;
+    let name = name.to_string();
+    Some(Expression::of(data_type, vec![list], move |values, scope| {
+        let list = &values[0];
+        if !whole {
+            let fold = |join: fn(f64, f64) -> f64| fold::<Float64Type, _>(list, |value| value, join);
+            return Ok(Arc::new(match name.as_str() {
+                "list_min" => fold(least).map(|found| Some(found?.0)).collect::<Float64Array>(),
+                "list_max" => fold(greatest).map(|found| Some(found?.0)).collect(),
+                "list_sum" => self::fold::<Float64Type, _>(list, |value| value, |a, b| a + b)
+                    .map(|found| Some(one_nan(found?.0)))
+                    .collect(),
+                _ => fold(|a, b| a + b)
+                    .map(|found| found.map(|(sum, count)| one_nan(sum / count as f64)))
+                    .collect(),
+            }));
+        }
+        let join: fn(i128, i128) -> i128 = match name.as_str() {
+            "list_min" => i128::min,
+            "list_max" => i128::max,
+            _ => i128::wrapping_add,
+        };
+        let results = fold::<Int64Type, _>(list, i128::from, join).enumerate().map(|(row, found)| {
+            i64::try_from(found?.0)
+                .inspect_err(|_| scope.failures.push((row, "the result overflows int64".into())))
+                .ok()
+        });
+        Ok(Arc::new(results.collect::<Int64Array>()))
+    }))
+}
+
+/// For each list, its values joined in order, and their number.
+fn fold<T: ArrowPrimitiveType, R>(
+    list: &ArrayRef,
+    widen: impl Fn(T::Native) -> R,
+    join: impl Fn(R, R) -> R,
+) -> impl Iterator<Item = Option<(R, usize)>> {
+    let (elements, bounds) = nested::elements(list);
+    let elements = elements.as_primitive::<T>().clone();
+    (0..bounds.rows()).map(move |row| {
+        let valid =
+            bounds.range(row).filter(|&at| elements.is_valid(at)).map(|at| (widen(elements.value(at)), 1));
+        valid.reduce(|(a, count), (b, _)| (join(a, b), count + 1)).filter(|_| list.is_valid(row))
+    })
+}
+
+/// A function of single values, applied to each element of the lists among `arguments`. The other
+/// arguments stand for every element of their row.
+pub(super) fn elementwise(name: &str, arguments: &[Expression]) -> Option<Compiled> {
+    let first = arguments
+        .iter()
+        .find(|argument| item_type(argument).is_some())
+        .filter(|_| !name.starts_with("list_") && !["||", "concat"].contains(&name))?;
+    let mut passed = Vec::new();
+    let inner = arguments.iter().map(|argument| match item_type(argument) {
+        None if argument.constant.is_some() => argument.clone(),
+        item => {
+            passed.push(argument.clone());
+            Expression::placeholder(passed.len() - 1, item.unwrap_or(&argument.data_type).clone())
+        }
+    });
+    let function = super::call(name, inner.collect()).ok()?;
+    let are_fixed = passed.iter().filter(|argument| item_type(argument).is_some()).all(|list| {
+        match (&list.data_type, &first.data_type) {
+            (DataType::FixedSizeList(_, a), DataType::FixedSizeList(_, b)) => a == b,
+            _ => false,
+        }
+    });
+    let data_type = match first.data_type {
+        DataType::FixedSizeList(_, width) if are_fixed => {
+            DataType::new_fixed_size_list(function.data_type.clone(), width, true)
+        }
+        _ => DataType::new_list(function.data_type.clone(), true),
+    };
+    Some(Ok(Expression::of(data_type.clone(), passed, move |values, scope| {
+        let lists: Vec<_> = values.iter().map(|values| nested::unwrap(values)).collect();
+        let only_lists: Vec<_> =
+            values.iter().filter(|values| nested::item(values.data_type()).is_some()).cloned().collect();
+        let mut missing = nulls(&only_lists, scope.batch.rows());
+        let Some((_, bounds)) = lists.iter().flatten().next() else { return Ok(new_empty_array(&data_type)) };
+        let mut columns = Vec::new();
+        for (values, list) in values.iter().zip(&lists) {
+            columns.push(match list {
+                None => repeat_each(values, bounds)?,
+                Some((elements, own)) if own == bounds => elements.clone(),
+                Some((elements, own)) => {
+                    let fits = |row: usize| own.range(row).len() == bounds.range(row).len();
+                    for row in (0..own.rows())
+                        .filter(|&row| !fits(row) && missing.as_ref().is_none_or(|nulls| nulls.is_valid(row)))
+                    {
+                        scope.failures.push((
+                            row,
+                            format!(
+                                "its lists have {} and {} elements",
+                                bounds.range(row).len(),
+                                own.range(row).len()
+                            ),
+                        ));
+                    }
+                    missing = NullBuffer::union(missing.as_ref(), Some(&(0..own.rows()).map(fits).collect()));
+                    let places = (0..own.rows()).flat_map(|row| {
+                        (0..bounds.range(row).len()).map(move |at| own.range(row).nth(at).map(|at| at as u64))
+                    });
+                    take(elements, &places.collect::<UInt64Array>(), None)?
+                }
+            });
+        }
+        let elements = scope.batch_of(columns, bounds.total())?;
+        let mut inner = Scope::new(&elements);
+        let results = function.on(&mut inner)?;
+        let failures = inner.failures.into_iter().map(|(at, reason)| (bounds.row_at(at), reason));
+        scope
+            .failures
+            .extend(failures.filter(|&(row, _)| missing.as_ref().is_none_or(|nulls| nulls.is_valid(row))));
+        nested::wrap(&data_type, results, bounds, missing)
+    })))
+}
