@@ -13,14 +13,21 @@ COUNT = 4_000_000
 RNG = np.random.default_rng(1)
 
 
-def peers(name: str, *parameters: Any, methods: tuple[str, ...] = ()) -> dict[str, Call]:
-    """NumPy's function, and MKL's by each of its `methods` where it is installed."""
-    found: dict[str, Call] = {"NumPy": partial(getattr(RNG, name), *parameters, size=COUNT)}
+def mkl_state() -> Any:
+    """MKL's fastest generator, where MKL is installed."""
     try:
         from mkl_random import MKLRandomState
     except ImportError:
+        return None
+    return MKLRandomState(1, brng="SFMT19937")
+
+
+def peers(name: str, *parameters: Any, methods: tuple[str, ...] = ()) -> dict[str, Call]:
+    """NumPy's function, and MKL's by each of its `methods` where it is installed."""
+    found: dict[str, Call] = {"NumPy": partial(getattr(RNG, name), *parameters, size=COUNT)}
+        if not (state := mkl_state()):
         return found
-    function = partial(getattr(MKLRandomState(1, brng="SFMT19937"), name), *parameters, size=COUNT)
+    function = partial(getattr(state, name), *parameters, size=COUNT)
     return found | ({f"MKL {way}": partial(function, method=way) for way in methods} or {"MKL": function})
 
 

@@ -4,8 +4,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+import numba
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
+
 
 from .harness import THREADS, WORK, Result, compare, timed_command, workload
 
@@ -59,20 +62,30 @@ def travel() -> Iterator[Result]:
     people = pl.DataFrame({"person": np.arange(PEOPLE)} | utilities)
     people.with_columns(pl.when(pl.col("person") % 4 > 0).then("car")).write_csv(WORK / "people.csv")
     ours = example("travel/modes.toml")
-    yield compare("travel modes, per trip", PEOPLE * REPLICATIONS, 3, ours, {"NumPy": numpy_modes})
+    yield compare("travel modes, per trip", PEOPLE * REPLICATIONS, 0, ours, {"NumPy": numpy_modes})
     row = np.arange(PEOPLE // 10 * ZONES)
     zones = {"person": row // ZONES, "zone": row % ZONES, "utility": RNG.normal(size=len(row)).round(3)}
     pl.DataFrame(zones).write_csv(WORK / "zones.csv")
     ours, trips = example("travel/destinations.toml"), PEOPLE // 10 * REPLICATIONS
-    yield compare("travel destinations, per trip", trips, 3, ours, {"NumPy": numpy_destinations})
+    yield compare("travel destinations, per trip", trips, 0, ours, {"NumPy": numpy_destinations})
 
 
-def numpy_losses() -> object:
-    """All events at once."""
-    rate, mu, sigma = pl.read_csv(WORK / "events.csv").select("rate", "mu", "sigma").to_numpy().T
-    year = np.arange(YEARS).repeat(RNG.poisson(rate.sum(), YEARS))
-    event = RNG.choice(len(rate), len(year), p=rate / rate.sum())
-    loss = np.bincount(year, np.exp(mu[event] + sigma[event] * RNG.standard_normal(len(year))), YEARS)
+@numba.njit(fastmath=True)
+def yearly_losses(rng: np.random.Generator, events: NDArray[np.float64]) -> NDArray[np.float64]:
+    """One event at a time."""
+    cdf = events[0].cumsum()
+    loss = np.zeros(YEARS)
+    for year in range(YEARS):
+        for _ in range(rng.poisson(cdf[-1])):
+            event = np.searchsorted(cdf, rng.random() * cdf[-1])
+            loss[year] += np.exp(events[1, event] + events[2, event] * rng.standard_normal())
+    return loss
+
+
+def numba_losses() -> object:
+    """The example's results, from its file."""
+    loss = yearly_losses(RNG, pl.read_csv(WORK / "events.csv").select("rate", "mu", "sigma").to_numpy().T)
+
     reserve, quantile = (320 - loss).cumsum(), np.quantile(loss, 0.995)
     drawdown = np.maximum.accumulate(reserve.clip(0)) - reserve
     return loss.mean(), quantile, loss[loss >= quantile].mean(), drawdown.max()
@@ -87,4 +100,4 @@ def catastrophe() -> Iterator[Result]:
         WORK / "events.csv"
     )
     ours = example("catastrophe/losses.toml")
-    yield compare("catastrophe losses, per year", YEARS, 3, ours, {"NumPy": numpy_losses})
+    yield compare("catastrophe losses, per year", YEARS, 4, ours, {"Numba": numba_losses})
