@@ -123,7 +123,7 @@ class Pipeline:
     lookup = step_method("lookup")
     aggregate = step_method("aggregate")
     sort = step_method("sort")
-        limit = step_method("limit")
+    limit = step_method("limit")
     totals = step_method("totals")
     scan = step_method("scan")
     cross = step_method("cross")
@@ -162,7 +162,6 @@ class Pipeline:
     def _reading(self, data: object, params: Params | None, text: dict[str, str]) -> _native.Pipeline:
         native = self._native if data is None else self._native.source(importable(data))
         native = native.params(dict(params or {}))
-
         for setting, value in text.items():
             native = native.text_setting(setting, value)
         return native
@@ -198,7 +197,6 @@ class Pipeline:
                 params: Params | None = None,
         pace: Mapping[str, Any] | None = None,
         overwrite: bool = False,
-
         escape_formulas: bool | None = None,
         checkpoint: Path | None = None,
         checkpoint_every: float | None = None,
@@ -216,14 +214,12 @@ class Pipeline:
 
         `pace={"time": "at", "speed": 60}` holds rows back, so that their time passes that much
         faster than the clock.
-
         """
         every = None if checkpoint_every is None else timedelta(seconds=checkpoint_every)
         how = (workers, batch_rows, memory)
         native = self._reading(data, params, given(comment=comment, decimal=decimal, dates=dates))
         if pace is not None:
             native = native.pace(dict(pace))
-
         if escape_formulas is not None:
             native = native.escape_formulas(escape_formulas)
         return Summary(*native.write(path, overwrite, how, checkpoint, every))

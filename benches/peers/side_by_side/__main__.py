@@ -15,9 +15,8 @@ from . import (  # noqa: F401 (they register their workloads)
     fills,
     flight,
     interfaces,
-        jobs,
+    jobs,
     models,
-
     scaling,
     scans,
     services,

@@ -25,7 +25,8 @@ def mkl_state() -> Any:
 def peers(name: str, *parameters: Any, methods: tuple[str, ...] = ()) -> dict[str, Call]:
     """NumPy's function, and MKL's by each of its `methods` where it is installed."""
     found: dict[str, Call] = {"NumPy": partial(getattr(RNG, name), *parameters, size=COUNT)}
-        if not (state := mkl_state()):
+    # mkl_random 1.5.0 crashes on parameters that are arrays.
+    if not (state := mkl_state()) or any(map(np.ndim, parameters)):
         return found
     function = partial(getattr(state, name), *parameters, size=COUNT)
     return found | ({f"MKL {way}": partial(function, method=way) for way in methods} or {"MKL": function})
