@@ -13,7 +13,6 @@ Names = str | Sequence[str]
 Params = Mapping[str, Any]
 
 
-
 def listed(names: Names) -> list[str]:
     """One name or several, as a list."""
     return [names] if isinstance(names, str) else list(names)
@@ -84,11 +83,10 @@ class Pipeline:
         seed: int | None = None,
         key: Names = (),
         on_error: str = "fail",
-                replications: int | None = None,
+        replications: int | None = None,
         params: Params | None = None,
     ) -> None:
         self._native = _native.Pipeline(seed, listed(key), on_error, replications).params(dict(params or {}))
-
 
     @classmethod
     def _of(cls, native: _native.Pipeline) -> Self:
@@ -134,7 +132,6 @@ class Pipeline:
 
     repeat.__doc__ = f"{repeat.__doc__}\n\n{_native.help('repeat')}"
 
-
     def table(
         self,
         name: str,
@@ -169,7 +166,7 @@ class Pipeline:
     def run(
         self,
         data: object = None,
-                *,
+        *,
         params: Params | None = None,
         workers: int | None = None,
         batch_rows: int | None = None,
@@ -194,7 +191,7 @@ class Pipeline:
         path: Path | None = None,
         data: object = None,
         *,
-                params: Params | None = None,
+        params: Params | None = None,
         pace: Mapping[str, Any] | None = None,
         overwrite: bool = False,
         escape_formulas: bool | None = None,

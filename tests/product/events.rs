@@ -104,14 +104,22 @@ fn time_order_gives_the_same_events_merged() {
         let events = format!("op = 'events', rate = 'n / 4', start = 'n % 3', end = 9{periods}");
         let by_row = run(&[&events, "op = 'uniform'", "op = 'sort', by = 'events'"], &input);
         let merged = [&format!("{events}, order = 'time'"), "op = 'uniform'"];
-        assert_eq!(same_from_the_command_line(&pipeline_text("", &merged), &input).columns(), by_row.columns());
+        assert_eq!(
+            same_from_the_command_line(&pipeline_text("", &merged), &input).columns(),
+            by_row.columns()
+        );
     }
 }
 
 #[test]
 fn with_periods_a_later_end_only_adds_events() {
     let until = |end: f64| {
-        numbers(&run_rows(&[&format!("op = 'events', rate = 2000, period = 2, profile = [1, 0, 3], end = {end}")], 1)["events"])
+        numbers(
+            &run_rows(
+                &[&format!("op = 'events', rate = 2000, period = 2, profile = [1, 0, 3], end = {end}")],
+                1,
+            )["events"],
+        )
     };
     let long = until(12.0);
     assert_eq!(until(4.5), long.iter().copied().filter(|&time| time < 4.5).collect::<Vec<_>>());

@@ -45,7 +45,9 @@ fn the_rust_builder_states_the_same_loop() {
 
 #[test]
 fn loops_nest_and_each_pass_of_each_draws_anew() {
-    let outer = format!("op = 'repeat', times = 3, state = {{ sum = '0.0' }}, next = {{ sum = 'sum + x' }}, step = [{{ {WALK}, times = 4 }}]");
+    let outer = format!(
+        "op = 'repeat', times = 3, state = {{ sum = '0.0' }}, next = {{ sum = 'sum + x' }}, step = [{{ {WALK}, times = 4 }}]"
+    );
     let sums = numbers(&run_rows(&[&outer], 40_000)["sum"]);
     assert_close(&[covariance(&sums, &sums)], &[12.0], 0.03);
 }
@@ -69,7 +71,8 @@ fn a_shared_shock_is_new_in_each_pass() {
 #[test]
 fn totals_give_each_row_its_groups_results_within_its_replication() {
     let input = table([("g", strings(["a", "b", "a", "b", "a"])), ("v", floats([1.0, 2.0, 3.0, 4.0, 8.0]))]);
-    let step = "op = 'totals', by = 'g', columns = { total = 'sum(v)', middle = 'median(v)', end = 'last(v)' }";
+    let step =
+        "op = 'totals', by = 'g', columns = { total = 'sum(v)', middle = 'median(v)', end = 'last(v)' }";
     let result = same_from_the_command_line(&pipeline_text("source.replications = 2", &[step]), &input);
     assert_eq!(numbers(&result["total"]), [12.0, 6.0, 12.0, 6.0, 12.0].repeat(2));
     assert_eq!(numbers(&result["middle"]), [3.0; 10]);
@@ -119,7 +122,10 @@ fn a_scan_follows_a_plain_loop_for_each_key() {
 fn the_children_of_cross_follow_their_labels() {
     let scratch = Scratch::new();
     let steps = ["op = 'cross', table = 'cases'", "op = 'uniform'", "op = 'filter', where = \"name = 'b'\""];
-    scratch.put("job.toml", pipeline_text("source.rows = 9\ntable.cases = { path = 'cases.csv', label = 'name' }", &steps));
+    scratch.put(
+        "job.toml",
+        pipeline_text("source.rows = 9\ntable.cases = { path = 'cases.csv', label = 'name' }", &steps),
+    );
     let [first, second] = ["name,x\na,1\nb,2\n", "name,x\nb,2\nc,3\na,1\n"].map(|cases| {
         scratch.put("cases.csv", cases);
         scratch.reproducibly("run job.toml")
@@ -151,7 +157,10 @@ fn parameters_are_set_stored_and_checked() {
     assert_contains(&changed.schema().metadata()["sortilege.pipeline"], &["0.25"]);
     assert_contains(&scratch.fails("run job.toml --set scael=1", 2), &["scael", "scale"]);
     scratch.ok("run job.toml -o out/ --checkpoint saved");
-    assert_contains(&scratch.fails("run job.toml -o out/ --checkpoint saved --set scale=3", 2), &["pipeline"]);
+    assert_contains(
+        &scratch.fails("run job.toml -o out/ --checkpoint saved --set scale=3", 2),
+        &["pipeline"],
+    );
 }
 
 #[test]
@@ -165,7 +174,10 @@ fn mistakes_are_caught_before_the_run_with_their_line() {
         ("[[step.step]]\nop = 'cumsum'\ninput = 'x'", 7, &["`cumsum` cannot be inside a loop"]),
         ("[[step.step]]\nop = 'poisson'\nrate = 'z'", 8, &["`z`"]),
     ] {
-        scratch.put("job.toml", format!("source.rows = 3\n[[step]]\nop = 'repeat'\ntimes = 2\nstate.x = '1.5'\n{rest}"));
+        scratch.put(
+            "job.toml",
+            format!("source.rows = 3\n[[step]]\nop = 'repeat'\ntimes = 2\nstate.x = '1.5'\n{rest}"),
+        );
         let message = scratch.fails("run job.toml --seed 1", 2);
         assert_contains(&message, &[&format!("job.toml:{line}")]);
         assert_contains(&message, words);
@@ -186,7 +198,8 @@ fn a_bad_row_names_its_pass() {
 fn a_long_loop_stops_when_it_is_interrupted() {
     let scratch = Scratch::new();
     for inner in ["", ", step = [{ op = 'totals', columns = { n = 'count()' } }]"] {
-        let step = format!("op = 'repeat', times = 1e12, state = {{ x = '0' }}, next = {{ x = 'x + 1' }}{inner}");
+        let step =
+            format!("op = 'repeat', times = 1e12, state = {{ x = '0' }}, next = {{ x = 'x + 1' }}{inner}");
         scratch.put("job.toml", pipeline_text("source.rows = 10", &[&step]));
         let run = Running::start(&mut scratch.command("run job.toml -o out.arrow"));
         wait_until("the output is begun", || scratch.list("").len() > 1);

@@ -13,7 +13,9 @@ fn model(name: &str) -> Pipeline {
 /// The result, which must not depend on the workers or the batches.
 fn result(model: Pipeline) -> RecordBatch {
     let result = model.collect(&RunOptions::with_workers(1)).unwrap();
-    assert!(model.collect(&RunOptions { batch_rows: 3001, ..RunOptions::with_workers(3) }).unwrap() == result);
+    assert!(
+        model.collect(&RunOptions { batch_rows: 3001, ..RunOptions::with_workers(3) }).unwrap() == result
+    );
     result
 }
 
@@ -35,7 +37,8 @@ fn expected_cost(arm: &str, discount: f64, price: f64) -> f64 {
     let moves = data("cohort/moves");
     let [arms, from, to] = ["arm", "from", "to"].map(|name| texts(&moves[name]));
     let chances = numbers(&moves["p"]);
-    let place = |name: &str| ["well", "sick", "frail", "dead"].iter().position(|state| *state == name).unwrap();
+    let place =
+        |name: &str| ["well", "sick", "frail", "dead"].iter().position(|state| *state == name).unwrap();
     let costs = [500.0, 4000.0 + if arm == "drug" { price } else { 0.0 }, 9000.0, 0.0];
     let mut shares = [1.0, 0.0, 0.0, 0.0];
     let mut total = 0.0;
@@ -103,7 +106,8 @@ fn a_portfolio_has_vasiceks_quantile() {
     };
     assert_within(numbers(&found["expected"])[0], 0.02, 0.0013);
     // The levels between which the quantile of 5,000 years almost surely lies.
-    let [low, high] = [1e-4, 1.0 - 1e-4].map(|p| Binomial::new(0.99, 5000).unwrap().inverse_cdf(p) as f64 / 5000.0);
+    let [low, high] =
+        [1e-4, 1.0 - 1e-4].map(|p| Binomial::new(0.99, 5000).unwrap().inverse_cdf(p) as f64 / 5000.0);
     assert!((quantile(low)..quantile(high)).contains(&numbers(&found["loss_99"])[0]));
 }
 
@@ -117,7 +121,8 @@ fn every_source_waits_as_in_an_m_m_1_queue() {
 #[test]
 fn an_epidemic_ends_at_its_final_size() {
     let found = result(model("epidemic/towns"));
-    let final_size = |r0: f64| (0..500).fold(1.0, |size: f64, _| 1.0 - (1.0 - 50.0 / 20_000.0) * (-r0 * size).exp());
+    let final_size =
+        |r0: f64| (0..500).fold(1.0, |size: f64, _| 1.0 - (1.0 - 50.0 / 20_000.0) * (-r0 * size).exp());
     let expected: Vec<_> = numbers(&found["r0"]).into_iter().map(final_size).collect();
     assert_eq!(expected.len(), 10);
     assert_close(&numbers(&found["infected"]), &expected, 0.05);
@@ -133,8 +138,11 @@ fn commuters_follow_the_softmax_of_their_utilities() {
     let [from, to] = ["home", "work"].map(|name| texts(&found[name]));
     let commuters = numbers(&found["commuters"]);
     for (home, name) in texts(&homes["home"]).iter().enumerate() {
-        let utility = |zone: usize| jobs[zone].ln() - 0.3 * (zone_x[zone] - home_x[home]).hypot(zone_y[zone] - home_y[home]);
-        let zone = |row: usize| texts(&zones["zone"]).iter().position(|zone| *zone == to[row]).unwrap() as f64;
+        let utility = |zone: usize| {
+            jobs[zone].ln() - 0.3 * (zone_x[zone] - home_x[home]).hypot(zone_y[zone] - home_y[home])
+        };
+        let zone =
+            |row: usize| texts(&zones["zone"]).iter().position(|zone| *zone == to[row]).unwrap() as f64;
         let rows = (0..from.len()).filter(|&row| from[row] == *name);
         let drawn: Vec<_> = rows.flat_map(|row| vec![zone(row); commuters[row] as usize]).collect();
         assert_eq!(drawn.len() as f64, people[home]);
@@ -148,13 +156,20 @@ fn endless_traffic_follows_its_profile_through_kills() {
     std::fs::copy(format!("{EXAMPLES}/load/sites.csv"), scratch.path("sites.csv")).unwrap();
     let text = std::fs::read_to_string(format!("{EXAMPLES}/load/traffic.toml")).unwrap();
     scratch.put("fast.toml", text.replace("speed = 3600", "speed = 360_000"));
-    let published = || scratch.path("out").read_dir().map_or(0, |_| scratch.list("out").iter().filter(|name| name.ends_with(".arrows")).count());
+    let published = || {
+        scratch
+            .path("out")
+            .read_dir()
+            .map_or(0, |_| scratch.list("out").iter().filter(|name| name.ends_with(".arrows")).count())
+    };
     for workers in [2, 1, 3] {
         let before = published();
         let _run = Running::start(&mut scratch.command(&format!(
             "run fast.toml -o out/ --format arrows --checkpoint saved --checkpoint-every 100ms --workers {workers}"
         )));
-        wait_until("more parts appear", || published() > before + 1 && scratch.read_parts("out").num_rows() > 48);
+        wait_until("more parts appear", || {
+            published() > before + 1 && scratch.read_parts("out").num_rows() > 48
+        });
     }
     let found = scratch.read_parts("out");
     let unpaced = text.split_once("[sink]").unwrap().0;

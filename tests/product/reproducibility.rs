@@ -33,7 +33,7 @@ const STEPS: &[&str] = &[
     "op = 'cummax', input = 'u', index = 'best'",
     "op = 'cummin', input = 'uniform', by = ['user', 'n'], index = 'worst'",
     "op = 'cumsum', input = 'softmax', axis = -1, reverse = true, output = 'tail'",
-        "op = 'repeat', times = 'n', index = 'pass', state = { walk = 'u' }, next = { walk = 'walk + move' }, \
+    "op = 'repeat', times = 'n', index = 'pass', state = { walk = 'u' }, next = { walk = 'walk + move' }, \
         until = 'walk > 1', step = [{ op = 'random', distribution = 'normal', output = 'move' }]",
     "op = 'scan', by = 'user', state = { smooth = 'u' }, next = { smooth = '0.9 * smooth + u' }",
     "op = 'events', rate = 't', end = 2, keep_empty = true",
@@ -44,7 +44,7 @@ const STEPS: &[&str] = &[
 /// These look across batches, and follow the others.
 const GATHERING_STEPS: &[&str] = &[
     "op = 'sample', logits = 'u', group = ['id', 'user'], draws = 3, counts = 'times', output = 'kept'",
-        "op = 'totals', by = 'n', columns = { share = 'mean(u)' }",
+    "op = 'totals', by = 'n', columns = { share = 'mean(u)' }",
     "op = 'cross', table = 'perils', carry = 'sigma'",
     "op = 'filter', where = 'sigma > share and sigma = 1'",
     "op = 'sort', by = ['n', 'u'], descending = 'n'",

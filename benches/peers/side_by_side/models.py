@@ -173,7 +173,8 @@ def queue_loop(rng: np.random.Generator, rate: float, end: float) -> float:
     """The mean wait."""
     arrival = free = waited = 0.0
     count = 0
-    while (arrival := arrival + rng.standard_exponential() / rate) < end:
+    while arrival < end:
+        arrival += rng.standard_exponential() / rate
         start = max(free, arrival)
         waited += start - arrival
         free = start + rng.standard_exponential()

@@ -46,14 +46,21 @@ pub fn jobs(scratch: &Scratch) -> Vec<String> {
     let sorted =
         [STATEFUL_STEPS[0], "op = 'events', rate = 4", "op = 'sort', by = ['kind', 'lp']", "op = 'uniform'"];
     let limited = [STATEFUL_STEPS[0], "op = 'limit', n = 4000", picks];
-        let queue = [
+    let queue = [
         "op = 'events', rate = 1, end = 3, period = 1, order = 'time'",
         "op = 'scan', by = 'kind', state = { free = '0.0' }, next = { free = 'greatest(free, events) + 0.001' }",
     ];
-    let agents = ["op = 'repeat', times = 40, state = { level = 'at % 5' }, next = { level = 'level + count - 1' }, \
+    let agents =
+        ["op = 'repeat', times = 40, state = { level = 'at % 5' }, next = { level = 'level + count - 1' }, \
         until = 'level < 0', step = [{ op = 'totals', by = 'user', columns = { mood = 'mean(level > 2)' } }, \
         { op = 'poisson', rate = '0.7 + mood', output = 'count' }]"];
-    for (name, steps) in [("picks", &[STATEFUL_STEPS[0], picks][..]), ("sorted", &sorted), ("limited", &limited), ("queue", &queue), ("agents", &agents)] {
+    for (name, steps) in [
+        ("picks", &[STATEFUL_STEPS[0], picks][..]),
+        ("sorted", &sorted),
+        ("limited", &limited),
+        ("queue", &queue),
+        ("agents", &agents),
+    ] {
         scratch.put(&format!("{name}.toml"), pipeline_text(top, steps));
         jobs.push(format!("run {name}.toml --batch-rows 50 --memory 1MiB"));
     }
