@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-
 from .harness import THREADS, WORK, Result, compare, timed_command, workload
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

@@ -79,7 +79,7 @@ impl Groups {
                     0 if size_of_val(&self.direct[..]) > UNCACHED_BYTES => {
                         self.of_scattered_integers(integers.values())
                     }
-                    0 => integers.values().iter().map(|&key| self.of_integer(key)).collect(),
+                    0 => self.of_integers(integers.values()),
                     _ => integers
                         .iter()
                         .map(|key| match key {
@@ -153,6 +153,20 @@ impl Groups {
             Some(&group) if group != UNSEEN => group,
             _ => self.of_other_integer(key),
         }
+    }
+
+    fn of_integers(&mut self, keys: &[i64]) -> Vec<u32> {
+        // Most keys are known, and a loop that adds none keeps the table's address in a register.
+        let direct = &self.direct[..];
+        let base = self.base;
+        let known = |key: &i64| direct.get(key.wrapping_sub(base) as usize).copied().unwrap_or(UNSEEN);
+        let mut groups: Vec<_> = keys.iter().map(known).collect();
+        if vectorized!(_ => groups.iter().fold(0, |most, &group| group.max(most))) == UNSEEN {
+            for (group, &key) in groups.iter_mut().zip(keys).filter(|(group, _)| **group == UNSEEN) {
+                *group = self.of_integer(key);
+            }
+        }
+        groups
     }
 
     fn of_scattered_integers(&mut self, keys: &[i64]) -> Vec<u32> {

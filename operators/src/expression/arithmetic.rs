@@ -155,10 +155,11 @@ pub(super) fn one_nan(value: f64) -> f64 {
 pub(super) fn unary(a: Expression, function: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> Compiled {
     let a = float(&a)?;
     let row = RowForm::of([&a.row], move |[a]| Some(one_nan(function(f64::from_bits(a))).to_bits()));
-    let result = in_place(
-        a,
-        move |values| vectorized!(_ => values.iter_mut().for_each(|value| *value = one_nan(function(*value)))),
-    )?;
+    let result = Expression::of(DataType::Float64, vec![a], move |values, _| {
+        let values = values[0].as_primitive::<Float64Type>();
+        let results = map_pairs(&[0.0], values.values(), |_, value| one_nan(function(value)));
+        Ok(Arc::new(Float64Array::new(results.into(), values.nulls().cloned())))
+    });
     Ok(Expression { row, ..result })
 }
 

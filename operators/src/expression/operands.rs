@@ -80,7 +80,8 @@ pub(super) fn convert(values: &ArrayRef, data_type: &DataType) -> Evaluated {
         (DataType::Int64, DataType::Float64, _) => Arc::new(Float64Array::from(map_pairs(
             &[0],
             values.as_primitive::<Int64Type>().values(),
-            |_, whole| whole as f64,
+            // Both halves convert exactly, and not all instruction sets convert 64-bit integers.
+            |_, whole| f64::from((whole >> 32) as i32) * 4_294_967_296.0 + f64::from(whole as u32),
         ))),
         (_, DataType::Int64, Some(mask)) => {
             select_values::<Int64Type>(mask, &Int64Array::from(vec![1]), &Int64Array::from(vec![0]))

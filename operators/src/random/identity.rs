@@ -61,11 +61,19 @@ impl RowNumbers {
 /// The first and the length of a range that holds all of `ids`, if they fill much of it, as after a
 /// filter. Making the random numbers of a whole range is then quicker than picking.
 pub(crate) fn covering(ids: &[u64]) -> Option<(u64, usize)> {
-    let first = *ids.first()?;
-    let fits = |span: u64| (span < 8 * ids.len() as u64 && ids.len() >= 64).then_some(span);
-    fits(ids.last()?.wrapping_sub(first))?;
-    let span = fits(vectorized!(_ => ids.iter().fold(0, |span, id| id.wrapping_sub(first).max(span))))?;
-    first.checked_add(span).map(|_| (first, span as usize + 1))
+    let reach = (8 * ids.len() as u64).min(1 << 30);
+    let low = ids.first()?.wrapping_sub(reach);
+    if ids.len() < 64 || ids.last()?.wrapping_sub(low) >= 2 * reach {
+        return None;
+    }
+    // The lower halves of the offsets are compared, as not all instruction sets order 64-bit numbers.
+    let (bits, least, greatest) = vectorized!(_ => ids.iter().fold((0, u32::MAX, 0), |(bits, least, greatest), id| {
+        let offset = id.wrapping_sub(low);
+        (bits | offset, least.min(offset as u32), greatest.max(offset as u32))
+    }));
+    let first = low.wrapping_add(least.into());
+    let span = u64::from(greatest - least);
+    (bits >> 32 == 0 && span < reach && first.checked_add(span).is_some()).then_some((first, span as usize + 1))
 }
 
 /// The identity of a row's `ordinal`-th child: SplitMix64's output for `parent`, plus `ordinal`.

@@ -129,7 +129,7 @@ fn look_up(classes: &[u32], shift: u32, digits: &[u16], out: &mut [i32], meanwhi
 
 /// Visits the index of each negative value, in order.
 #[inline(always)]
-fn negatives<S: Simd>(simd: S, values: &[i32], mut visit: impl FnMut(usize)) {
+pub(crate) fn negatives<S: Simd>(simd: S, values: &[i32], mut visit: impl FnMut(usize)) {
     let (words, rest) = values.as_chunks::<64>();
     for (word, values) in words.iter().chain([&padded(rest, 0)]).enumerate() {
         let mut bits = 0;

@@ -27,6 +27,7 @@ mod wide;
 pub(crate) use cdf::{first_above, target};
 pub(crate) use choose::row_cdf;
 pub use choose::{Choices, Chooser, Pick};
+pub(crate) use guide::negatives;
 pub use guide::{Guide, GuideScratch};
 pub use gumbel::Gumbel;
 

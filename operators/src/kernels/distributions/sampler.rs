@@ -85,6 +85,9 @@ impl Sampler {
             return Variates::Discrete(tabulated(table, quantile, draws));
         }
         let mut spreads = parameters.map(|parameter| Spread { parameter, values: Vec::new() });
+        if self.family == Family::Bernoulli && truncations.is_empty() {
+            return Variates::Discrete(self.trials(&mut spreads[0], draws));
+        }
         let mut tile = |slots: Range<usize>, out: &mut [f64]| {
             let parameters = spreads.each_mut().map(|spread| spread.over(draws, &slots));
             match by_rejection {
@@ -109,6 +112,29 @@ impl Sampler {
             values.extend_from_slice(out);
         }
         Variates::Continuous(values)
+    }
+
+    /// Bernoulli draws. The leading digit of a uniform number decides all but one in 32,768.
+    fn trials(&self, chances: &mut Spread, draws: &Draws) -> Vec<i64> {
+        let mut values = Vec::with_capacity(draws.bounds.total());
+        let mut digits = [0; TILE];
+        for slots in tiles(draws.bounds.total()) {
+            let digits = &mut digits[..slots.len()];
+            draws.digits(0, slots.start, digits);
+            let chances = chances.over(draws, &slots);
+            // A trial succeeds if u is above 1 - p. This is by how many digits it is.
+            let leads = digits.iter().zip(chances).map(|(&digit, p)| f64::from(digit) + 0.5 - (1.0 - p) * 65536.0);
+            let mut is_close = false;
+            vectorized!(_ => {
+                values.extend(leads.clone().map(|lead| i64::from(lead > 0.0)));
+                is_close = leads.clone().fold(false, |any, lead| any | (lead.abs() < 1.0));
+            });
+            for (at, _) in leads.take_while(|_| is_close).enumerate().filter(|(_, lead)| lead.abs() < 1.0) {
+                let slot = slots.start + at;
+                values[slot] = self.one([chances[at], 0.0, 0.0], draws.uniforms_at(&[slot])[0]) as i64;
+            }
+        }
+        values
     }
 
     fn one(&self, parameters: [f64; 3], uniform: f64) -> f64 {

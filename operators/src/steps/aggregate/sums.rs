@@ -57,8 +57,11 @@ impl Sums {
         nulls: Option<&NullBuffer>,
         exponent: i64,
     ) {
-        self.exponent.get_or_insert(exponent);
-        self.add_small(slots, amounts.map(|amount| (exponent, amount)), nulls);
+        let terms = amounts.map(|amount| (exponent, amount));
+        match *self.exponent.get_or_insert(exponent) == exponent {
+            true => self.add_small::<true, A>(slots, terms, nulls),
+            false => self.add_small::<false, A>(slots, terms, nulls),
+        }
     }
 
     /// Adds terms whose exponents vary.
@@ -78,11 +81,12 @@ impl Sums {
             // A multiple of 8 is likely to be the one that other workers take, which makes merging quick.
             self.exponent = usual.take(64).map(|(exponent, _)| (exponent - HEADROOM + 7) & !7).max();
         }
-        self.add_small(slots, terms, nulls);
+        self.add_small::<false, _>(slots, terms, nulls);
     }
 
+    /// `ALIGNED` says that all terms have the exponent of the fixed-point numbers.
     #[inline(always)]
-    fn add_small<A: Into<i128>>(
+    fn add_small<const ALIGNED: bool, A: Into<i128>>(
         &mut self,
         slots: &[u32],
         terms: impl Iterator<Item = (i64, A)>,
@@ -93,7 +97,7 @@ impl Sums {
         let Self { amounts, outliers, .. } = self;
         let mut add = |sum: &mut i128, slot, (exponent, amount): (i64, A)| {
             let amount = amount.into();
-            let shift = (exponent - base) as u64;
+            let shift = if ALIGNED { 0 } else { (exponent - base) as u64 };
             match sum.checked_add(amount * i128::from(1i64 << (shift % 64))) {
                 Some(total) if shift < 63 || amount == 0 => *sum = total,
                 _ => *sum = set_aside(outliers, slot, (base, *sum), (exponent, amount)),

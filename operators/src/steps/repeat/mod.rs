@@ -7,6 +7,7 @@ mod body;
 mod each;
 mod last;
 mod population;
+mod removal;
 mod snapshot;
 mod tile;
 

@@ -2,18 +2,16 @@
 
 use std::ops::Range;
 
-use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, UInt64Array, new_null_array,
-};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{FilterBuilder, FilterPredicate, take, take_record_batch};
-use arrow::datatypes::{UInt32Type, UInt64Type};
+use arrow::compute::{take, take_arrays, take_record_batch};
 use arrow::error::ArrowError;
 
 use super::Loop;
 use super::body::Work;
+use super::removal::Removal;
 use crate::Fault;
-use crate::columns::{Numbers, join_batches, memory, nested};
+use crate::columns::{Numbers, batch_of, join_batches, memory, nested};
 use crate::random::RowNumbers;
 use crate::step::{BadRow, Batch, RowStatus, StepError};
 use crate::steps::aggregate::{Tally, Totalled, Totaller};
@@ -37,7 +35,7 @@ pub(super) struct Stopped {
 pub(super) struct Tile {
     /// The rows that it began with.
     pub(super) size: usize,
-    /// Those that go on, with the carried columns and the state at the start of the pass.
+    /// Those that go on, in any order, with the carried columns and the state at the start of the pass.
     pub(super) active: Batch,
     pub(super) places: UInt32Array,
     pub(super) pass: u64,
@@ -76,10 +74,6 @@ impl Loop {
         }
         Ok((0..rows).step_by(size).map(move |first| first..rows.min(first + size)))
     }
-}
-
-fn predicate(rows: BooleanBuffer) -> FilterPredicate {
-    FilterBuilder::new(&BooleanArray::from(rows)).optimize().build()
 }
 
 impl Tile {
@@ -214,7 +208,7 @@ impl Tile {
             Ok::<_, StepError>(bad.collect::<Vec<_>>())
         };
         let mut bad = Vec::new();
-        if let (true, [(first, _), _, ..]) = (totaller.reads_order(), &pieces[..]) {
+        if let (true, [(first, _), ..]) = (totaller.reads_order(), &pieces[..]) {
             let places: Vec<_> = pieces.iter().flat_map(|(_, places)| *places).collect();
             let mut order: Vec<_> = (0..places.len() as u32).collect();
             order.sort_by_key(|&at| places[at as usize]);
@@ -254,7 +248,7 @@ impl Tile {
         let with_state = |rows: Batch| {
             let (schema, mut columns, count) = rows.data.into_parts();
             columns[first..][..state.len()].clone_from_slice(&state);
-            crate::columns::batch_of(schema, columns, count).map(|data| Batch { data, ..rows })
+            batch_of(schema, columns, count).map(|data| Batch { data, ..rows })
         };
         let rows = with_state(rows)?;
         let ends = match &step.until {
@@ -310,9 +304,11 @@ impl Tile {
         passes: Vec<i64>,
         joined: bool,
     ) -> Result<(), ArrowError> {
-        let chosen = predicate(rows);
-        let places = chosen.filter(&self.places)?.as_primitive::<UInt32Type>().values().to_vec();
-        self.stopped.push(Stopped { places, passes, data: chosen.filter_record_batch(&self.active.data)? });
+        let rows = UInt32Array::from_iter_values(rows.set_indices_u32());
+        let places = rows.values().iter().map(|&row| self.places.value(row as usize)).collect();
+        let columns = take_arrays(self.active.data.columns(), &rows, None)?;
+        let data = batch_of(self.active.data.schema(), columns, rows.len())?;
+        self.stopped.push(Stopped { places, passes, data });
         if joined && self.stopped.len() > 1 {
             self.stopped = vec![Stopped::join(&self.stopped)?];
         }
@@ -321,15 +317,16 @@ impl Tile {
 
     /// Drops the other active rows.
     pub(super) fn keep(&mut self, rows: BooleanBuffer) -> Result<(), ArrowError> {
-        let chosen = predicate(rows);
-        let ids = match std::mem::replace(&mut self.active.ids, RowNumbers::From(0)) {
+        let removal = Removal::keeping(&rows);
+        let mut ids = match std::mem::replace(&mut self.active.ids, RowNumbers::From(0)) {
             RowNumbers::Listed(ids) => ids,
             range => (0..self.places.len()).map(|row| range.get(row)).collect(),
         };
-        let ids = chosen.filter(&UInt64Array::from(ids))?.as_primitive::<UInt64Type>().clone().into_parts().1;
-        self.active.ids = RowNumbers::Listed(ids.into());
-        self.active.data = chosen.filter_record_batch(&self.active.data)?;
-        self.places = chosen.filter(&self.places)?.as_primitive().clone();
+        removal.apply(&mut ids);
+        self.active.ids = RowNumbers::Listed(ids);
+        let columns = self.active.data.columns().iter().map(|column| removal.column(column));
+        self.active.data = batch_of(self.active.data.schema(), columns.collect::<Result<_, _>>()?, removal.len)?;
+        self.places = removal.primitive(&self.places);
         Ok(())
     }
 

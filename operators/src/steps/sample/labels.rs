@@ -95,7 +95,7 @@ impl PerClass {
         Ok(words)
     }
 
-    pub(super) fn positions(&self, classes: &[i32], slots: &Bounds, status: &RowStatus) -> UInt64Array {
+    fn positions(&self, classes: &[i32], slots: &Bounds, status: &RowStatus) -> UInt64Array {
         let position = |start: usize, class: i32| (start + class as u32 as usize) as u64;
         if let Bounds::Fixed { width: 1, .. } = slots {
             let positions = self.starts.iter().zip(classes).map(|(&start, &class)| position(start, class));

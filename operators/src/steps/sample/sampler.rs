@@ -377,11 +377,11 @@ impl Sampler {
         Ok((outcome, faults))
     }
 
-    /// The declared columns. `classes` lays out each row's classes, if counts are wanted.
+    /// The declared columns. `labels` are those of the picks, and `classes` lays out each row's classes.
     pub(super) fn columns(
         &self,
         outcome: Outcome,
-        labels: Option<&PerClass>,
+        labels: Option<ArrayRef>,
         classes: &Bounds,
         status: &RowStatus,
     ) -> Result<Vec<ArrayRef>, ArrowError> {
@@ -395,12 +395,7 @@ impl Sampler {
             outcome.logsumexps,
         ]
         .map(|values| Arc::new(Float64Array::new(values, None)) as ArrayRef);
-        let picks = match labels {
-            Some(labels) if self.wants(Output::Class) => {
-                labels.pick(&outcome.classes, &outcome.slots, status)?
-            }
-            _ => Arc::new(Int32Array::from(outcome.classes)),
-        };
+        let picks = labels.clone().unwrap_or_else(|| Arc::new(Int32Array::from(outcome.classes)));
         let column = |(kind, data_type): &(Output, DataType)| {
             let (values, bounds) = match (kind, &counts) {
                 (Output::Counts, Some(counts)) => (counts, classes),

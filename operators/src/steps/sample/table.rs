@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::OnceLock;
 
-use arrow::array::UInt64Array;
-use arrow::array::{ArrayRef, Float64Array};
+use arrow::array::{ArrayRef, Float64Array, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
@@ -17,8 +16,9 @@ use crate::columns::memory::widest_row;
 use crate::columns::{Vectors, batch_of, nested};
 use crate::expression::labels::as_labels;
 use crate::kernels::Rows;
-use crate::kernels::categorical::{Guide, Pick, Scale, first_above, target};
+use crate::kernels::categorical::{Guide, Pick, Scale, first_above, negatives, target};
 use crate::kernels::{Bounds, Draws};
+use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Kernel, RowStatus, SettingError, StepError};
 use crate::steps::generator::{Random, RandomStep};
 use crate::steps::matching::{GroupMatch, invalid};
@@ -30,7 +30,7 @@ const MOST_LOOP_LABELS: usize = 1024;
 const MOST_GUIDED_GROUPS: usize = 256;
 const GUIDE_CELLS: usize = 1024;
 /// Marks a cell within which the class changes.
-const OPEN: u16 = u16::MAX;
+const OPEN: i16 = -1;
 
 pub(super) fn kernel(
     settings: &Sample,
@@ -107,7 +107,7 @@ struct Tabulated {
     /// If there is only one group.
     guide: Option<Guide>,
     /// If there are a few, the class for each group and leading ten bits of a uniform number.
-    cells: OnceLock<Vec<u16>>,
+    cells: OnceLock<Vec<i16>>,
 }
 
 impl Tabulated {
@@ -132,7 +132,7 @@ impl Tabulated {
         Ok(Self { all, cdf, guide, cells: OnceLock::new() })
     }
 
-    fn cells(&self) -> &[u16] {
+    fn cells(&self) -> &[i16] {
         let entries = &self.all.slots;
         self.cells.get_or_init(|| {
             let cell = |at: usize| {
@@ -142,7 +142,7 @@ impl Tabulated {
                     [at % GUIDE_CELLS, at % GUIDE_CELLS + 1].map(|edge| edge as f64 / GUIDE_CELLS as f64);
                 let [first, last] =
                     [ends[0], ends[1].next_down()].map(|uniform| first_above(cdf, target(uniform, total)));
-                u16::try_from(first).ok().filter(|_| first == last)
+                i16::try_from(first).ok().filter(|_| first == last)
             };
             (0..entries.rows() * GUIDE_CELLS).map(|at| cell(at).unwrap_or(OPEN)).collect()
         })
@@ -153,15 +153,11 @@ impl Tabulated {
         let cells = self.cells();
         let mut digits = vec![0; groups.len()];
         draws.digits(0, 0, &mut digits);
-        let mut open = Vec::new();
-        for (row, (class, (&group, &digit))) in classes.iter_mut().zip(groups.iter().zip(&digits)).enumerate()
-        {
-            let cell = cells[group as usize * GUIDE_CELLS + usize::from(digit) * GUIDE_CELLS / 65536];
-            *class = cell.into();
-            if cell == OPEN {
-                open.push(row);
-            }
+        for (class, (&group, &digit)) in classes.iter_mut().zip(groups.iter().zip(&digits)) {
+            *class = cells[group as usize * GUIDE_CELLS + usize::from(digit) * GUIDE_CELLS / 65536].into();
         }
+        let mut open = Vec::new();
+        vectorized!(simd => negatives(simd, classes, |row| open.push(row)));
         open
     }
 
@@ -205,7 +201,7 @@ impl Tabulated {
     }
 
     /// Copies the statistics that are wanted.
-    fn describe(&self, outcome: &mut Outcome, groups: &[u32], positions: &[u64], sampler: &Sampler) {
+    fn describe(&self, outcome: &mut Outcome, groups: &[u32], positions: &[u32], sampler: &Sampler) {
         let all = &self.all;
         for (kind, from, to) in [
             (Output::Logprob, &all.logprobs, &mut outcome.logprobs),
@@ -237,6 +233,19 @@ impl Step {
     fn spreads(&self) -> bool {
         self.tabulated.is_none() || self.sampler.wants(Output::Counts)
     }
+
+    /// The entry of each pick. Those of a row that is not good are null.
+    fn positions(&self, groups: &[u32], outcome: &Outcome, status: &RowStatus) -> UInt32Array {
+        let Outcome { slots, classes, .. } = outcome;
+        let entries = &self.table.groups.bounds;
+        let position = |group: u32, class: i32| (entries.start(group as usize) as u32).wrapping_add(class as u32);
+        if let Bounds::Fixed { width: 1, .. } = slots {
+            let positions = groups.iter().zip(classes).map(|(&group, &class)| position(group, class));
+            return UInt32Array::new(vectorized!(_ => positions.collect::<Vec<_>>()).into(), status.nulls());
+        }
+        let rows = (0..slots.rows()).flat_map(|row| slots.range(row).map(move |slot| (row, slot)));
+        rows.map(|(row, slot)| status.is_good(row).then(|| position(groups[row], classes[slot]))).collect()
+    }
 }
 
 impl RandomStep for Step {
@@ -247,15 +256,6 @@ impl RandomStep for Step {
         status: &mut RowStatus,
     ) -> Result<Vec<ArrayRef>, StepError> {
         let (groups, entries) = (self.table.read(batch, status)?, &self.table.groups.bounds);
-        let starts = match entries.rows() {
-            1 => vec![0; groups.len()],
-            _ => groups.iter().map(|&group| entries.start(group as usize)).collect(),
-        };
-        let labels = PerClass {
-            values: self.labels.clone().unwrap_or_else(|| Arc::new(self.table.groups.rows.clone())),
-            starts,
-        };
-        let named = self.labels.is_some().then_some(&labels);
         let spread = groups.iter().take_while(|_| self.spreads()).map(|&group| entries.range(group as usize));
         let classes = Bounds::from_lengths(spread.clone().map(|entries| entries.len()));
         let (mut outcome, faults) = match (&self.tabulated, &self.sampler.source) {
@@ -266,20 +266,21 @@ impl RandomStep for Step {
                 let weights = Float64Array::from(
                     spread.map(|entries| &self.table.groups.weights[entries]).collect::<Vec<_>>().concat(),
                 );
+                let starts = groups.iter().map(|&group| entries.start(group as usize));
+                let labels = self.labels.clone().map(|values| PerClass { values, starts: starts.collect() });
                 self.sampler.run(
                     batch,
                     &self.sampler.distributions(Vectors::new(Arc::new(weights), classes.clone(), None)?),
-                    named,
+                    labels.as_ref(),
                     random,
                     status,
                 )?
             }
         };
         status.report_all(self.table.table.weight.as_deref().unwrap_or_default(), faults);
-        // Only statistics and carried columns need them.
-        let positions = match self.sampler.outputs.len() > 1 || !self.carried.is_empty() {
-            true => labels.positions(&outcome.classes, &outcome.slots, status),
-            false => UInt64Array::new_null(0),
+        let positions = match self.sampler.outputs.len() > 1 || !self.carried.is_empty() || self.labels.is_some() {
+            true => self.positions(&groups, &outcome, status),
+            false => UInt32Array::new_null(0),
         };
         if let Some(tabulated) = &self.tabulated {
             tabulated.describe(&mut outcome, &groups, positions.values(), &self.sampler);
@@ -288,7 +289,9 @@ impl RandomStep for Step {
             nested::wrap(column, take(values, &positions, None)?, &outcome.slots, status.nulls())
         };
         let carried = self.carried.iter().map(carry).collect::<Result<Vec<_>, _>>()?;
-        Ok([self.sampler.columns(outcome, named, &classes, status)?, carried].concat())
+        let labels = self.labels.as_ref().filter(|_| self.sampler.wants(Output::Class));
+        let labels = labels.map(|labels| take(labels, &positions, None)).transpose()?;
+        Ok([self.sampler.columns(outcome, labels, &classes, status)?, carried].concat())
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {

@@ -10,7 +10,7 @@ use arrow::error::ArrowError;
 use super::choice::Given;
 use super::labels::PerClass;
 use super::labels::{Flags, parallel};
-use super::sampler::{Input, Outcome, Sampler};
+use super::sampler::{Input, Outcome, Output, Sampler};
 use super::{Labels, Sample};
 use crate::columns::memory::widest_row;
 use crate::columns::{VectorInput, keys, nested};
@@ -106,7 +106,9 @@ impl RandomStep for Step {
         status: &mut RowStatus,
     ) -> Result<Vec<ArrayRef>, StepError> {
         let (outcome, labels, classes) = self.pick(batch, random, status)?;
-        Ok(self.sampler.columns(outcome, labels.as_ref(), &classes, status)?)
+        let labels = labels.filter(|_| self.sampler.wants(Output::Class));
+        let labels = labels.map(|labels| labels.pick(&outcome.classes, &outcome.slots, status)).transpose()?;
+        Ok(self.sampler.columns(outcome, labels, &classes, status)?)
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {
