@@ -15,8 +15,12 @@ pub enum Format {
     ArrowStream,
     /// Apache Parquet.
     Parquet,
-    /// A NumPy array, for input only.
+    /// A NumPy array, which is one column.
     Npy,
+    /// An archive of NumPy arrays, for input only.
+    Npz,
+    /// Named tensors, for input only.
+    Safetensors,
     /// Comma-separated values. In an input, another separator is recognized.
     Csv,
     /// Tab-separated values.
@@ -33,6 +37,8 @@ const NAMES: &[(&str, Format)] = &[
     ("ipc", Format::Arrow),
     ("arrows", Format::ArrowStream),
     ("npy", Format::Npy),
+    ("npz", Format::Npz),
+    ("safetensors", Format::Safetensors),
     ("csv", Format::Csv),
     ("tsv", Format::Tsv),
     ("jsonl", Format::JsonLines),

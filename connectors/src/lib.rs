@@ -12,13 +12,13 @@ mod ipc;
 mod kafka;
 mod memory;
 mod metrics;
-mod npy;
 mod parquet;
 mod places;
 mod preview;
 
 mod rows;
 mod store;
+mod tensors;
 mod text;
 
 pub use adapted::{Adaptation, Adapted};

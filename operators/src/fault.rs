@@ -78,6 +78,8 @@ pub enum Fault {
     Parameters(String),
     #[error("in pass {pass}, {fault}")]
     InPass { pass: u64, fault: Box<Fault> },
+    #[error("it lists class {class}, but the row has {count} classes, which are numbered from 0")]
+    NoSuchClass { class: String, count: usize },
 }
 
 /// The bad rows that a kernel found, by their position in its input.

@@ -7,6 +7,7 @@ from ._functions import (
     cummax,
     cummin,
     cumsum,
+    divergence,
     multinomial,
     poisson,
     random,
@@ -15,6 +16,7 @@ from ._functions import (
     softmax,
     softmax_cdf,
     uniform,
+    verify,
 )
 from ._native import Stream, set_threads
 from ._pipeline import Pipeline, Prepared, Summary
@@ -27,6 +29,7 @@ __all__ = [
     "cummax",
     "cummin",
     "cumsum",
+    "divergence",
     "multinomial",
     "poisson",
     "random",
@@ -36,4 +39,5 @@ __all__ = [
     "softmax",
     "softmax_cdf",
     "uniform",
+    "verify",
 ]

@@ -3,6 +3,8 @@
 import contextlib
 import math
 import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,15 @@ import numpy as np
 from . import _native
 
 # Settings that name a further column in a pipeline; a function takes True for them.
-EXTRA_OUTPUTS = ("index", "counts", "logprob", "raw_logprob", "entropy", "logsumexp")
+EXTRA_OUTPUTS = ("index", "counts", "logprob", "raw_logprob", "entropy", "raw_entropy", "logsumexp", "top_classes", "top_logprobs")
 # Settings that have a value for each class.
 VECTORS = ("logits", "weights", "cdf")
 # Settings whose values are compared, so that none may be rounded.
-IDENTIFIERS = ("key", "by", "per", "match", "labels", "choice")
+IDENTIFIERS = ("key", "seed", "by", "per", "match", "labels", "choice")
+# Settings with a list of classes for each row. The lists may differ in length.
+LISTS = ("history", "prompt", "draft")
+# Further logits, which may be narrow floats of the same kind as the first.
+COMPANIONS = ("reference", "draft_logits")
 # The narrow floats of torch and ml_dtypes, which NumPy lacks.
 ENCODINGS = {
     "bfloat16": "uint16",
@@ -29,6 +35,18 @@ class Constant(list[Any]):
     """A list that is one setting for all rows, where any other has a value for each."""
 
 
+@dataclass
+class Ragged:
+    """A list for each row, or with `amounts` a map."""
+
+    lengths: Any
+    values: Any
+    amounts: Any = None
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+
 def is_arrow(value: object) -> bool:
     """Whether it is an Arrow array. A pandas series offers itself as one, but is NumPy's."""
     return hasattr(value, "__arrow_c_array__") or (
@@ -41,9 +59,14 @@ def is_empty_list(value: object) -> bool:
     return isinstance(value, list | tuple) and not value
 
 
+def dtype_of(value: object) -> str:
+    """The name of an array's or a tensor's type."""
+    return str(getattr(value, "dtype", "")).removeprefix("torch.")
+
+
 def to_numpy(value: Any, keep_encoded: bool = False) -> tuple[Any, str | None]:
     """The value as a NumPy array, with the encoding of its elements if they are narrow floats."""
-    name = str(getattr(value, "dtype", "")).removeprefix("torch.")
+    name = dtype_of(value)
     encoding = name if name in ENCODINGS and keep_encoded else None
     if hasattr(value, "detach"):
         value = value.detach().cpu().resolve_conj().resolve_neg()
@@ -84,6 +107,35 @@ def to_column(array: Any) -> Any:
     return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
 
 
+def to_ragged(name: str, rows: Any) -> Ragged:
+    """Lists of classes, or maps from classes to amounts, with None for an empty one."""
+    rows = [() if row is None else row for row in rows]
+    arrays = [to_numpy(list(row) if isinstance(row, Mapping) else row)[0] for row in rows]
+    if any(array.ndim != 1 or (array.size and array.dtype.kind not in "iu") for array in arrays):
+        raise TypeError(f"`{name}` must give each row's classes as integers")
+    classes = np.concatenate([np.empty(0, np.int64), *arrays], dtype=np.int64, casting="unsafe")
+    amounts = [amount for row in rows if isinstance(row, Mapping) for amount in row.values()]
+    lengths = np.array([len(array) for array in arrays], np.int64)
+    return Ragged(lengths, classes, np.array(amounts, np.float64) if name == "bias" else None)
+
+
+def is_nested(value: Any) -> bool:
+    """Whether it is a list or tuple with an array or a list in it."""
+    return isinstance(value, list | tuple) and any(
+        isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0 or is_arrow(item) for item in value
+    )
+
+
+def key_parts(key: Any) -> list[Any]:
+    """The arrays of a key, of which a tuple may hold several."""
+    return [] if key is None else list(key) if isinstance(key, tuple) and is_nested(key) else [key]
+
+
+def is_one_seed(seed: Any) -> bool:
+    """Whether it is the seed of a whole call, as opposed to one for each row."""
+    return seed is None or isinstance(seed, int) or (not is_arrow(seed) and np.ndim(seed) == 0)
+
+
 def from_native(result: Any, arrow: bool, single: bool) -> Any:
     """A result as Arrow, as an array, or as a list of arrays if its rows differ in length."""
     if arrow:
@@ -101,45 +153,82 @@ def from_native(result: Any, arrow: bool, single: bool) -> Any:
     return rows[0] if single else rows
 
 
-def call(op: str, settings: dict[str, Any], seed: int | None, key: Any = None, rows: int = 1) -> Any:
+def sparse_column(name: str, value: Any, rows: int | None) -> Ragged | None:
+    """A setting that Python's lists or dicts give, as a column; or None if it is not one."""
+    is_listed = isinstance(value, list | tuple)
+    if name == "bias" and isinstance(value, Mapping):
+        return to_ragged(name, [value] * (1 if rows is None else rows))
+    if name == "bias" and is_listed and all(isinstance(row, Mapping | None) for row in value):
+        return to_ragged(name, value)
+    if name in LISTS and is_listed:
+        is_each = is_nested(value) or None in value
+        return to_ragged(name, value if is_each else [value] * (1 if rows is None else rows))
+    return None
+
+
+def call(op: str, settings: dict[str, Any], seed: Any, key: Any = None, rows: int = 1) -> Any:
     """Runs one step. Each setting that is an array becomes a column of that name."""
     for name in EXTRA_OUTPUTS:
         if not isinstance(settings.get(name), bool | np.bool_ | None):
             raise TypeError(f"`{name}` must be True or False, but is {settings[name]!r}")
+    if settings.get("top") is not None and not {"top_classes", "top_logprobs"} & settings.keys():
+        settings = {**settings, "top_classes": True, "top_logprobs": True}
+    if not is_one_seed(seed):
+        settings = {**settings, "seed": seed}
+        seed = 0
     outputs = [op, *(name for name in settings if name in EXTRA_OUTPUTS and settings[name])]
     step: dict[str, Any] = {name: name for name in outputs[1:]}
+    parts = key_parts(key)
+    keys = {"key" if len(parts) == 1 else f"key[{at}]": part for at, part in enumerate(parts)}
     columns: dict[str, Any] = {}
     main = next((name for name in (*VECTORS, "input") if settings.get(name) is not None), None)
-    arrow, single, leading = False, False, None
-    for name, value in sorted({**settings, "key": key}.items(), key=lambda item: item[0] != main):
+    arrow = single = False
+    leading = None
+    for name, value in sorted({**settings, **keys}.items(), key=lambda item: item[0] != main):
         if value is None or name in EXTRA_OUTPUTS:
             continue
+        count = len(columns[main]) if main in columns else None
+        if (sparse := sparse_column(name, value, count)) is not None:
+            columns[name] = sparse
+            continue
+        if name in keys and len(keys) > 1 and not is_arrow(value) and not is_nested([value]):
+            value = [value] * (rows if count is None else count)
         if isinstance(value, str | dict | Constant) or (name == "per" and is_empty_list(value)):
             step[name] = value
             continue
         if is_arrow(value):
-            columns[name], arrow = value, True
+            columns[name] = value
+            arrow = True
             continue
-        if name in IDENTIFIERS and (isinstance(value, list | tuple) or getattr(value, "dtype", 0) == "O"):
+        is_exact = name in IDENTIFIERS or name in keys
+        if is_exact and (isinstance(value, list | tuple) or getattr(value, "dtype", 0) == "O"):
             value = exact_array(name, value)
-        array, encoding = to_numpy(value, keep_encoded=name in VECTORS)
+        is_alike = name in COMPANIONS and dtype_of(value) == step.get("encoding")
+        array, encoding = to_numpy(value, keep_encoded=name in VECTORS or is_alike)
         if name == main and name in VECTORS:
-            single, leading = array.ndim == 1, array.shape[:-1]
+            axes = 2 if op == "verify" else 1
+            single = array.ndim == axes
+            leading = array.shape[:-axes]
             if encoding:
                 step["encoding"] = encoding
-        if array.ndim == 0 and name not in (main, "key", "per", "uniforms", "choice"):
+        if array.ndim == 0 and name not in (main, *keys, "per", "uniforms", "choice"):
             # A float32 threshold of 0.3 means 0.3, as it does in a column.
             step[name] = float(str(array)) if name in ("top_p", "min_p") else array.item()
+        elif name in ("bias", "allow_bits", *LISTS) and array.ndim == 1 and count is not None:
+            columns[name] = to_column(np.broadcast_to(array, (count, len(array))))
         else:
-            columns[name] = to_column(array[None] if single or array.ndim == 0 else array)
+            is_one_row = (single and not (name == "seed" and array.ndim == 1)) or array.ndim == 0
+            columns[name] = to_column(array[None] if is_one_row else array)
     rows = next(map(len, columns.values()), rows)
-    step |= {name: name for name in columns if name != "key"}
-    pipeline = _native.Pipeline(seed, ["key"] if "key" in columns else [], "fail", None)
+    step |= {name: name for name in columns if name not in keys}
+    pipeline = _native.Pipeline(seed, [name for name in keys if name in columns], "fail", None)
     results = _native.apply(pipeline.step(op, step).columns(outputs), columns, rows, arrow)
     arrays = [from_native(result, arrow, single) for result in results]
-    if leading is not None and len(leading) > 1 and not arrow and isinstance(arrays[0], np.ndarray):
+    if leading is not None and len(leading) > 1 and not arrow:
         arrays = [
-            array.reshape(*leading, -1) if array.shape[: len(leading)] != leading else array
+            array.reshape(*leading, -1)
+            if isinstance(array, np.ndarray) and array.shape[: len(leading)] != leading
+            else array
             for array in arrays
         ]
     return arrays[0] if len(arrays) == 1 else tuple(arrays)

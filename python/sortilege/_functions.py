@@ -2,7 +2,7 @@
 
 Each takes NumPy arrays, torch tensors or Arrow arrays, and gives NumPy (Arrow for Arrow). Values
 are those of the step with its default output name; with no seed, each call is fresh. A numeric
-setting may be an array with one value for each row.
+setting may be an array with one value for each row, and so may `seed`.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import Constant, call, is_arrow, is_empty_list, to_numpy
+from ._arrays import Constant, call, is_arrow, is_empty_list, is_one_seed, key_parts, to_numpy
 from ._native import sample_plain
 
 Size = int | Sequence[int] | None
@@ -19,15 +19,15 @@ Size = int | Sequence[int] | None
 VECTOR_AXES = {"dirichlet": {"alpha": 1}, "multivariate_normal": {"mean": 1, "cov": 2}}
 
 
-def sample(logits: Any = None, *, seed: int | None = None, key: Any = None, **settings: Any) -> Any:
+def sample(logits: Any = None, *, seed: Any = None, key: Any = None, **settings: Any) -> Any:
     """Draws a class along the last axis of `logits`, or of `weights=`.
 
-    `key` identifies each row, so that its draws do not depend on its position. The settings are
+    `key` (an array, or a tuple of them) identifies each row, so that its draws do not depend on its position. The settings are
     those of `Pipeline.sample`, such as `temperature`, `top_k`, `top_p`, `draws` and `replacement`.
     With `logprob=True` (or `raw_logprob`, `entropy`, `logsumexp`, `counts`) the result is a tuple:
     the classes, and then those in the order given.
     """
-    if not settings and key is None and (classes := sample_plain(logits, seed)) is not None:
+    if not settings and key is None and is_one_seed(seed) and (classes := sample_plain(logits, seed)) is not None:
         return classes
     return call("sample", {"logits": logits, **settings}, seed, key)
 
@@ -35,6 +35,21 @@ def sample(logits: Any = None, *, seed: int | None = None, key: Any = None, **se
 def score(logits: Any = None, choice: Any = None, **settings: Any) -> Any:
     """The log-probability with which `sample`, with the same settings, draws `choice`."""
     return call("score", {"logits": logits, "choice": choice, **settings}, 0)
+
+
+def verify(logits: Any, draft: Any, *, seed: Any = None, key: Any = None, **settings: Any) -> Any:
+    """Speculative decoding: for each row, the accepted part of its `draft` and one more class.
+
+    `logits` has the shape (rows, k + 1, classes), `draft` (rows, k), and `draft_logits=`, unless the
+    draft was certain, (rows, k, classes). `temperature`, `top_k` and `top_p` apply to both.
+    """
+    return call("verify", {"logits": logits, "draft": draft, **settings}, seed, key)
+
+
+def divergence(logits: Any, reference: Any, *, temperature: Any = None, kind: str = "kl") -> Any:
+    """KL(logits, reference) along the last axis, in nats; or with `kind="js"`, Jensen-Shannon."""
+    settings = {"logits": logits, "reference": reference, "temperature": temperature, "kind": kind}
+    return call("divergence", settings, 0)
 
 
 def softmax(logits: Any, *, temperature: Any = None) -> Any:
@@ -66,7 +81,7 @@ def softmax_cdf(
 
 
 def multinomial(
-    cdf: Any, uniforms: Any = None, *, seed: int | None = None, key: Any = None, **settings: Any
+    cdf: Any, uniforms: Any = None, *, seed: Any = None, key: Any = None, **settings: Any
 ) -> Any:
     """The first class whose entry is above u x the last entry, for `uniforms` or for `draws=` new ones."""
     return call("multinomial", {"cdf": cdf, "uniforms": uniforms, **settings}, seed, key)
@@ -79,9 +94,9 @@ def shape_of(size: Size, *parameters: Any) -> tuple[int, ...]:
     return np.broadcast_shapes(size)
 
 
-def identifiers(key: Any, settings: dict[str, Any]) -> list[Any]:
+def identifiers(seed: Any, key: Any, settings: dict[str, Any]) -> list[Any]:
     """The arrays that identify rows, which have one value for each."""
-    return [array for array in (key, settings.get("per")) if array is not None and not is_empty_list(array)]
+    return [array for array in (seed, *key_parts(key), settings.get("per")) if array is not None and not is_empty_list(array)]
 
 
 def spread(parameter: Any, shape: tuple[int, ...]) -> Any:
@@ -91,12 +106,12 @@ def spread(parameter: Any, shape: tuple[int, ...]) -> Any:
 
 
 def poisson(
-    rate: Any, size: Size = None, *, seed: int | None = None, key: Any = None, **settings: Any
+    rate: Any, size: Size = None, *, seed: Any = None, key: Any = None, **settings: Any
 ) -> Any:
     """Poisson counts in the shape `size`, or that of `rate`. Each element is one row of the step."""
     if is_arrow(rate) or "draws" in settings:
         return call("poisson", {"rate": rate, **settings}, seed, key, math.prod(shape_of(size, 0)))
-    shape = shape_of(size, rate, *identifiers(key, settings))
+    shape = shape_of(size, rate, *identifiers(seed, key, settings))
     return np.reshape(
         call("poisson", {"rate": spread(rate, shape), **settings}, seed, key, math.prod(shape)), shape
     )[()]
@@ -108,7 +123,7 @@ def uniform(
     high: Any = 1,
     dtype: Any = "float64",
     *,
-    seed: int | None = None,
+    seed: Any = None,
     key: Any = None,
     **settings: Any,
 ) -> Any:
@@ -116,13 +131,13 @@ def uniform(
 
     Arrays of bounds have one value for each row. bfloat16 comes back as its bits, in uint16.
     """
-    shape = shape_of(size, low, high, *identifiers(key, settings))
+    shape = shape_of(size, low, high, *identifiers(seed, key, settings))
     settings |= {"low": low, "high": high, "dtype": dtype_name(dtype), "shape": Constant(shape[1:])}
     return np.reshape(call("uniform", settings, seed, key, math.prod(shape[:1])), shape)[()]
 
 
 def random(
-    distribution: str, size: Size = None, *, seed: int | None = None, key: Any = None, **settings: Any
+    distribution: str, size: Size = None, *, seed: Any = None, key: Any = None, **settings: Any
 ) -> Any:
     """Draws from a named distribution, in the shape `size` or that of the parameters, which broadcast.
 
@@ -138,7 +153,7 @@ def random(
         if value is not None and name not in ("per", "stream", "draws")
     }
     outer = {name: array.shape[: array.ndim - axes.get(name, 0)] for name, array in arrays.items()}
-    given = [*outer.values(), *map(np.shape, identifiers(key, settings))]
+    given = [*outer.values(), *map(np.shape, identifiers(seed, key, settings))]
     shape = np.broadcast_shapes(*given) if size is None else shape_of(size)
     rows = math.prod(shape)
     for name, array in arrays.items():

@@ -108,6 +108,8 @@ class Pipeline:
     softmax = step_method("softmax")
     softmax_cdf = step_method("softmax_cdf")
     multinomial = step_method("multinomial")
+    verify = step_method("verify")
+    divergence = step_method("divergence")
     poisson = step_method("poisson")
     events = step_method("events")
     uniform = step_method("uniform")

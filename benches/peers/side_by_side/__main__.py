@@ -16,6 +16,7 @@ from . import (  # noqa: F401 (they register their workloads)
     flight,
     interfaces,
     jobs,
+    language,
     models,
     scaling,
     scans,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from scipy.stats.sampling import DiscreteAliasUrn
 
+from . import careful
 from .harness import THREADS, Call, Result, compare, real_logits, workload
 
 Matrix = NDArray[np.float32]
@@ -39,17 +40,11 @@ def sample_loop(logits: Matrix, uniforms: NDArray[np.float64]) -> NDArray[np.int
 numba_sample = numba.njit(fastmath=True, parallel=THREADS > 1)(sample_loop)
 
 
-def torch_sample(logits: torch.Tensor, draws: int = 1) -> torch.Tensor:
-    """Faster than torch.multinomial."""
-    cdf = logits.softmax(1).cumsum_(1)
-    return torch.searchsorted(cdf, torch.rand(len(cdf), draws), right=True)
-
-
 def one_draw(name: str, logits: Matrix, floor: float) -> Result:
     """One draw from each row."""
     peers: dict[str, Call] = {
         "Numba": lambda: numba_sample(logits, RNG.random(len(logits))),
-        "torch": lambda: torch_sample(torch.from_numpy(logits)),
+        "torch": lambda: careful.sample(torch.from_numpy(logits)),
     }
     ours = partial(sl.sample, logits, seed=1)
     return compare(f"sample, {name}, per logit", logits.size, floor, ours, peers)
@@ -70,25 +65,16 @@ def many_draws() -> Iterator[Result]:
     logits, draws = np.ascontiguousarray(real_logits()[::8, :4096]), 100_000
     peers: dict[str, Call] = {
         "SciPy": lambda: [DiscreteAliasUrn(p, random_state=RNG).rvs(draws) for p in softmax(logits, 1)],
-        "torch": lambda: torch_sample(torch.from_numpy(logits), draws),
+        "torch": lambda: careful.search(torch.from_numpy(logits).softmax(1), draws),
     }
     ours = partial(sl.sample, logits, seed=1, draws=draws)
     yield compare("100k draws from 4,096 classes, per draw", len(logits) * draws, 3, ours, peers)
 
 
-@workload
-def softmax_cdf() -> Iterator[Result]:
-    """The float32 CDF of wide rows."""
-    logits = real_logits()
-    peers: dict[str, Call] = {"torch": lambda: torch.from_numpy(logits).softmax(1).cumsum_(1)}
-    ours = partial(sl.softmax_cdf, logits, dtype="float32")
-    yield compare("softmax_cdf to float32, per logit", logits.size, 2, ours, peers)
-
-
 def torch_top_k(logits: torch.Tensor, k: int) -> torch.Tensor:
     """One draw among each row's k largest."""
     values, indices = logits.topk(k, sorted=False)
-    return indices.gather(1, torch_sample(values).clamp_(max=k - 1))
+    return indices.gather(1, careful.search(values.softmax(1)))
 
 
 def numpy_top_p(logits: Matrix, p: float) -> list[int]:

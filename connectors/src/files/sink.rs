@@ -14,6 +14,7 @@ use super::target::{self, Direct, EXISTS, Staged, Target, Upload};
 use super::writer::FileWriter;
 use crate::ipc::{IpcFileEncoding, IpcStreamEncoding};
 use crate::parquet::ParquetEncoding;
+use crate::tensors::NpyEncoding;
 use crate::text::TextEncoding;
 use crate::{Format, store};
 
@@ -49,8 +50,8 @@ impl FileSink {
         let (path, name, store) = (&self.path, self.name(), store::of(&self.path)?);
         let named = self.format.map_or_else(|| Format::of_path(path), Ok);
         let failed = |cause| Error::write(&name, cause);
-        if named.as_ref().is_ok_and(|&format| format == Format::Npy) {
-            return Err(Error::invalid(name, ".npy is for input only"));
+        if let Ok(format @ (Format::Npz | Format::Safetensors)) = named {
+            return Err(Error::invalid(name, format!(".{} is for input only", format.extension())));
         }
         if self.format.is_none()
             && path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
@@ -116,7 +117,8 @@ impl Sink for FileSink {
                 Ok(TextEncoding::new(schema, Some('\t')).escape_formulas(self.escape_formulas)),
             ),
             Format::JsonLines => FileWriter::open(name, target, Ok(TextEncoding::new(schema, None))),
-            Format::Npy => unreachable!("it has no target"),
+            Format::Npy => FileWriter::open(name, target, NpyEncoding::new(schema)),
+            Format::Npz | Format::Safetensors => unreachable!("it has no target"),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::manifest::parse_part;
 use super::{partitions, paths};
 use crate::codec::{InputFile, guard, unify};
 use crate::ipc::{IpcFile, IpcPipe};
-use crate::npy::Npy;
+use crate::tensors::Tensors;
 use crate::parquet::ParquetFile;
 use crate::text::{TextPipe, open_text};
 use crate::{Failure, Format, ReadOptions, store};
@@ -59,7 +59,7 @@ fn open(
         return Err(Error::invalid(name, "it is a terminal; pipe data in, or name a file"));
     }
     match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("gz" | "zst" | "bz2" | "xz" | "zip" | "npz") if options.format.is_none_or(Format::is_text) => {
+        Some("gz" | "zst" | "bz2" | "xz" | "zip") if options.format.is_none_or(Format::is_text) => {
             return Err(Error::invalid(
                 name,
                 "it is compressed; unpack it, or pipe it in with --input-format",
@@ -105,7 +105,7 @@ fn open_file(file: InputFile, format: Format, options: &ReadOptions) -> Result<A
         Format::Arrow | Format::ArrowStream => Arc::new(IpcFile::open(file)?),
         Format::Parquet => Arc::new(ParquetFile::open(file)?),
         Format::Csv | Format::Tsv | Format::JsonLines => Arc::new(open_text(file, format, options, true)?),
-        Format::Npy => Arc::new(Npy::open(file)?),
+        Format::Npy | Format::Npz | Format::Safetensors => Arc::new(Tensors::open(file, format)?),
     })
 }
 

@@ -1,8 +1,8 @@
 // Sortilege's GPU kernels, for hiprtc and nvrtc. They include no header: the host puts BLOCK, the
 // exponential's constants, the names of elements and of work, and `struct Task` before this text.
 //
-// All arithmetic is that of the CPU's definition, in float64, in its order and with no fused
-// operation. Threads meet only at __syncthreads, so the width of a wavefront does not matter.
+// All arithmetic is that of the CPU's definition, in its order, and is fused only where that
+// is. Threads meet only at __syncthreads, so the width of a wavefront does not matter.
 
 constexpr u64 GROUP = 16;
 
@@ -111,6 +111,68 @@ __device__ inline void total_in_lanes(const Task& task, const Row& row, double* 
     }
 }
 
+// The float32 pass, as in operators/src/kernels/exp2.rs and categorical/blocks.rs.
+struct SinglePass {
+    float high, low;
+
+    __device__ SinglePass(double temperature) {
+        double factor = 1.4426950408889634 / temperature;
+        high = (float)factor, low = (float)(factor - (double)high);
+    }
+
+    __device__ float base(float logit) const {
+        return rintf(fminf(fmaxf(logit * high, -MOST_BASE[0]), MOST_BASE[0]));
+    }
+
+    __device__ float add_weight(float sum, float logit, float base) const {
+        // The quotient of two floats is rounded the same from a double, whatever a compiler's default is.
+        float lowest = (float)((double)(base - EXP2_OFFSET[0] - 127.0f) / (double)high);
+        float rounder = 12583039.0f + EXP2_OFFSET[0] - base, x = fmaxf(logit, lowest);
+        float rounded = fmaf(x, high, rounder), r = fmaf(x, low, fmaf(x, high, rounder - rounded));
+        float fraction = EXP2_SERIES[0];
+#pragma unroll
+        for (int term = 1; term < 6; term++) fraction = fmaf(fraction, r, EXP2_SERIES[term]);
+        return fmaf(fraction, __uint_as_float(__float_as_uint(rounded) << 23), sum);
+    }
+
+    // A block's mass at the row's base.
+    __device__ double mass(const Task& task, u64 start, u64 length, float row_base) const {
+        float max = (float)-infinity(), lanes[32] = {};
+        for (u64 at = 0; at < length; at++) max = fmaxf(max, (float)value_at(task, start + at));
+        float own_base = base(max);
+        for (u64 first = 0; first < length; first += 32) {
+#pragma unroll
+            for (int lane = 0; lane < 32; lane++)
+                if (first + lane < length)
+                    lanes[lane] = add_weight(lanes[lane], (float)value_at(task, start + first + lane), own_base);
+        }
+#pragma unroll
+        for (int half = 16; half > 0; half /= 2)
+#pragma unroll
+            for (int lane = 0; lane < half; lane++) lanes[lane] += lanes[lane + half];
+        long long doublings = (long long)(own_base - row_base);
+        return doublings < -300 ? 0.0 : (double)lanes[0] * from_bits((u64)(doublings + 1023) << 52);
+    }
+};
+
+// Replaces the total of a long row that is not of float64 by that of the float32 pass, where it has one.
+__device__ inline void total_in_float32(const Task& task, const Row& row, double max, double temperature) {
+    SinglePass pass(temperature);
+    float base = pass.base((float)max);
+    bool applies = row.length > SHORT_ROW && task.element != FLOAT64 && temperature >= 1e-6 && temperature <= 1e6
+                && fmaxf(base, -base) < MOST_BASE[0] - BASE_MARGIN[0];
+    u64 blocks = applies ? (row.length + SHORT_ROW - 1) / SHORT_ROW : 0;
+    double* masses = task.sums + row.first_group();
+    for (u64 block = row.member; block < blocks; block += task.team)
+        masses[block] = pass.mass(task, row.start + block * SHORT_ROW, least(SHORT_ROW, row.length - block * SHORT_ROW), base);
+    __syncthreads();
+    if (row.member == 0 && applies) {
+        double total = 0.0;
+        for (u64 block = 0; block < blocks; block++) total += masses[block];
+        task.totals[row.number] = total / (double)pass.add_weight(0.0f, (float)max, base);
+    }
+}
+
 // Each group ends where the one before it does, plus its own sum. No order but this gives the bits.
 // Loads go in runs, so that they overlap. `__restrict__` would do that too, but lets CUDA read
 // through a cache that does not see what other threads have just written.
@@ -178,7 +240,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK) weigh(Task task) {
     if (row.member == 0) chain(task.sums + row.first_group(), task.ends + row.first_group(), row.groups());
     __syncthreads();
     if (task.work == CDF) write_cdf(task, row);
-    else if (task.floats) total_in_lanes(task, row, shared_values);
+    else if (task.floats) total_in_lanes(task, row, shared_values), total_in_float32(task, row, max, temperature);
 }
 
 // Finds the rows that are no CDF.

@@ -81,6 +81,7 @@ pub(super) fn run(
         PerRow::Same(temperature) => parameters.temperature = temperature.to_bits() as usize,
         PerRow::Each(each) => temperatures = cast_slice(&each[rows.clone()]),
     }
+    let made;
     match draws.map(|draws| draws.uniforms) {
         Some(Uniforms::Given(given)) => uniforms = cast_slice(&given[slots.clone()]),
         Some(Uniforms::Keyed(stream, numbers)) => {
@@ -88,6 +89,10 @@ pub(super) fn run(
             if let RowNumbers::Listed(numbers) = numbers {
                 ids = cast_slice(&numbers[rows.clone()]);
             }
+        }
+        Some(Uniforms::Seeded(..)) => {
+            made = draws.map_or_else(Vec::new, |draws| draws.uniforms(slots.clone()));
+            uniforms = cast_slice(&made);
         }
         None => {}
     }

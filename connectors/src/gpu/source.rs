@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use sortilege_operators::offload::{EXP_CONSTANTS, Element, Work};
+use sortilege_operators::kernels::SHORT_ROW;
+use sortilege_operators::offload::{EXP_CONSTANTS, EXP2_CONSTANTS, Element, Work};
 
 /// The threads in a block.
 pub(super) const BLOCK: usize = 256;
@@ -77,5 +78,10 @@ pub(super) fn text() -> String {
         let values: Vec<_> = values.iter().map(|value| format!("{value:e}")).collect();
         let _ = writeln!(text, "__device__ const double {name}[] = {{{}}};", values.join(", "));
     }
+    for (name, values) in EXP2_CONSTANTS {
+        let values: Vec<_> = values.iter().map(|value| format!("{value:e}f")).collect();
+        let _ = writeln!(text, "__device__ const float {name}[] = {{{}}};", values.join(", "));
+    }
+    let _ = writeln!(text, "constexpr u64 SHORT_ROW = {SHORT_ROW};");
     text + "#line 1\n" + include_str!("kernels.hip")
 }

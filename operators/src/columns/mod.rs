@@ -1,6 +1,8 @@
 //! Between Arrow columns and the slices that kernels work on.
 
+mod classes;
 pub(crate) mod decimals;
+mod elements;
 mod encoding;
 pub(crate) mod equality;
 pub mod groups;
@@ -10,6 +12,7 @@ pub mod memory;
 mod numbers;
 mod offloaded;
 pub(crate) mod order;
+mod stacks;
 mod times;
 mod unfold;
 mod vector_input;
@@ -18,6 +21,9 @@ mod vectors;
 pub use crate::arrays::{Stored, batch_of, join_batches, nested, positions};
 pub use crate::expression::NumberSetting;
 pub use crate::fault::MAX_ROW_VALUES;
+pub(crate) use classes::ClassLists;
+pub(crate) use elements::Edit;
+pub(crate) use stacks::{StackInput, Stacks};
 pub use encoding::Encoding;
 pub use kept_groups::KeptGroups;
 pub(crate) use numbers::shortest_decimals;
@@ -27,4 +33,4 @@ pub(crate) use unfold::along_last_axis;
 pub use vector_input::VectorInput;
 pub(crate) use vector_input::row_major;
 pub use vectors::{Floats, Vectors};
-pub(crate) use vectors::{RUN, for_each_run};
+pub(crate) use vectors::{RUN, Stretch, for_each_run, with_real};

@@ -56,7 +56,13 @@ impl VectorInput {
         Ok(Self { names: names.clone(), encoding, layout, leading })
     }
 
-    fn check_elements(
+    /// A step's `encoding`, unless these columns hold floats. A step's inputs need not all have one type.
+    pub(crate) fn encoding_for(binder: &Binder, names: &Names, encoding: &Option<String>) -> Option<String> {
+        let first = names.as_slice().first().and_then(|name| binder.schema.field_with_name(name).ok());
+        encoding.clone().filter(|_| first.is_some_and(|field| !nested::leaf_type(field.data_type()).is_floating()))
+    }
+
+    pub(super) fn check_elements(
         setting: &str,
         field: &Field,
         encoding: Option<Encoding>,
@@ -66,7 +72,7 @@ impl VectorInput {
             (Some(encoding), _) if encoding.storage() == *stored => return Ok(stored.clone()),
             (Some(Encoding::Bfloat16), _) => "uint16 for this `encoding`",
             (Some(Encoding::Float8(_)), _) => "uint8 for this `encoding`",
-            (None, DataType::UInt8 | DataType::UInt16) if setting == "logits" => {
+            (None, DataType::UInt8 | DataType::UInt16) if ["logits", "draft_logits", "reference"].contains(&setting) => {
                 "floats or other integers, unless `encoding` says which floats these stand for"
             }
             (None, _) if is_number(stored) => return Ok(stored.clone()),
@@ -120,20 +126,22 @@ impl VectorInput {
 
     /// Reads a batch. A null row gets null outputs.
     pub fn read(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vectors, ArrowError> {
-        let (values, bounds) = match &self.names {
-            Names::One(name) => {
-                let column = batch.column(name)?;
-                status.skip(column.nulls());
-                nested::elements(column)
-            }
-            Names::Many(names) => {
-                let stored = nested::leaf_type(self.layout.data_type());
-                let columns = batch.columns_named(names)?.into_iter().map(|column| cast(&column, stored));
-                let bounds = Bounds::Fixed { rows: batch.rows(), width: names.len() };
-                (row_major(&columns.collect::<Result<Vec<_>, _>>()?)?, bounds)
-            }
-        };
+        let column = self.as_lists(batch)?;
+        status.skip(column.nulls());
+        let (values, bounds) = nested::elements(&column);
         Vectors::new(values, bounds, self.encoding)
+    }
+
+    /// A batch's vectors as one column.
+    pub(crate) fn as_lists(&self, batch: &Batch) -> Result<ArrayRef, ArrowError> {
+        let names = match &self.names {
+            Names::One(name) => return batch.column(name).cloned(),
+            Names::Many(names) => names,
+        };
+        let stored = nested::leaf_type(self.layout.data_type());
+        let columns = batch.columns_named(names)?.into_iter().map(|column| cast(&column, stored));
+        let values = row_major(&columns.collect::<Result<Vec<_>, _>>()?)?;
+        nested::wrap(self.layout.data_type(), values, &Bounds::Fixed { rows: batch.rows(), width: names.len() }, None)
     }
 
     /// Marks the bad rows that a kernel found, each under the column that holds the cause.

@@ -1,17 +1,18 @@
 //! Vectors of any element type, read as rows of float32 or float64.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
+use arrow::array::{Array, ArrayRef, UInt64Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type, UInt8Type, UInt16Type};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use half::slice::HalfFloatSliceExt;
 
+use super::elements::{Edit, Elements, mask};
 use super::{Encoding, nested};
-use crate::kernels::{Bounds, Real, Rows};
-use crate::offload::{Element, Values};
+use crate::kernels::{Bounds, PIECE, Real, Row, Rows, SHORT_ROW};
+use crate::offload::Values;
 use crate::simd::vectorized;
 
 /// Values that need widening are taken this many at a time, so that they stay in cache.
@@ -22,6 +23,10 @@ pub(crate) const RUN: usize = 1 << 15;
 pub struct Vectors {
     values: ArrayRef,
     encoding: Option<Encoding>,
+    elements: Elements,
+    /// What is added to the elements as they are read, and then what is done to some of them.
+    bias: Option<Arc<Vectors>>,
+    edits: Arc<Vec<Edit>>,
     /// Where each row lies.
     pub bounds: Bounds,
 }
@@ -32,6 +37,12 @@ pub struct Vectors {
 pub enum Floats<'a> {
     F32(Rows<'a, f32>),
     F64(Rows<'a, f64>),
+}
+
+/// Short rows that lie in memory, or one long row with its number.
+pub(crate) enum Stretch<'a, T> {
+    Short(Rows<'a, T>),
+    Long(usize, &'a dyn Row<T>),
 }
 
 impl Vectors {
@@ -47,13 +58,18 @@ impl Vectors {
         }
         let readable = encoding.is_some() || values.data_type().is_floating();
         let values = if readable { values } else { cast(&values, &DataType::Float64)? };
-        Ok(Self { values, encoding, bounds })
+        Ok(Self { elements: Elements::of(&values, encoding), values, encoding, bias: None, edits: Arc::default(), bounds })
     }
 
     /// Makes the elements that are null in `available` null too.
     pub fn restrict(&mut self, available: NullBuffer) -> Result<(), ArrowError> {
         self.values = nested::with_nulls(self.values.clone(), Some(available))?;
         Ok(())
+    }
+
+    /// The same vectors, read with a bias that has their layout and with edits in the order of their places.
+    pub(crate) fn adjusted(&self, bias: Option<Self>, edits: Vec<Edit>) -> Self {
+        Self { bias: bias.map(Arc::new), edits: edits.into(), ..self.clone() }
     }
 
     /// Replaces each null element by the one before it in its row, as a CDF is flat over a class
@@ -66,25 +82,19 @@ impl Vectors {
                     sources[at] = sources[at - 1];
                 }
             }
-            self.values = take(&self.values, &UInt64Array::from(sources), None)?;
+            *self = Self::new(take(&self.values, &UInt64Array::from(sources), None)?, self.bounds.clone(), self.encoding)?;
         }
         Ok(())
     }
 
-    /// The element at a position among all rows', or `fill` if it is null.
+    /// Whether kernels should read it as float64.
+    pub(crate) fn is_double(&self) -> bool {
+        matches!(self.elements, Elements::Float64(_))
+    }
+
+    /// The element at a position among all rows' as it is stored, or `fill` if it is null.
     pub fn value(&self, at: usize, fill: f64) -> f64 {
-        match (self.encoding, self.values.data_type()) {
-            _ if self.values.is_null(at) => fill,
-            (Some(Encoding::Bfloat16), _) => {
-                half::bf16::from_bits(self.values.as_primitive::<UInt16Type>().value(at)).into()
-            }
-            (Some(Encoding::Float8(table)), _) => {
-                table[usize::from(self.values.as_primitive::<UInt8Type>().value(at))].into()
-            }
-            (None, DataType::Float16) => self.values.as_primitive::<Float16Type>().value(at).into(),
-            (None, DataType::Float32) => self.values.as_primitive::<Float32Type>().value(at).into(),
-            (None, _) => self.values.as_primitive::<Float64Type>().value(at),
-        }
+        if self.values.is_null(at) { fill } else { self.elements.get(at) }
     }
 
     /// Visits all rows in order, a run at a time. A null element reads as `fill`.
@@ -92,106 +102,151 @@ impl Vectors {
         self.runs_of(fill, RUN, visit);
     }
 
-    /// All values, if they need no widening and none is null.
-    pub(super) fn as_stored(&self) -> Option<Values<'_>> {
-        let (element, buffer) = match (self.encoding, self.values.data_type()) {
-            (Some(Encoding::Bfloat16), _) => {
-                (Element::Bfloat16, self.values.as_primitive::<UInt16Type>().values().inner())
-            }
-            (Some(Encoding::Float8(_)), _) => return None,
-            (None, DataType::Float16) => {
-                (Element::Float16, self.values.as_primitive::<Float16Type>().values().inner())
-            }
-            (None, DataType::Float32) => {
-                (Element::Float32, self.values.as_primitive::<Float32Type>().values().inner())
-            }
-            (None, _) => (Element::Float64, self.values.as_primitive::<Float64Type>().values().inner()),
-        };
-        (self.values.null_count() == 0).then(|| Values {
-            element,
-            bytes: buffer,
-            bounds: &self.bounds,
-            rows: 0..self.bounds.rows(),
-        })
-    }
-
     /// As [`runs`](Self::runs), widening about `run` values at a time.
     pub(crate) fn runs_of(&self, fill: f64, run: usize, mut visit: impl FnMut(Floats)) {
-        let staging = (fill, run);
-        match (self.encoding, self.values.data_type()) {
-            (Some(Encoding::Bfloat16), _) => {
-                let codes = self.values.as_primitive::<UInt16Type>().values();
-                self.staged(
-                    staging,
-                    |rows| visit(Floats::F32(rows)),
-                    |span, out| {
-                        vectorized!(_ => for (out, &code) in out.iter_mut().zip(&codes[span]) {
-                            *out = f32::from_bits(u32::from(code) << 16);
-                        });
-                    },
-                );
-            }
-            (Some(Encoding::Float8(table)), _) => {
-                let codes = self.values.as_primitive::<UInt8Type>().values();
-                self.staged(
-                    staging,
-                    |rows| visit(Floats::F32(rows)),
-                    |span, out| {
-                        out.iter_mut()
-                            .zip(&codes[span])
-                            .for_each(|(out, &code)| *out = table[usize::from(code)]);
-                    },
-                );
-            }
-            (None, DataType::Float16) => {
-                let halves = self.values.as_primitive::<Float16Type>().values();
-                self.staged(
-                    staging,
-                    |rows| visit(Floats::F32(rows)),
-                    |span, out| halves[span].convert_to_f32_slice(out),
-                );
-            }
-            (None, DataType::Float32) => {
-                self.native(self.values.as_primitive::<Float32Type>().values(), staging, |rows| {
-                    visit(Floats::F32(rows))
-                });
-            }
-            (None, _) => {
-                self.native(self.values.as_primitive::<Float64Type>().values(), staging, |rows| {
-                    visit(Floats::F64(rows))
-                });
-            }
+        let all = 0..self.bounds.rows();
+        match self.is_double() {
+            true => self.stage(all, fill, run, &mut |rows| visit(Floats::F64(rows))),
+            false => self.stage(all, fill, run, &mut |rows| visit(Floats::F32(rows))),
         }
     }
 
-    fn native<T: Real>(&self, values: &[T], staging: (f64, usize), mut visit: impl FnMut(Rows<T>)) {
-        match self.values.null_count() {
-            0 => visit(Rows::all(values, &self.bounds)),
-            _ => self.staged(staging, visit, |span, out| out.copy_from_slice(&values[span])),
+    /// Visits all rows in order. A long one is never copied whole.
+    pub(crate) fn stretches<T: Real>(&self, fill: f64, mut visit: impl FnMut(Stretch<T>)) {
+        let rows = self.bounds.rows();
+        let is_long = |row: &usize| self.bounds.range(*row).len() > SHORT_ROW;
+        let mut first = 0;
+        while first < rows {
+            let long = match self.bounds {
+                Bounds::Fixed { .. } if !is_long(&first) => rows,
+                _ => (first..rows).find(is_long).unwrap_or(rows),
+            };
+            if first < long {
+                self.stage(first..long, fill, RUN, &mut |rows| visit(Stretch::Short(rows)));
+            }
+            if long < rows {
+                visit(Stretch::Long(long, &self.row(long, fill)));
+            }
+            first = long + 1;
         }
     }
 
-    fn staged<T: Real>(
-        &self,
-        (fill, run): (f64, usize),
-        mut visit: impl FnMut(Rows<T>),
-        widen: impl Fn(Range<usize>, &mut [T]),
-    ) {
-        let missing = self.values.nulls().map(|nulls| !nulls.inner());
+    /// Visits each row with its number.
+    pub(crate) fn each_row<T: Real>(&self, fill: f64, mut visit: impl FnMut(usize, &dyn Row<T>)) {
+        self.stretches(fill, |stretch| match stretch {
+            Stretch::Short(rows) => rows.range().for_each(|number| visit(number, &rows.row(number))),
+            Stretch::Long(number, row) => visit(number, row),
+        });
+    }
+
+    /// One row, in which a null element reads as `fill`.
+    pub(crate) fn row<T: Real>(&self, row: usize, fill: f64) -> impl Row<T> {
+        let span = self.bounds.range(row);
+        VectorRow { vectors: self, stored: self.plain().map(|all| &all[span.clone()]), edits: edits_in(&self.edits, &span), span, fill }
+    }
+
+    fn is_plain(&self) -> bool {
+        self.values.null_count() == 0 && self.bias.is_none() && self.edits.is_empty()
+    }
+
+    /// All values, if a device can read them as they are.
+    pub(super) fn as_stored(&self) -> Option<Values<'_>> {
+        let (element, bytes) = self.elements.bytes().filter(|_| self.is_plain())?;
+        Some(Values { element, bytes, bounds: &self.bounds, rows: 0..self.bounds.rows() })
+    }
+
+    /// All values, if a kernel can read them as they are.
+    fn plain<T: Real>(&self) -> Option<&[T]> {
+        self.elements.as_slice().filter(|_| self.is_plain())
+    }
+
+    fn stage<T: Real>(&self, rows: Range<usize>, fill: f64, run: usize, visit: &mut dyn FnMut(Rows<T>)) {
+        if let Some(values) = self.plain() {
+            return visit(Rows::new(&values[self.bounds.start(rows.start)..], &self.bounds, rows));
+        }
         let mut staged = Vec::new();
-        for run in self.bounds.runs(0..self.bounds.rows(), run) {
+        for run in self.bounds.runs(rows, run) {
             let span = self.bounds.span(&run);
             // Spare values at the end let kernels load whole vectors from the last row.
             staged.resize(span.len() + 8, T::default());
-            widen(span.clone(), &mut staged[..span.len()]);
-            if let Some(missing) = &missing {
-                missing
-                    .slice(span.start, span.len())
-                    .set_indices()
-                    .for_each(|at| staged[at] = T::rounded(fill));
-            }
+            self.write(span.start, fill, &self.edits, &mut staged[..span.len()]);
             visit(Rows::new(&staged, &self.bounds, run));
         }
+    }
+
+    /// Writes the values from a position on. `edits` must hold all that lie among them.
+    fn write<T: Real>(&self, first: usize, fill: f64, edits: &[Edit], out: &mut [T]) {
+        self.elements.widen(first, out);
+        if let Some(bias) = &self.bias {
+            let mut amounts = [0.0; PIECE];
+            for (first, out) in (first..).step_by(PIECE).zip(out.chunks_mut(PIECE)) {
+                bias.write::<f64>(first, 0.0, &[], &mut amounts[..out.len()]);
+                vectorized!(_ => for (value, amount) in out.iter_mut().zip(&amounts) {
+                    *value = T::rounded((*value).into() + amount);
+                });
+            }
+        }
+        for edit in edits_in(edits, &(first..first + out.len())) {
+            let value = &mut out[edit.at - first];
+            *value = T::rounded(edit.apply((*value).into()));
+        }
+        if let Some(nulls) = self.values.nulls() {
+            mask(&nulls.inner().slice(first, out.len()), T::rounded(fill), out);
+        }
+    }
+}
+
+fn edits_in<'a>(edits: &'a [Edit], span: &Range<usize>) -> &'a [Edit] {
+    let later = &edits[edits.partition_point(|edit| edit.at < span.start)..];
+    &later[..later.partition_point(|edit| edit.at < span.end)]
+}
+
+struct VectorRow<'a, T> {
+    vectors: &'a Vectors,
+    span: Range<usize>,
+    /// The values, if they need no change.
+    stored: Option<&'a [T]>,
+    edits: &'a [Edit],
+    fill: f64,
+}
+
+/// A piece that starts on a cache line, so that no vector in it lies across two.
+#[repr(align(64))]
+struct Aligned<T>([T; PIECE]);
+
+impl<T: Real> Row<T> for VectorRow<'_, T> {
+    fn len(&self) -> usize {
+        self.span.len()
+    }
+
+    fn read(&self, classes: Range<usize>, visit: &mut dyn FnMut(usize, &[T])) {
+        if let Some(stored) = self.stored {
+            return visit(classes.start, &stored[classes]);
+        }
+        let mut room = Aligned([T::default(); PIECE]);
+        for first in classes.clone().step_by(PIECE) {
+            let piece = &mut room.0[..PIECE.min(classes.end - first)];
+            self.vectors.write(self.span.start + first, self.fill, self.edits, piece);
+            visit(first, piece);
+        }
+    }
+
+    fn whole<'a>(&'a self, room: &'a mut Vec<T>) -> &'a [T] {
+        self.stored.unwrap_or_else(|| {
+            room.resize(self.len(), T::default());
+            self.vectors.write(self.span.start, self.fill, self.edits, room);
+            room
+        })
+    }
+
+    fn get(&self, class: usize) -> T {
+        let at = self.span.start + class;
+        if self.vectors.values.is_null(at) {
+            return T::rounded(self.fill);
+        }
+        let bias = self.vectors.bias.as_ref().map_or(-0.0, |bias| bias.value(at, 0.0));
+        let biased = T::rounded(self.vectors.elements.get(at) + bias);
+        edits_in(self.edits, &(at..at + 1)).first().map_or(biased, |edit| T::rounded(edit.apply(biased.into())))
     }
 }
 
@@ -208,3 +263,17 @@ macro_rules! for_each_run {
     };
 }
 pub(crate) use for_each_run;
+
+/// Runs generic code with a name for the type that a [`Vectors`] is read in.
+macro_rules! with_real {
+    ($vectors:expr, $real:ident => $body:expr) => {
+        if $vectors.is_double() {
+            type $real = f64;
+            $body
+        } else {
+            type $real = f32;
+            $body
+        }
+    };
+}
+pub(crate) use with_real;

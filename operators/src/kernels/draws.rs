@@ -11,8 +11,29 @@ use crate::random::{RowNumbers, Stream};
 pub enum Uniforms<'a> {
     /// The keyed generator, for rows with these identities.
     Keyed(Stream, &'a RowNumbers),
+    /// The same, with a stream for each row.
+    Seeded(RowStreams<'a>, &'a RowNumbers),
     /// One number in [0, 1] for each draw, row after row.
     Given(&'a [f64]),
+}
+
+/// The streams of rows that have seeds of their own.
+#[derive(Debug, Clone, Copy)]
+pub struct RowStreams<'a> {
+    streams: &'a [Stream],
+    /// The auxiliary streams that lead from those to the ones meant, with 0 for none. No method goes deeper.
+    auxiliaries: [u64; 2],
+}
+
+impl<'a> RowStreams<'a> {
+    /// One for each row.
+    pub fn new(streams: &'a [Stream]) -> Self {
+        Self { streams, auxiliaries: [0; 2] }
+    }
+
+    fn get(&self, row: usize) -> Stream {
+        self.auxiliaries.into_iter().filter(|&number| number > 0).fold(self.streams[row], Stream::auxiliary)
+    }
 }
 
 /// How many draws each row takes, and their uniform numbers. A draw's *slot* is its position
@@ -38,6 +59,12 @@ impl Draws<'_> {
                 for (digit, uniform) in out.iter_mut().zip(&given[slots]) {
                     *digit = (uniform.min(1f64.next_down()) * scale) as u128 as u16;
                 }
+            }
+            Uniforms::Seeded(streams, ids) => {
+                let draws = self.pieces(slots).flat_map(|(row, draws)| {
+                    draws.map(move |draw| (streams.get(row), ids.get(row), draw as u64))
+                });
+                Stream::digits_of_each(place, draws, out);
             }
             Uniforms::Keyed(stream, ids) if matches!(self.bounds, Bounds::Fixed { width: 1, .. }) => {
                 stream.digits_down_rows(place, ids, first, out);
@@ -75,7 +102,7 @@ impl Draws<'_> {
                 stream.uniforms_at(self.each(ids, slots), &mut uniforms);
                 uniforms
             }
-            Uniforms::Keyed(..) => {
+            Uniforms::Keyed(..) | Uniforms::Seeded(..) => {
                 Stream::assemble(slots.len(), |place, out| self.digits(place, slots.start, out))
             }
         }
@@ -86,6 +113,10 @@ impl Draws<'_> {
         match self.uniforms {
             Uniforms::Keyed(stream, ids) => {
                 Self { uniforms: Uniforms::Keyed(stream.auxiliary(number), ids), ..*self }
+            }
+            Uniforms::Seeded(streams, ids) => {
+                let streams = RowStreams { auxiliaries: [streams.auxiliaries[1], number], ..streams };
+                Self { uniforms: Uniforms::Seeded(streams, ids), ..*self }
             }
             Uniforms::Given(_) => *self,
         }
@@ -107,7 +138,11 @@ impl Draws<'_> {
     pub fn uniforms_at(&self, slots: &[usize]) -> Vec<f64> {
         match self.uniforms {
             Uniforms::Given(given) => slots.iter().map(|&slot| given[slot]).collect(),
-            Uniforms::Keyed(..) if slots.is_empty() => Vec::new(),
+            _ if slots.is_empty() => Vec::new(),
+            Uniforms::Seeded(streams, ids) => Stream::assemble(slots.len(), |place, out| {
+                let draws = slots.iter().map(|&slot| self.locate(slot));
+                Stream::digits_of_each(place, draws.map(|(row, draw)| (streams.get(row), ids.get(row), draw as u64)), out);
+            }),
             Uniforms::Keyed(stream, ids) => {
                 let draws = slots.iter().map(|&slot| self.locate(slot));
                 stream.uniforms(draws.map(|(row, draw)| (ids.get(row), draw as u64)))

@@ -90,11 +90,6 @@ pub(crate) fn exp_each(values: &mut [f64]) {
     }));
 }
 
-/// What the results of [`Exp2Estimate::add_roughly_to`] are to be multiplied by, and how far they
-/// may then be off, relative to either the estimate or the truth.
-pub(crate) const ROUGH_UNIT: f64 = 0.055_171_669;
-pub(crate) const ROUGH_ERROR: f64 = 7.6e-5;
-
 /// Estimates 2^(x * factor - base) in float32, for a whole number `base` of at most 2^20.
 ///
 /// The error is 5 x 2^-24, and without a fused multiply-add one rounding of the product more.
@@ -128,17 +123,6 @@ impl<S: Simd> Exp2Estimate<S> {
         for coefficient in [9.676_032e-3, 5.550_357e-2, 0.240_221_07, std::f32::consts::LN_2, 1.000_000_1] {
             power = power.mul_add(r, coefficient);
         }
-        (power.mul_add(f32x8::from_bits(rounded.to_bits() << 23), sum), rounded.bitcast())
-    }
-
-    /// As [`add_to`](Self::add_to) with half the multiplications, in units of [`ROUGH_UNIT`]. Its
-    /// error is [`ROUGH_ERROR`], and one rounding of the product.
-    #[inline(always)]
-    pub(crate) fn add_roughly_to(self, sum: f32x8<S>, x: f32x8<S>) -> (f32x8<S>, i32x8<S>) {
-        let exponent = self.raised(x) * self.factor;
-        let rounded = exponent + self.rounder;
-        let r = exponent + (self.rounder - rounded);
-        let power = (r + 4.397_386).mul_add(r, 12.565_525).mul_add(r, 18.123_941);
         (power.mul_add(f32x8::from_bits(rounded.to_bits() << 23), sum), rounded.bitcast())
     }
 
@@ -181,10 +165,6 @@ mod tests {
             let estimate = vectorized!(s => Exp2Estimate::new(f32x8::splat(s, 1.0), 0.0).add_to(f32x8::splat(s, 0.0), f32x8::splat(s, x)).0[0]);
             let error = (f64::from(estimate) / f64::from(x).exp2() - 1.0).abs();
             assert!(error < 5.0 / 16_777_216.0, "{x}");
-
-            let rough = vectorized!(s => Exp2Estimate::new(f32x8::splat(s, 1.0), 0.0).add_roughly_to(f32x8::splat(s, 0.0), f32x8::splat(s, x)).0[0]);
-            let error = (f64::from(rough) * ROUGH_UNIT / f64::from(x).exp2() - 1.0).abs();
-            assert!(error < 0.995 * ROUGH_ERROR, "{x}");
         }
     }
 

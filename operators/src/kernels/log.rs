@@ -1,6 +1,6 @@
 //! The natural logarithm: one with the same bits on every device, and a quick estimate.
 
-use fearless_simd::{f32x8, f64x8, prelude::*};
+use fearless_simd::{f32x8, f32x16, f64x8, prelude::*};
 
 use super::exp::LN_2;
 use super::real::map_lanes;
@@ -48,6 +48,17 @@ pub(crate) fn estimate<S: Simd>(x: f32x8<S>) -> f32x8<S> {
     let series = high.mul_add(square, r.mul_add(-0.254_333_56, 0.332_659_07));
     let series = series.mul_add(square, r.mul_add(-0.499_894_8, 1.000_003_7));
     r.mul_add(series, (above >> 23).to_float::<f32x8<S>>() * std::f32::consts::LN_2)
+}
+
+/// The float32 logarithm of positive normal numbers, with the same bits on every instruction set.
+#[inline(always)]
+pub(crate) fn ln_singles<S: Simd>(x: f32x16<S>) -> f32x16<S> {
+    let above = x.to_bits().cast_signed() - std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32;
+    let mantissa = f32x16::from_bits(x.to_bits() - (above & (-1 << 23)).cast_unsigned());
+    let s = (mantissa - 1.0) / (mantissa + 1.0);
+    let square = s * s;
+    let series = ((square * (2.0 / 7.0) + 2.0 / 5.0) * square + 2.0 / 3.0) * square + 2.0;
+    (above >> 23).to_float::<f32x16<S>>() * std::f32::consts::LN_2 + s * series
 }
 
 /// Replaces any numbers by their logarithms.

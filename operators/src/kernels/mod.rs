@@ -7,14 +7,17 @@ pub(crate) mod distributions;
 mod draws;
 pub mod exact_sum;
 pub(crate) mod exp;
+pub(crate) mod exp2;
 pub(crate) mod log;
 pub mod offload;
 pub mod poisson;
 mod real;
+mod row;
 mod rows;
 pub mod scan;
 pub mod uniform;
 
-pub use draws::{Draws, Uniforms};
+pub use draws::{Draws, RowStreams, Uniforms};
 pub use real::Real;
+pub use row::{PIECE, Row, SHORT_ROW};
 pub use rows::{Bounds, PerRow, Rows};

@@ -6,7 +6,7 @@
 use std::fmt::Debug;
 use std::ops::Range;
 
-use crate::kernels::{Bounds, Draws, PerRow, Real, Rows, exp};
+use crate::kernels::{Bounds, Draws, PerRow, Real, Rows, exp, exp2};
 
 /// Why a device cannot work.
 pub type DeviceError = Box<dyn std::error::Error + Send + Sync>;
@@ -71,7 +71,7 @@ pub struct Values<'a> {
     pub rows: Range<usize>,
 }
 
-impl<'a, T: Real + bytemuck::Pod> From<&Rows<'a, T>> for Values<'a> {
+impl<'a, T: Real> From<&Rows<'a, T>> for Values<'a> {
     fn from(rows: &Rows<'a, T>) -> Self {
         let (element, range) = (if T::DOUBLE { Element::Float64 } else { Element::Float32 }, rows.range());
         Self {
@@ -104,6 +104,14 @@ pub struct Results<'a> {
     /// The bytes of a probability for each slot, or of a CDF entry for each value.
     pub floats: &'a mut [u8],
 }
+
+/// The numbers that define the float32 pass, by the names that kernels know them by.
+pub const EXP2_CONSTANTS: [(&str, &[f32]); 4] = [
+    ("EXP2_SERIES", &exp2::SERIES),
+    ("EXP2_OFFSET", &[exp2::OFFSET]),
+    ("MOST_BASE", &[exp2::MOST_BASE]),
+    ("BASE_MARGIN", &[exp2::BASE_MARGIN]),
+];
 
 /// The numbers that define the exponential, by the names that kernels know them by.
 pub const EXP_CONSTANTS: [(&str, &[f64]); 4] = [

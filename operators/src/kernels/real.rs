@@ -1,9 +1,9 @@
 //! The two float types that kernels read; narrower types are widened first.
 
-use fearless_simd::{SimdFloatElement, f32x4, f32x8, f64x4, f64x8, prelude::*};
+use fearless_simd::{SimdFloatElement, f32x4, f32x8, f32x16, f64x4, f64x8, prelude::*};
 
 /// `f32` or `f64`.
-pub trait Real: SimdFloatElement + Into<f64> + Send + Sync + 'static {
+pub trait Real: SimdFloatElement + Into<f64> + bytemuck::Pod + Send + Sync + 'static {
     /// Whether this is `f64`.
     const DOUBLE: bool;
 
@@ -15,6 +15,9 @@ pub trait Real: SimdFloatElement + Into<f64> + Send + Sync + 'static {
 
     /// Loads eight values, rounded to float32.
     fn singles8<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S>;
+
+    /// Loads sixteen values, rounded to float32.
+    fn singles16<S: Simd>(simd: S, values: &[Self; 16]) -> f32x16<S>;
 
     /// Loads eight values exactly.
     fn doubles8<S: Simd>(simd: S, values: &[Self; 8]) -> f64x8<S>;
@@ -36,6 +39,11 @@ impl Real for f32 {
     #[inline(always)]
     fn singles8<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
         f32x8::from_slice(simd, values)
+    }
+
+    #[inline(always)]
+    fn singles16<S: Simd>(simd: S, values: &[Self; 16]) -> f32x16<S> {
+        f32x16::from_slice(simd, values)
     }
 
     #[inline(always)]
@@ -63,6 +71,11 @@ impl Real for f64 {
     fn singles8<S: Simd>(simd: S, values: &[Self; 8]) -> f32x8<S> {
         let (low, high) = f64x8::from_slice(simd, values).split();
         low.narrow(high)
+    }
+
+    #[inline(always)]
+    fn singles16<S: Simd>(simd: S, values: &[Self; 16]) -> f32x16<S> {
+        f64x8::from_slice(simd, &values[..8]).narrow(f64x8::from_slice(simd, &values[8..]))
     }
 
     #[inline(always)]

@@ -22,14 +22,37 @@ const ORDER: [usize; LANES] = [0, 2, 1, 3, 4, 6, 5, 7];
 /// assert_eq!(blocks, [[0xe169c58d_6627e8d5, 0x9b00dbd8_bc57ac4c]]);
 /// ```
 pub fn encrypt(key: u64, blocks: &mut [Block]) {
-    vectorized!(simd => fill(simd, key, blocks, #[inline(always)] |_, group| {
-        let (mut low, mut high) = ([u64x2::splat(simd, 0); 4], [u64x2::splat(simd, 0); 4]);
-        for (pair, blocks) in ORDER.as_chunks::<2>().0.iter().enumerate() {
-            let (a, b) = (u64x2::load_array(simd, group[blocks[0]]), u64x2::load_array(simd, group[blocks[1]]));
-            (low[pair], high[pair]) = (a.zip_low(b), a.zip_high(b));
+    vectorized!(simd => fill(simd, key, blocks, #[inline(always)] |_, group| load(simd, group)));
+}
+
+/// As [`encrypt`], with a key for each counter's place.
+pub fn encrypt_each(key: impl Fn(usize) -> u64, blocks: &mut [Block]) {
+    vectorized!(simd => for (first, own) in (0..).step_by(LANES).zip(blocks.chunks_mut(LANES)) {
+        let mut group = [[0; 2]; LANES];
+        group[..own.len()].copy_from_slice(own);
+        let keys = u64x8::from_fn(simd, |lane| key(first + ORDER[lane].min(own.len() - 1)));
+        let mut key = [keys, keys >> 32];
+        let mut words = load(simd, &group);
+        for _ in 0..10 {
+            words = round(words, &key);
+            key = [key[0] + u64::from(KEY_INCREMENTS[0]), key[1] + u64::from(KEY_INCREMENTS[1])];
         }
-        words(joined(low), joined(high))
-    }));
+        store(words, &mut group);
+        own.copy_from_slice(&group[..own.len()]);
+    });
+}
+
+#[inline(always)]
+fn load<S: Simd>(simd: S, group: &[Block; LANES]) -> Words<S> {
+    let mut low = [u64x2::splat(simd, 0); 4];
+    let mut high = low;
+    for (pair, blocks) in ORDER.as_chunks::<2>().0.iter().enumerate() {
+        let first = u64x2::load_array(simd, group[blocks[0]]);
+        let second = u64x2::load_array(simd, group[blocks[1]]);
+        low[pair] = first.zip_low(second);
+        high[pair] = first.zip_high(second);
+    }
+    words(joined(low), joined(high))
 }
 
 /// Writes the random blocks of the counters `first`, `first + step`, and so on.

@@ -24,7 +24,7 @@ const DIGITS: u64 = 8;
 /// let (row, draw) = (7, 0);
 /// assert!(stream.uniforms([(row, draw)].into_iter())[0] < 1.0);
 /// ```
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Stream {
     key: u64,
 }
@@ -138,6 +138,29 @@ impl Stream {
     /// Replaces each counter by its random block.
     pub fn encrypt(self, counters: &mut [Block]) {
         philox::encrypt(self.key, counters);
+    }
+
+    /// As [`encrypt`](Self::encrypt), with a stream for each counter.
+    pub fn encrypt_each(streams: &[Self], counters: &mut [Block]) {
+        philox::encrypt_each(|at| streams[at].key, counters);
+    }
+
+    /// Writes the digit at `place` of each (stream, row identity, draw number).
+    pub(crate) fn digits_of_each(place: u32, draws: impl Iterator<Item = (Self, u64, u64)>, out: &mut [u16]) {
+        let mut streams: Vec<Self> = Vec::new();
+        let mut blocks = Vec::new();
+        let mut sources = Vec::with_capacity(out.len());
+        for (stream, id, draw) in draws {
+            let (counter, index) = if draw == 0 { (shared(id, place), id) } else { (own(id, draw, place), draw) };
+            if blocks.last() != Some(&counter) || streams.last().map(|last| last.key) != Some(stream.key) {
+                streams.push(stream);
+                blocks.push(counter);
+            }
+            sources.push((blocks.len() - 1) * DIGITS as usize + (index % DIGITS) as usize);
+        }
+        Self::encrypt_each(&streams, &mut blocks);
+        let digits: &[u16] = bytemuck::cast_slice(&blocks);
+        out.iter_mut().zip(sources).for_each(|(digit, source)| *digit = digits[source]);
     }
 
     /// Joins the digits that `fill` writes for each place into numbers of 53 bits.

@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
-use super::{Batch, Problem, SettingError, Table, Unknown};
+use super::{Problem, SettingError, StreamName, Table, Unknown};
 use super::{Lineage, REPLICATION, Replications};
 use crate::offload::Offload;
-use crate::random::Stream;
 
 /// The key of field metadata that marks a column read from text. It may say why the column has its type.
 pub const TYPE_NOTE: &str = "sortilege.type_note";
@@ -31,45 +28,6 @@ pub struct Context {
     pub offload: Option<Arc<dyn Offload>>,
 }
 
-/// A step's stream of random numbers.
-#[derive(Debug, Clone)]
-pub struct StreamName {
-    seed: u64,
-    /// Its name.
-    pub name: String,
-    /// Whether the step named it, as opposed to taking its output's name.
-    pub explicit: bool,
-    /// The number of loops around its step. Each depth has streams of its own.
-    depth: usize,
-    /// Whether the replication is read from its column, as batches no longer carry it.
-    replication_in_column: bool,
-}
-
-impl StreamName {
-    /// Whether two steps would share their random numbers without both having asked to.
-    pub fn clashes_with(&self, other: &Self) -> bool {
-        self.name == other.name && self.depth == other.depth && !(self.explicit && other.explicit)
-    }
-
-    /// The error for such a clash with the step called `other`.
-    pub fn clash(&self, other: &str) -> SettingError {
-        Problem::Invalid(format!(
-            "{other} also draws from `{}`; to share a stream, name it in both steps",
-            self.name
-        ))
-        .at("stream")
-    }
-
-    /// The stream for a batch's replication.
-    pub fn of(&self, batch: &Batch) -> Stream {
-        let column = self.replication_in_column.then(|| batch.data.column_by_name(REPLICATION)).flatten();
-        let listed = column.and_then(|column| column.as_primitive_opt::<Int64Type>()?.values().first());
-        let stream =
-            Stream::new(self.seed, &self.name, listed.map_or(batch.replication, |&number| number as u64));
-        batch.passes.iter().fold(stream, |stream, &pass| stream.in_pass(pass))
-    }
-}
-
 /// What a step declared while binding.
 #[derive(Debug, Clone, Default)]
 pub struct Declared {
@@ -87,6 +45,8 @@ pub struct Declared {
     pub stream: Option<StreamName>,
     /// The columns whose values it draws by, in place of the rows' identities.
     pub per: Option<Vec<String>>,
+    /// The column that gives each row a seed of its own.
+    pub(crate) seeds: Option<String>,
     /// Whether each batch that it gets must hold one value in the column `replication`.
     pub single_replication: bool,
     /// Whether it uses a sequential generator.
@@ -113,10 +73,10 @@ impl Declared {
         self.stream.iter().chain(&self.loop_streams)
     }
 
-    /// Whether its random numbers depend on the identities of the rows that it gets.
+    /// Whether rows with one identity would share its random numbers without having asked to.
     pub fn draws_by_identity(&self) -> bool {
         self.loop_draws_by_identity
-            || (self.stream.is_some() && self.per.is_none() && self.whole_groups.is_empty())
+            || (self.stream.is_some() && self.per.is_none() && self.seeds.is_none() && self.whole_groups.is_empty())
     }
 
     /// The columns after the step, given those before it.
@@ -193,6 +153,7 @@ impl<'a> Binder<'a> {
         if self.declared.fields_after(self.schema).any(|other| other.name() == field.name()) {
             return Err(Problem::NameTaken(field.name().clone()).at(setting));
         }
+        self.lineage.cdfs.retain(|name| name != field.name());
         self.declared.adds.push(Arc::new(field.with_nullable(true)));
         Ok(())
     }
@@ -245,6 +206,7 @@ impl<'a> Binder<'a> {
         }
         let stream = StreamName {
             seed: self.context.seed,
+            seeds: self.declared.seeds.clone(),
             name,
             explicit: stream.is_some(),
             depth: self.lineage.loops.len(),

@@ -20,6 +20,8 @@ pub struct Lineage {
     pub(crate) loops: Vec<Option<String>>,
     /// Whether the rows come only once the whole input has been read.
     pub follows_whole_input: bool,
+    /// The columns that `softmax_cdf` has made, which need no check.
+    pub(crate) cdfs: Vec<String>,
     /// The columns that are null where an aggregate summed up such a period.
     pub(crate) gaps: Vec<Gap>,
 }

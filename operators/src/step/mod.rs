@@ -13,12 +13,13 @@ mod settings;
 mod sharding;
 mod spill;
 mod status;
+mod streams;
 mod table;
 mod values;
 
 pub(crate) use batch::StoredBatch;
 pub use batch::{Batch, Order, Watch};
-pub use binder::{Binder, Context, Declared, StreamName, TYPE_NOTE};
+pub use binder::{Binder, Context, Declared, TYPE_NOTE};
 pub use collective::{CollectiveStep, Completion, Population, Snapshot};
 pub use error::{Problem, SettingError, StepError, Unknown};
 pub use kinds::{
@@ -35,3 +36,5 @@ pub use spill::{Block, Spill};
 pub use status::{BadRow, RowStatus};
 pub use table::Table;
 pub use values::{Expressions, Names, Number, SettingKind, SettingValue};
+pub use streams::StreamName;
+pub(crate) use streams::Streams;

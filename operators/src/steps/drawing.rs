@@ -156,7 +156,7 @@ impl DrawSource {
         match self {
             Self::Generator(count) => {
                 status.skip(batch.identified.as_ref());
-                Ok(random.draws(count.read(batch, status)?, false, batch))
+                Ok(random.draws(count.read(batch, status)?, false))
             }
             Self::Column { name, limits, .. } => Self::read_column(name, limits, batch.column(name)?, status),
         }

@@ -8,10 +8,10 @@ use arrow::buffer::ScalarBuffer;
 use super::per;
 use crate::columns::{VectorInput, along_last_axis};
 use crate::kernels::{Bounds, Draws, Uniforms};
-use crate::random::{Sequence, SequentialKind, Stream};
+use crate::random::{Sequence, SequentialKind};
 use crate::step::saved::{self, SavedScan};
 use crate::step::{
-    Batch, Binder, Kernel, Problem, RowStatus, RowStep, Scan, ScanStep, SettingError, StepError, StreamName,
+    Batch, Binder, Kernel, Problem, RowStatus, RowStep, Scan, ScanStep, SettingError, StepError, StreamName, Streams,
 };
 
 /// The uniform numbers of one batch.
@@ -21,7 +21,7 @@ pub(super) struct BatchDraws {
 }
 
 enum Numbers {
-    Keyed(Stream),
+    Keyed(Streams),
     Given(ScalarBuffer<f64>),
 }
 
@@ -30,9 +30,14 @@ impl BatchDraws {
         Self { bounds, numbers: Numbers::Given(uniforms) }
     }
 
+    /// Those of the keyed generator.
+    pub(super) fn streams(&self) -> Option<&Streams> {
+        if let Numbers::Keyed(streams) = &self.numbers { Some(streams) } else { None }
+    }
+
     pub(super) fn of<'a>(&'a self, batch: &'a Batch) -> Draws<'a> {
         let uniforms = match &self.numbers {
-            Numbers::Keyed(stream) => Uniforms::Keyed(*stream, &batch.ids),
+            Numbers::Keyed(streams) => streams.uniforms(&batch.ids),
             Numbers::Given(given) => Uniforms::Given(given),
         };
         Draws { bounds: &self.bounds, uniforms }
@@ -41,15 +46,15 @@ impl BatchDraws {
 
 /// A generator while it serves a batch.
 pub(super) enum Random<'a> {
-    Keyed(&'a StreamName),
+    Keyed(Streams),
     Sequential(&'a mut Sequence),
 }
 
 impl Random<'_> {
     /// A uniform number for each slot of `bounds`, in float32 precision if `single`.
-    pub(super) fn draws(self, bounds: Bounds, single: bool, batch: &Batch) -> BatchDraws {
+    pub(super) fn draws(self, bounds: Bounds, single: bool) -> BatchDraws {
         let numbers = match self {
-            Self::Keyed(stream) => Numbers::Keyed(stream.of(batch)),
+            Self::Keyed(streams) => Numbers::Keyed(streams),
             Self::Sequential(sequence) => Numbers::Given(sequence.uniforms(bounds.total(), single).into()),
         };
         BatchDraws { bounds, numbers }
@@ -130,7 +135,7 @@ struct Keyed<S> {
 
 impl<S: RandomStep> RowStep for Keyed<S> {
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
-        self.step.draw(batch, Random::Keyed(&self.stream), status)
+        self.step.draw(batch, Random::Keyed(self.stream.read(batch, status)?), status)
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {

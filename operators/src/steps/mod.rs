@@ -4,6 +4,7 @@ mod aggregate;
 mod children;
 mod cross;
 mod derive;
+mod divergence;
 mod drawing;
 mod events;
 mod explode;
@@ -25,10 +26,13 @@ mod softmax;
 mod sort;
 mod state;
 mod uniform;
+mod verify;
 
 pub use aggregate::{Aggregate, Span, Totals, Window};
 pub use cross::Cross;
 pub use derive::{Derive, Filter};
+pub use divergence::Divergence;
+pub use verify::Verify;
 pub use events::Events;
 pub use explode::Explode;
 pub use limit::Limit;
@@ -55,6 +59,8 @@ pub const REGISTRY: &[StepInfo] = &[
     Softmax::INFO,
     SoftmaxCdf::INFO,
     Multinomial::INFO,
+    Verify::INFO,
+    Divergence::INFO,
     Poisson::INFO,
     Events::INFO,
     Uniform::INFO,

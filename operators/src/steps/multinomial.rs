@@ -9,8 +9,8 @@ use arrow::datatypes::{DataType, Field};
 use super::drawing::{DrawSettings, DrawSource, count_classes, index_type};
 use super::generator::{Random, RandomStep};
 use super::per;
-use crate::columns::{VectorInput, for_each_run, nested};
-use crate::kernels::{PerRow, categorical};
+use crate::columns::{Stretch, VectorInput, for_each_run, nested, with_real};
+use crate::kernels::{PerRow, Rows, categorical};
 use crate::offload::{Offload, Results, Work};
 use crate::step::{Batch, Binder, Kernel, Names, Number, RowStatus, SettingError, StepError, settings};
 
@@ -33,6 +33,8 @@ settings! {
         draws: Number,
         /// A column of numbers from 0 to 1, or of lists of them, to use instead of the generator
         uniforms: String,
+        /// Whether to read all of a long row to see that it is a CDF (default true, unless `softmax_cdf` made it)
+        check: bool,
         /// int32 (default) or int64
         dtype: String,
         /// A new column for how often each class was drawn
@@ -42,6 +44,8 @@ settings! {
         /// Draw as if these columns were the key, so that rows which are equal in them share their
         /// random numbers; with none, all rows of a replication do
         per: Names,
+        /// A column of integers; each row draws as in a job with that seed
+        seed: String,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -51,7 +55,7 @@ settings! {
 
 impl Multinomial {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
-        per::declare(binder, &self.per)?;
+        per::declare(binder, &self.per, &self.seed)?;
         let cdf = VectorInput::bind(binder, "cdf", Binder::required("cdf", &self.cdf)?, &self.encoding)?;
         let output = binder.output_name(&self.output);
         let Self { draws, uniforms, generator, stream, .. } = self;
@@ -65,14 +69,18 @@ impl Multinomial {
             binder.add("counts", cdf.parallel_field(counts, &DataType::Int64))?;
         }
         let columns = binder.declared.adds.iter().map(|field| field.data_type().clone()).collect();
-        let device = binder.offload(true);
-        generator.kernel(binder, Some(&cdf), Step { cdf: cdf.clone(), source, columns, device })
+        let is_known = matches!(cdf.names(), Names::One(name) if binder.lineage.cdfs.contains(name));
+        let check = self.check.unwrap_or(!is_known);
+        // A search alone is less work than a copy to a device.
+        let device = binder.offload(self.check != Some(false));
+        generator.kernel(binder, Some(&cdf), Step { cdf: cdf.clone(), source, check, columns, device })
     }
 }
 
 struct Step {
     cdf: VectorInput,
     source: DrawSource,
+    check: bool,
     /// The types of the classes' column and, if there is one, of the counts'.
     columns: Vec<DataType>,
     device: Option<Arc<dyn Offload>>,
@@ -99,10 +107,26 @@ impl RandomStep for Step {
                 results,
             )?;
             if !bad.is_empty() {
-                for_each_run!(cdfs, 0.0, rows => rows.only(&bad).for_each(|row| categorical::multinomial(&row, &all, &mut drawn, &mut faults)));
+                for_each_run!(cdfs, 0.0, rows => rows.only(&bad).for_each(|row| categorical::multinomial(&row, &all, true, &mut drawn, &mut faults)));
             }
+        } else if !self.check {
+            // A guide table is quicker than this many searches, and needs a true CDF.
+            let is_searched = |row: usize| 16 * all.bounds.range(row).len() < cdfs.bounds.range(row).len();
+            with_real!(cdfs, T => cdfs.stretches::<T>(0.0, |stretch| match stretch {
+                Stretch::Long(number, row) if is_searched(number) => {
+                    let slots = all.bounds.range(number);
+                    let searched = categorical::search_unchecked(row, &all.uniforms(slots.clone()), &mut drawn[slots]);
+                    faults.extend(searched.err().map(|fault| (number, fault)));
+                }
+                Stretch::Long(number, row) => {
+                    let mut room = Vec::new();
+                    let alone = Rows::new(row.whole(&mut room), &cdfs.bounds, number..number + 1);
+                    categorical::multinomial(&alone, &all, false, &mut drawn, &mut faults);
+                }
+                Stretch::Short(rows) => categorical::multinomial(&rows, &all, false, &mut drawn, &mut faults),
+            }));
         } else {
-            for_each_run!(cdfs, 0.0, rows => categorical::multinomial(&rows, &all, &mut drawn, &mut faults));
+            for_each_run!(cdfs, 0.0, rows => categorical::multinomial(&rows, &all, true, &mut drawn, &mut faults));
         }
         self.cdf.report(faults, status);
         let counts = self.columns.get(1).map(|column| {

@@ -1,8 +1,9 @@
-//! The setting `per`, with which rows share a step's random numbers on purpose.
+//! The settings `per` and `seed`, with which rows choose their random numbers.
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
 use crate::columns::{groups, keys};
@@ -10,8 +11,12 @@ use crate::fault::Fault;
 use crate::random::RowNumbers;
 use crate::step::{Batch, Binder, Kernel, Names, Problem, RowStatus, RowStep, SettingError, StepError};
 
-/// Declares the setting. It comes before the step's stream, which depends on it.
-pub(super) fn declare(binder: &mut Binder, per: &Option<Names>) -> Result<(), SettingError> {
+/// Declares the settings. They come before the step's stream, which depends on them.
+pub(super) fn declare(binder: &mut Binder, per: &Option<Names>, seed: &Option<String>) -> Result<(), SettingError> {
+    if let Some(name) = seed {
+        binder.read_typed("seed", name, "integers", DataType::is_integer)?;
+        binder.declared.seeds = seed.clone();
+    }
     if per.is_some() {
         binder.declared.per = Some(groups::bind(binder, "per", per)?);
     }
@@ -40,6 +45,9 @@ pub(super) fn identities(
 
 /// The kernel, drawing by the columns that were declared, if any were.
 pub(super) fn apply(binder: &Binder, kernel: Kernel) -> Result<Kernel, SettingError> {
+    if binder.declared.seeds.is_some() && binder.declared.stream.is_none() {
+        return Err(Problem::Conflict(if binder.declared.sequential { "generator" } else { "uniforms" }).at("seed"));
+    }
     match (binder.declared.per.clone(), kernel) {
         (None, kernel) => Ok(kernel),
         (Some(columns), Kernel::Row(step)) if binder.declared.stream.is_some() => {

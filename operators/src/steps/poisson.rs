@@ -37,6 +37,8 @@ settings! {
         /// Draw as if these columns were the key, so that rows which are equal in them share their
         /// random numbers; with none, all rows of a replication do
         per: Names,
+        /// A column of integers; each row draws as in a job with that seed
+        seed: String,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -46,7 +48,7 @@ settings! {
 
 impl Poisson {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
-        per::declare(binder, &self.per)?;
+        per::declare(binder, &self.per, &self.seed)?;
         Binder::required("rate", &self.rate)?;
         let rate = NumberSetting::bind(binder, "rate", &self.rate, RATE)?;
         let (count, output) = (DrawCount::bind(binder, &self.draws)?, binder.output_name(&self.output));
@@ -97,7 +99,7 @@ impl RandomStep for Step {
     ) -> Result<Vec<ArrayRef>, StepError> {
         status.skip(batch.identified.as_ref());
         let rates = self.rate.read_input(batch, status)?;
-        let draws = random.draws(self.count.read(batch, status)?, false, batch);
+        let draws = random.draws(self.count.read(batch, status)?, false);
         let counts = match &self.method {
             Method::Inversion(sampler) if let Some(device) = &self.device => sampler
                 .draw_on(device.as_ref(), rates.get(0), draws.of(batch))

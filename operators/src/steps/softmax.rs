@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, PrimitiveArray};
+use arrow::array::{ArrayRef, Float32Array, PrimitiveArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 
-use crate::columns::{Limits, NumberSetting, VectorInput, along_last_axis, for_each_run, nested};
-use crate::kernels::Real;
-use crate::kernels::categorical::{self, Softmax as Wanted};
+use crate::columns::{Limits, NumberSetting, Stretch, VectorInput, along_last_axis, for_each_run, nested};
+use crate::kernels::{Real, Rows};
+use crate::kernels::categorical::{self, Blocks, Softmax as Wanted};
 use crate::offload::{Offload, Results, Work};
 use crate::step::{
     Batch, Binder, Kernel, Names, Number, RowStatus, RowStep, SettingError, StepError, settings,
@@ -74,7 +74,9 @@ impl Softmax {
             logits.parallel_field(&binder.output_name(&self.output), &dtype.unwrap_or(logits.float_type()));
         let (output, device) = (field.data_type().clone(), binder.offload(wanted != Wanted::Probabilities));
         let step = Step { logits: logits.clone(), temperature, wanted, output, device };
+        let name = field.name().clone();
         binder.add("output", field)?;
+        binder.lineage.cdfs.extend((wanted != Wanted::Probabilities).then_some(name));
         Ok(along_last_axis(binder, &logits, step))
     }
 }
@@ -103,7 +105,7 @@ struct Step {
 impl Step {
     fn compute_as<Out>(&self, batch: &Batch, status: &mut RowStatus) -> Result<ArrayRef, StepError>
     where
-        Out: ArrowPrimitiveType<Native: Real + bytemuck::Pod>,
+        Out: ArrowPrimitiveType<Native: Real>,
     {
         let logits = self.logits.read(batch, status)?;
         let temperature = self.temperature.read(batch, status)?;
@@ -127,11 +129,31 @@ impl Step {
         let values = Arc::new(PrimitiveArray::<Out>::new(out.into(), None));
         Ok(nested::wrap(&self.output, values, &logits.bounds, status.nulls())?)
     }
+
+    /// The float32 probabilities of long rows come from the float32 pass.
+    fn single_probabilities(&self, batch: &Batch, status: &mut RowStatus) -> Result<ArrayRef, StepError> {
+        let logits = self.logits.read(batch, status)?;
+        let temperatures = self.temperature.read(batch, status)?;
+        let mut out = Vec::with_capacity(logits.bounds.total());
+        let mut faults = Vec::new();
+        let mut blocks = Blocks::default();
+        let mut exactly = |rows: &Rows<f32>, out: &mut Vec<f32>| {
+            categorical::softmax(rows, temperatures.per_row(), self.wanted, out, &mut faults);
+        };
+        logits.stretches(f64::NEG_INFINITY, |stretch| match stretch {
+            Stretch::Short(rows) => exactly(&rows, &mut out),
+            Stretch::Long(number, row) if blocks.probabilities(row, temperatures.get(number), &mut out) => {}
+            Stretch::Long(number, row) => exactly(&Rows::new(row.whole(&mut Vec::new()), &logits.bounds, number..number + 1), &mut out),
+        });
+        self.logits.report(faults, status);
+        Ok(nested::wrap(&self.output, Arc::new(Float32Array::from(out)), &logits.bounds, status.nulls())?)
+    }
 }
 
 impl RowStep for Step {
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
         Ok(vec![match nested::leaf_type(&self.output) {
+            DataType::Float32 if self.wanted == Wanted::Probabilities => self.single_probabilities(batch, status)?,
             DataType::Float32 => self.compute_as::<Float32Type>(batch, status)?,
             _ => self.compute_as::<Float64Type>(batch, status)?,
         }])

@@ -45,6 +45,8 @@ settings! {
         /// Draw as if these columns were the key, so that rows which are equal in them share their
         /// random numbers; with none, all rows of a replication do
         per: Names,
+        /// A column of integers; each row draws as in a job with that seed
+        seed: String,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -130,7 +132,7 @@ impl Uniform {
             ("float16", Self::typed::<f16, Float16Type>),
             ("bfloat16", Self::typed::<bf16, UInt16Type>),
         ];
-        per::declare(binder, &self.per)?;
+        per::declare(binder, &self.per, &self.seed)?;
         Binder::choice("dtype", &self.dtype, &types)?(self, binder)
     }
 
@@ -215,7 +217,7 @@ impl<F: Float, A: ArrowPrimitiveType<Native = F::Stored>> RandomStep for Step<F,
         status: &mut RowStatus,
     ) -> Result<Vec<ArrayRef>, StepError> {
         status.skip(batch.identified.as_ref());
-        let draws = random.draws(self.bounds(batch, status)?, !F::DOUBLE, batch);
+        let draws = random.draws(self.bounds(batch, status)?, !F::DOUBLE);
         let (low, high) = (self.low.read(batch, status)?, self.high.read(batch, status)?);
         if let Some(varying) = [&self.high, &self.low].into_iter().find(|bound| bound.constant().is_none()) {
             for row in (0..batch.rows()).filter(|&row| extremes::<F>(low.get(row), high.get(row)).is_none()) {

@@ -1,5 +1,6 @@
 // Runs GPU kernels on the host. Each thread of a block is a fiber, which yields at a barrier.
 
+#include <math.h>
 #include <cstdlib>
 #include <cstring>
 #include <ucontext.h>
@@ -20,6 +21,7 @@ template <typename To, typename From> static To same_bits(From from) {
 }
 static double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
 static long long __double_as_longlong(double value) { return same_bits<long long>(value); }
+static unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
 static float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 
 struct Fiber {

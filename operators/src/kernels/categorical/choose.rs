@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::blocks::Blocks;
 use super::cdf::{accumulate, sum};
 use super::guide::Search;
 use super::gumbel::{Gumbel, Noise, winner};
@@ -14,7 +15,7 @@ use crate::kernels::{Bounds, Draws, PerRow, Real, Rows};
 use crate::{Fault, RowFaults};
 
 /// A weight or total below this has lost precision, or may have, to underflow.
-const TINY: f64 = 1e-200;
+pub(super) const TINY: f64 = 1e-200;
 
 /// How classes are picked.
 #[derive(Debug, Clone, Copy)]
@@ -61,7 +62,7 @@ pub struct Chooser<'a> {
 
 /// Numbers of the form ln(argument) + addend, whose logarithms are taken together.
 #[derive(Debug, Default)]
-struct Logs {
+pub(super) struct Logs {
     arguments: Vec<f64>,
     addends: Vec<f64>,
 }
@@ -72,7 +73,7 @@ impl Logs {
     }
 
     #[inline]
-    fn set(&mut self, at: usize, (argument, addend): (f64, f64)) {
+    pub(super) fn set(&mut self, at: usize, (argument, addend): (f64, f64)) {
         (self.arguments[at], self.addends[at]) = (argument, addend);
     }
 
@@ -85,13 +86,13 @@ impl Logs {
 
 /// The picks for a batch, as they are made.
 pub struct Choices<'a> {
-    how: Chooser<'a>,
-    classes: Vec<i32>,
-    logprobs: Logs,
-    entropies: Logs,
-    search: Search,
+    pub(super) how: Chooser<'a>,
+    pub(super) classes: Vec<i32>,
+    pub(super) logprobs: Logs,
+    pub(super) entropies: Logs,
+    pub(super) search: Search,
+    pub(super) blocks: Blocks,
     noise: Noise,
-
     trees: [SumTree; 2],
     scratch: Vec<f64>,
 }
@@ -137,8 +138,8 @@ impl<'a> Choices<'a> {
             logprobs: Logs::new(if how.logprobs { slots.total() } else { 0 }),
             entropies: Logs::new(if how.entropies { entropies } else { 0 }),
             search: Search::default(),
+            blocks: Blocks::default(),
             noise: Noise::default(),
-
             trees: Default::default(),
             scratch: Vec::new(),
         }
@@ -183,7 +184,7 @@ impl<'a> Choices<'a> {
         }
         let left = match (how.pick, how.scale, classes) {
             (Pick::Gumbel(gumbel), Scale::Logits, None)
-                if only_classes && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
+                if only_classes && gumbel.streams.is_none() && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
             {
                 race::estimate(rows, how.temperature, &gumbel, &mut self.classes)
             }
@@ -397,7 +398,7 @@ fn mix(weights: &mut [f64], epsilon: f64) {
 }
 
 /// Sets `out` to w ln(w) for each weight.
-fn weighted_logs(weights: &[f64], out: &mut Vec<f64>) {
+pub(super) fn weighted_logs(weights: &[f64], out: &mut Vec<f64>) {
     out.clear();
     out.extend(weights.iter().map(|&weight| if weight > f64::MIN_POSITIVE { weight } else { 1.0 }));
     ln_each(out);

@@ -18,6 +18,8 @@ pub struct Gumbel<'a> {
     pub draws: &'a Bounds,
     /// The step's stream.
     pub stream: Stream,
+    /// If each row has a seed of its own, the streams that take its place.
+    pub streams: Option<&'a [Stream]>,
     /// The rows' identities.
     pub ids: &'a RowNumbers,
     /// The identity of each class's label, and where each row's begin among them. Without labels
@@ -40,6 +42,8 @@ impl Gumbel<'_> {
 #[derive(Default)]
 pub(super) struct Noise {
     counters: Vec<Block>,
+    /// If rows have streams of their own, that of each counter.
+    streams: Vec<Stream>,
     factors: Vec<f64>,
 }
 
@@ -57,11 +61,17 @@ impl Noise {
         self.counters.extend(classes.map(|class| {
             Stream::private_counter(first.wrapping_add(gumbel.word(row, class)), draw as u64, 0)
         }));
+        if let Some(streams) = gumbel.streams {
+            self.streams.resize(self.counters.len(), streams[row]);
+        }
     }
 
     /// Makes the factors asked for since the last call, in order.
     pub(super) fn make(&mut self, gumbel: &Gumbel) -> &[f64] {
-        gumbel.stream.encrypt(&mut self.counters);
+        match gumbel.streams {
+            Some(_) => Stream::encrypt_each(&std::mem::take(&mut self.streams), &mut self.counters),
+            None => gumbel.stream.encrypt(&mut self.counters),
+        }
         self.factors.clear();
         vectorized!(simd => {
             self.factors.extend(self.counters.iter().map(|block| f64::from_bits(block[0])));

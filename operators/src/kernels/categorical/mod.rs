@@ -2,18 +2,22 @@
 //!
 //! `weights` and `cdf` define a draw, in float64. `narrow`, `wide` and `race` estimate it
 //! in float32 and keep the answer only when their error bound proves it equal, so tuning them can
-//! never change a result.
+//! never change a draw. `blocks` is the float32 pass that long rows' statistics come from.
 
+mod blocks;
 mod cdf;
 mod choose;
+mod choose_long;
 mod cut;
+mod distribution;
+mod divergence;
 mod guide;
 mod gumbel;
-
 mod lanes;
 mod multinomial;
 mod narrow;
 mod noise_bounds;
+mod normalizers;
 mod race;
 mod remaining;
 mod sample;
@@ -24,17 +28,19 @@ mod truncate;
 mod weights;
 mod wide;
 
+pub use blocks::{Blocks, Summary};
+pub use distribution::{Distribution, Filters};
+pub use divergence::{Comparer, Divergence};
+pub use normalizers::Normalizers;
 pub(crate) use cdf::{first_above, target};
 pub(crate) use choose::row_cdf;
 pub use choose::{Choices, Chooser, Pick};
 pub(crate) use guide::negatives;
 pub use guide::{Guide, GuideScratch};
 pub use gumbel::Gumbel;
-
-pub use multinomial::multinomial;
-
+pub use multinomial::{multinomial, search_unchecked};
 pub use sample::sample;
-pub use softmax::{Normalizers, Softmax, softmax};
+pub use softmax::{Softmax, softmax};
 pub use truncate::{Survivors, Truncation};
 pub use weights::Scale;
 

@@ -1,5 +1,6 @@
 //! Draws straight from logits or weights.
 
+use super::blocks::Blocks;
 use super::cdf::accumulate;
 use super::guide::Search;
 use super::weights::{Scale, weigh};
@@ -30,7 +31,7 @@ pub fn sample<T: Real>(
     out: &mut [i32],
     faults: &mut RowFaults,
 ) {
-    let mut blocks = wide::Blocks::default();
+    let mut blocks = Blocks::default();
     let mut search = Search::default();
     let mut cdf = Vec::new();
     for row in vectorized!(simd => narrow::estimate(simd, rows, scale, temperature, draws, out)) {
@@ -38,8 +39,7 @@ pub fn sample<T: Real>(
         let temperature = temperature.get(row);
         if wide::suits(values.len(), slots.len()) {
             let (uniforms, out) = (search.uniforms(draws, slots.clone()), &mut out[slots]);
-            let settings = (scale, temperature);
-            if vectorized!(simd => blocks.estimate(simd, values, settings, uniforms, out)).is_some() {
+            if blocks.draw(&values, scale, temperature, uniforms, out).is_some() {
                 continue;
             }
         }

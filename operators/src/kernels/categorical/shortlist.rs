@@ -3,6 +3,7 @@
 use fearless_simd::{f32x8, prelude::*};
 
 use super::Scale;
+use crate::kernels::Row;
 use crate::kernels::real::{Real, padded};
 use crate::simd::{prefetch_ahead, vectorized};
 
@@ -15,10 +16,14 @@ pub(super) struct Shortlist {
 
 impl Shortlist {
     /// Lists the available classes whose value in float32 is at least `floor`, and any bad ones.
-    pub(super) fn gather<T: Real>(&mut self, row: &[T], scale: Scale, floor: f32) {
+    pub(super) fn gather<T: Real>(&mut self, row: &dyn Row<T>, scale: Scale, floor: f32) {
         self.classes.clear();
         self.values.clear();
-        let (words, rest) = row.as_chunks::<64>();
+        row.read(0..row.len(), &mut |first, piece| self.extend(first, piece, scale, floor));
+    }
+
+    fn extend<T: Real>(&mut self, first: usize, piece: &[T], scale: Scale, floor: f32) {
+        let (words, rest) = piece.as_chunks::<64>();
         let last = padded(rest, T::rounded(scale.unavailable()));
         vectorized!(simd => for (word, values) in words.iter().chain([&last]).enumerate() {
             let mut bits = 0;
@@ -32,7 +37,7 @@ impl Shortlist {
                 let at = bits.trailing_zeros() as usize;
                 bits &= bits - 1;
                 if values[at].into() != scale.unavailable() {
-                    self.classes.push((64 * word + at) as u32);
+                    self.classes.push((first + 64 * word + at) as u32);
                     self.values.push(values[at].into());
                 }
             }
@@ -55,32 +60,34 @@ impl Shortlist {
 }
 
 /// A float32 that at least `k` values reach: the k-th largest of the maxima of many groups.
-pub(super) fn top_k_floor<T: Real>(row: &[T], k: usize, maxima: &mut Vec<f32>) -> f32 {
+pub(super) fn top_k_floor<T: Real>(row: &dyn Row<T>, k: usize, maxima: &mut Vec<f32>) -> f32 {
     let groups = (4 * k).next_multiple_of(32);
     if row.len() < 2 * groups {
         return f32::NEG_INFINITY;
     }
     maxima.clear();
     maxima.resize(groups, f32::NEG_INFINITY);
-    vectorized!(simd => for stripe in row.chunks(groups) {
-        let (maxima, stripe) = (maxima.as_chunks_mut::<8>().0, stripe.as_chunks::<8>().0);
-        for (maxima, chunks) in maxima.as_chunks_mut::<4>().0.iter_mut().zip(stripe.as_chunks::<4>().0) {
+    let stripes = maxima.as_chunks_mut::<8>().0.as_chunks_mut::<4>().0;
+    let mut next = 0;
+    row.read(0..row.len(), &mut |_, piece| {
+        vectorized!(simd => for chunks in piece.as_chunks::<8>().0.as_chunks::<4>().0 {
             prefetch_ahead(chunks);
-            for (max, chunk) in maxima.iter_mut().zip(chunks) {
+            for (max, chunk) in stripes[next].iter_mut().zip(chunks) {
                 f32x8::from_slice(simd, max).max(T::singles8(simd, chunk)).store_slice(max);
             }
-        }
+            next = if next + 1 < stripes.len() { next + 1 } else { 0 };
+        })
     });
     *maxima.select_nth_unstable_by(k - 1, |a, b| b.total_cmp(a)).1
 }
 
 /// A base-2 log-probability below which, to judge by a sample, classes hold less than `mass`.
 /// `log_probability` gives that of a logit.
-pub(super) fn tail_guess<T: Real>(logits: &[T], mass: f64, log_probability: impl Fn(f64) -> f64) -> f64 {
+pub(super) fn tail_guess<T: Real>(logits: &dyn Row<T>, mass: f64, log_probability: impl Fn(f64) -> f64) -> f64 {
     const BINS: usize = 128;
     let stride = (logits.len() / 1024).max(8) | 1;
     let mut counts = [0u32; BINS];
-    for &logit in logits.iter().step_by(stride) {
+    for logit in (0..logits.len()).step_by(stride).map(|class| logits.get(class)) {
         counts[((-2.0 * log_probability(logit.into())) as u32 as usize).min(BINS - 1)] += 1;
     }
     let (mut tail, mut probability) = (0.0, libm::exp2(-(BINS as f64 - 0.5) / 2.0));

@@ -1,10 +1,9 @@
 //! Probabilities and CDFs of logits.
 
 use super::cdf::{accumulate, sum};
-use super::tiles;
-use super::weights::{Exactness, RUN, Scale, checked_max, weigh_run, weight_factor};
+use super::weights::{Exactness, RUN, Scale, weigh_run};
 use crate::RowFaults;
-use crate::kernels::{PerRow, Real, Rows, log};
+use crate::kernels::{PerRow, Real, Rows};
 use crate::simd::vectorized;
 
 /// What [`softmax`] computes.
@@ -52,45 +51,5 @@ fn finish<Out: Real>(
         out.extend(
             row.iter().map(move |&value| Out::rounded(if value < total { value * factor } else { end })),
         );
-    }
-}
-
-/// A row's largest value, and the logarithm of the sum of its weights relative to that value's.
-#[derive(Debug, Clone, Default)]
-pub struct Normalizers {
-    /// For each row; 0 for a bad one.
-    pub maxima: Vec<f64>,
-    /// For each row.
-    pub log_totals: Vec<f64>,
-}
-
-impl Normalizers {
-    /// Appends the rows, at temperature 1.
-    pub fn extend<T: Real>(&mut self, rows: &Rows<T>, scale: Scale) {
-        let mut weights = Vec::new();
-        self.maxima.resize(rows.range().end, 0.0);
-        self.log_totals.resize(rows.range().end, 0.0);
-        let left = match scale {
-            Scale::Logits => tiles::totals(rows, &mut self.maxima, &mut self.log_totals),
-            Scale::Weights => vec![rows.range()],
-        };
-        for run in left.into_iter().flat_map(|left| rows.bounds().runs(left, RUN)) {
-            weigh_run(
-                rows,
-                run.clone(),
-                (scale, PerRow::Same(1.0)),
-                Exactness::Double,
-                &mut weights,
-                &mut Vec::new(),
-            );
-            let base = rows.bounds().start(run.start);
-            vectorized!(simd => for row in run {
-                let (values, weights) = (rows.row(row), &weights[rows.bounds().start(row) - base..]);
-                let (weights, max) = (&weights[..values.len()], checked_max(simd, values, scale).unwrap_or(0.0));
-                let unit = if scale == Scale::Logits { 1.0 } else { max * weight_factor(max) };
-                (self.maxima[row], self.log_totals[row]) = (max, sum(weights) / unit);
-            });
-        }
-        log::ln_each(&mut self.log_totals[rows.range()]);
     }
 }

@@ -3,11 +3,11 @@
 use super::cut::Cutter;
 use super::shortlist::{Shortlist, tail_guess, top_k_floor};
 use super::weights::{checked_max, weigh};
-use super::wide::Blocks;
-use super::{Scale, exponent_factor};
-use crate::kernels::{Bounds, PerRow, Real, Rows};
+use super::Scale;
+use super::blocks::Blocks;
+use crate::kernels::{Bounds, PerRow, Real, Row};
 use crate::simd::vectorized;
-use crate::{Fault, RowFaults};
+use crate::Fault;
 
 /// A mass or weight that misses its mark by no more than this share counts as reaching it, so
 /// that 0.4 and 0.3 make 0.7.
@@ -20,7 +20,7 @@ const ESTIMATED: std::ops::Range<usize> = 1024..1 << 19;
 pub struct Truncation<'a> {
     /// 0 keeps the first maximum.
     pub temperature: PerRow<'a>,
-    /// 0 keeps all.
+    /// 0 or less keeps all.
     pub top_k: PerRow<'a>,
     /// 1 keeps all.
     pub top_p: PerRow<'a>,
@@ -51,38 +51,38 @@ impl Survivors {
         Bounds::from_lengths(self.lengths.iter().copied())
     }
 
-    /// Appends the survivors of the next rows.
-    pub fn extend<T: Real>(
-        &mut self,
-        rows: &Rows<T>,
-        scale: Scale,
-        filters: &Truncation,
-        faults: &mut RowFaults,
-    ) {
-        for row in rows.range() {
-            let (values, start) = (rows.row(row), self.classes.len());
-            if self.truncate(values, scale, filters, row).is_err() {
-                faults.push((row, scale.fault(values)));
-            } else if filters.list_all {
-                let mut kept = self.list.classes.iter().peekable();
-                for (class, &value) in
-                    (0..).zip(values).filter(|(_, value)| (**value).into() != scale.unavailable())
-                {
+    /// Forgets all rows.
+    pub fn clear(&mut self) {
+        self.classes.clear();
+        self.values.clear();
+        self.lengths.clear();
+    }
+
+    /// Appends the survivors of the next row, which has this number in the filters.
+    pub fn push<T: Real>(&mut self, row: &dyn Row<T>, scale: Scale, filters: &Truncation, number: usize) -> Result<(), Fault> {
+        let start = self.classes.len();
+        let result = self.truncate(row, scale, filters, number);
+        if result.is_ok() && filters.list_all {
+            let mut kept = self.list.classes.iter().peekable();
+            row.read(0..row.len(), &mut |first, piece| {
+                for (class, &value) in (first as u32..).zip(piece).filter(|(_, value)| (**value).into() != scale.unavailable()) {
                     self.classes.push(class);
                     self.values.push(kept.next_if_eq(&&class).map_or(scale.unavailable(), |_| value.into()));
                 }
-            } else {
-                self.classes.extend(&self.list.classes);
-                self.values.extend(&self.list.values);
-            }
-            self.lengths.push(self.classes.len() - start);
+            });
+        } else if result.is_ok() {
+            self.classes.extend(&self.list.classes);
+            self.values.extend(&self.list.values);
         }
+        self.lengths.push(self.classes.len() - start);
+        // The list's own fault would give a class by its place in the list.
+        result.map_err(|_| scale.fault(row.whole(&mut Vec::new())))
     }
 
     /// Leaves a row's survivors in `list`.
     fn truncate<T: Real>(
         &mut self,
-        values: &[T],
+        values: &dyn Row<T>,
         scale: Scale,
         filters: &Truncation,
         row: usize,
@@ -141,14 +141,14 @@ impl Survivors {
     /// Top-p from an estimate of the total and the likely classes alone, if that is conclusive.
     fn estimate_top_p<T: Real>(
         &mut self,
-        logits: &[T],
+        logits: &dyn Row<T>,
         temperature: f64,
         top_p: f64,
         unit: f64,
     ) -> Option<()> {
-        let factor = exponent_factor(temperature);
-        let (log_total, error) = self.blocks.log_total(logits, factor)?;
-        let (factor, tail) = (f64::from(factor), 1.0 - top_p);
+        let (log_total, error) = self.blocks.log_total(logits, temperature)?;
+        let factor = std::f64::consts::LOG2_E / temperature;
+        let tail = 1.0 - top_p;
         // Rounding each mass down takes up to one unit from the total.
         let error = error + logits.len() as f64 / unit;
         for floor in [

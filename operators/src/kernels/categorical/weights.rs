@@ -106,9 +106,14 @@ pub(super) fn inverse(temperature: f64) -> f64 {
     (1.0 / temperature).min(f64::MAX)
 }
 
+/// The weight that has this logarithm.
+pub(super) fn weight(log: f64) -> f64 {
+    vectorized!(simd => exp::exp(f64x8::splat(simd, log), exp::DOUBLE)[0])
+}
+
 /// Writes exp((logit - max) x inverse) for each logit.
 #[inline(always)]
-pub(super) fn exponentiate<S: Simd, T: Real>(
+fn exponentiate<S: Simd, T: Real>(
     simd: S,
     logits: &[T],
     (max, inverse): (f64, f64),
@@ -139,7 +144,7 @@ pub(super) enum Exactness {
 }
 
 impl Exactness {
-    fn exponentiate<T: Real>(self, logits: &[T], shift: (f64, f64), out: &mut [f64]) {
+    pub(super) fn exponentiate<T: Real>(self, logits: &[T], shift: (f64, f64), out: &mut [f64]) {
         match self {
             Self::Single => vectorized!(simd => exponentiate(simd, logits, shift, exp::SINGLE, out)),
             Self::Double => vectorized!(simd => exponentiate(simd, logits, shift, exp::DOUBLE, out)),

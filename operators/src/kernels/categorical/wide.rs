@@ -1,223 +1,224 @@
-//! Estimates draws for long rows, in one pass over memory.
+//! Draws for long rows, from the masses of their blocks. Only the block that holds an answer is searched.
+//!
+//! Masses come in three grades. A draw that one leaves in doubt is tried with the next.
 
-use std::f64::consts::LN_2;
+use fearless_simd::{f32x16, prelude::*};
 
-use fearless_simd::{f32x8, i32x8, prelude::*, u32x8};
-
-use super::cdf::{accumulate, first_above, sum};
-use super::weights::exponentiate;
-use super::{ROUNDING, Scale, exponent_factor};
-use crate::kernels::exp::{self, Exp2Estimate, ROUGH_ERROR, ROUGH_UNIT};
-use crate::kernels::real::{Real, padded};
+use super::blocks::{BLOCK, Blocks, LANES, Pass, Sums, each_block, total};
+use super::cdf::{first_above, sum};
+use super::weights::{Exactness, inverse};
+use super::{ROUNDING, Scale};
+use crate::kernels::exp2::{Exp2, Factor, OFFSET, ROUGH_ERROR, ROUGH_UNIT};
+use crate::kernels::{Real, Row, SHORT_ROW};
 use crate::simd::{prefetch_ahead, vectorized};
-
-const BLOCK: usize = 256;
-/// Masses are relative to 2^base, which is raised when a weight exceeds it by this many doublings.
-const HEADROOM: f32 = 30.0;
-const LOWEST_BASE: f32 = -1_048_576.0;
 
 /// With more likely classes than this, rough masses leave too many draws open.
 const ROUGH_CLASSES: usize = 2048;
+/// The roundings in a float32 weight, and in the sum of a block: 16 along a lane and 5 across lanes.
+const WEIGHT_ROUNDINGS: f64 = 6.0;
+const SUM_ROUNDINGS: f64 = 21.0;
 
 /// Whether a row is long enough, and its draws few enough, for an estimate to pay.
 pub(super) fn suits(classes: usize, draws: usize) -> bool {
-    classes > 2 * BLOCK && draws <= (classes / (2 * BLOCK)).min(16)
+    classes > SHORT_ROW && draws <= (classes / 256).min(32)
 }
 
-/// Each block's estimated mass. Only the block that holds an answer is searched.
-#[derive(Default)]
-pub(super) struct Blocks {
-    /// The running sum of the blocks' masses.
-    cdf: Vec<f64>,
-}
-
-/// What the masses are relative to, and how far they may be off.
+/// How far estimates may be off.
 #[derive(Clone, Copy)]
-struct Sums {
-    /// For logits, the base and the factor.
-    exponents: Option<(f32, f32)>,
-    /// As a share of each mass, and for all together a further share of their total.
-    each: f64,
+struct Errors {
+    /// As a share of each block's mass, and of each weight in the block that is searched.
+    mass: f64,
+    weight: f64,
+    /// For all together, a further share of their total.
     together: f64,
+}
+
+impl Errors {
+    fn of<T: Real>(sums: &Sums, classes: usize) -> Self {
+        let rounding = f64::from(ROUNDING);
+        let rough = f64::from(u8::from(sums.pass == Pass::Rough));
+        // The weighted mean of the logits' distances from the largest is at most ln(classes), and a
+        // factor without its low part is off in proportion to that. A logit or a product that is
+        // rounded is off in proportion to its own size.
+        let spread = 0.7 * f64::from(classes.ilog2() + 1);
+        let size = 0.7 * f64::from(sums.base.abs() + 1.0) + spread;
+        Self {
+            mass: (WEIGHT_ROUNDINGS + SUM_ROUNDINGS) * rounding + rough * ROUGH_ERROR,
+            weight: WEIGHT_ROUNDINGS * rounding,
+            together: (1.0 + rough * spread + (rough + f64::from(u8::from(T::DOUBLE))) * size) * rounding,
+        }
+    }
 }
 
 impl Blocks {
     /// Writes the class for each uniform number, or returns `None` if one is not certain.
-    #[inline(always)]
-    pub(super) fn estimate<S: Simd, T: Real>(
+    pub(super) fn draw<T: Real>(
         &mut self,
-        simd: S,
-        row: &[T],
-        (scale, temperature): (Scale, f64),
+        row: &dyn Row<T>,
+        scale: Scale,
+        temperature: f64,
         uniforms: &[f64],
         out: &mut [i32],
     ) -> Option<()> {
-        let factor = exponent_factor(temperature);
-        if scale == Scale::Logits && is_peaked(simd, row, factor, uniforms.len()) {
-            let rough = self.sum_logits::<S, T, true>(simd, row, factor)?;
-            if self.search(simd, row, rough, uniforms, out).is_some() {
+        if scale == Scale::Weights {
+            return (temperature == 1.0).then(|| self.draw_by_weights(row, uniforms, out))?;
+        }
+        if temperature == 0.0 {
+            return self.first_maximum(row).map(|class| out.fill(class as i32));
+        }
+        if self.is_peaked(row, Factor::of(temperature)?, uniforms.len()) {
+            let sums = self.sum(row, temperature, Pass::Rough)?;
+            if self.search_singles(row, &sums, uniforms, out).is_some() {
                 return Some(());
             }
         }
-        let sums = match scale {
-            Scale::Logits => self.sum_logits::<S, T, false>(simd, row, factor)?,
-            Scale::Weights if temperature == 1.0 => self.sum_weights(simd, row)?,
-            Scale::Weights => return None,
-        };
-        self.search(simd, row, sums, uniforms, out)
+        let sums = self.sum(row, temperature, Pass::Masses)?;
+        self.draw_after(row, &sums, temperature, uniforms, out)
     }
 
-    /// Finds the classes from the masses.
-    #[inline(always)]
-    fn search<S: Simd, T: Real>(
+    /// As [`draw`](Self::draw), from the last pass.
+    pub(super) fn draw_after<T: Real>(
         &mut self,
-        simd: S,
-        row: &[T],
-        sums: Sums,
+        row: &dyn Row<T>,
+        sums: &Sums,
+        temperature: f64,
         uniforms: &[f64],
         out: &mut [i32],
     ) -> Option<()> {
-        let total = accumulate(&mut self.cdf);
-        if !(1e-20..1e30).contains(&total) {
-            return None;
+        if self.search_singles(row, sums, uniforms, out).is_some() {
+            return Some(());
         }
-        let mut within = [0.0; BLOCK];
-        for (uniform, out) in uniforms.iter().zip(out) {
-            let target = uniform * total;
-            let block = first_above(&self.cdf, target);
-            let values = row.chunks(BLOCK).nth(block)?;
-            let within = &mut within[..values.len()];
-            if let Some((base, factor)) = sums.exponents {
-                let shift = (f64::from(base) / f64::from(factor), f64::from(factor) * LN_2);
-                exponentiate(simd, values, shift, exp::SINGLE, within);
-            } else {
-                within.iter_mut().zip(values).for_each(|(out, &weight)| *out = weight.into());
+        let shift = (sums.max.into(), inverse(temperature));
+        let mut weights = [0.0; BLOCK];
+        let mut total = 0.0;
+        self.cdf.clear();
+        row.read(0..row.len(), &mut |_, piece| {
+            for block in piece.chunks(BLOCK) {
+                Exactness::Double.exponentiate(block, shift, &mut weights[..block.len()]);
+                total += vectorized!(_ => sum(&weights[..block.len()]));
+                self.cdf.push(total);
             }
-            accumulate(within);
-            let before = block.checked_sub(1).map_or(0.0, |before| self.cdf[before]);
-            // Errors before the block move the target too, so only part of them counts.
-            let exposed = (1.0 - uniform) * before + uniform * (total - before);
-            let (rest, margin) = (target - before, sums.together * total + sums.each * exposed);
-            let class = first_above(within, rest - margin);
-            if rest < margin || *within.get(class)? <= rest + margin {
-                return None;
-            }
-            *out = (block * BLOCK + class) as i32;
-        }
-        Some(())
+        });
+        // These sums and those of the definition round less than once for each group of classes.
+        let together = (row.len() / LANES + 256) as f64 * f64::EPSILON;
+        let errors = Errors { mass: 0.0, weight: 0.0, together };
+        self.search(row, errors, uniforms, out, |logits, weights| {
+            Exactness::Double.exponentiate(logits, shift, &mut weights[..logits.len()]);
+        })
+    }
+
+    /// The first class of a row of float32 that has the largest logit.
+    pub(super) fn first_maximum<T: Real>(&mut self, row: &dyn Row<T>) -> Option<usize> {
+        let max = (!T::DOUBLE).then(|| self.sum(row, 1.0, Pass::Rough))??.max;
+        let first = BLOCK * self.all.iter().position(|block| block.max == max)?;
+        let mut place = None;
+        row.read(first..row.len().min(first + BLOCK), &mut |_, logits| {
+            place = logits.iter().position(|&logit| logit.into() == f64::from(max));
+        });
+        Some(first + place?)
     }
 
     /// The base-2 logarithm of the sum of 2^(logit x factor), and its relative error.
-    pub(super) fn log_total<T: Real>(&mut self, logits: &[T], factor: f32) -> Option<(f64, f64)> {
-        let sums = vectorized!(simd => self.sum_logits::<_, T, false>(simd, logits, factor))?;
-        let log_total = f64::from(sums.exponents?.0) + libm::log2(sum(&self.cdf));
-        log_total.is_finite().then_some((log_total, sums.each + sums.together))
+    pub(super) fn log_total<T: Real>(&mut self, row: &dyn Row<T>, temperature: f64) -> Option<(f64, f64)> {
+        let sums = self.sum(row, temperature, Pass::Masses)?;
+        let errors = Errors::of::<T>(&sums, row.len());
+        Some((f64::from(sums.base - OFFSET) + libm::log2(sums.total), errors.mass + errors.together))
     }
 
-    #[inline(always)]
-    fn sum_logits<S: Simd, T: Real, const ROUGH: bool>(
-        &mut self,
-        simd: S,
-        row: &[T],
-        factor: f32,
-    ) -> Option<Sums> {
-        self.cdf.clear();
-        let (blocks, rest) = row.as_chunks::<BLOCK>();
-        let last: [T; BLOCK] = padded(rest, T::rounded(f64::NEG_INFINITY));
-        let mut base = LOWEST_BASE;
-        let mut exp2 = Exp2Estimate::new(f32x8::splat(simd, factor), base);
-        for block in blocks.iter().chain([&last]) {
-            let mut sum = sum_block::<S, T, ROUGH>(simd, block, exp2);
-            if sum.is_none() {
-                let raised = (block_max(simd, block) * factor).round_ties_even();
-                if !(base..-LOWEST_BASE).contains(&raised) {
-                    return None;
-                }
-                let shrink = libm::exp2((base - raised).into());
-                self.cdf.iter_mut().for_each(|mass| *mass *= shrink);
-                (base, exp2) = (raised, Exp2Estimate::new(f32x8::splat(simd, factor), raised));
-                sum = sum_block::<S, T, ROUGH>(simd, block, exp2);
-            }
-            self.cdf.push(sum?);
+    /// Whether few enough classes seem likely for rough masses to pay, to judge by the first block.
+    fn is_peaked<T: Real>(&mut self, row: &dyn Row<T>, factor: Factor, draws: usize) -> bool {
+        row.len() * draws <= ROUGH_CLASSES || {
+            self.all.clear();
+            row.read(0..BLOCK, &mut |_, first| self.extend::<T, true, false>(first, factor));
+            let likely = f64::from(self.all[0].mass) * ROUGH_UNIT / libm::exp2(OFFSET.into());
+            likely * (row.len() / BLOCK * draws) as f64 <= ROUGH_CLASSES as f64
         }
-        // Five roundings in the exponential and nineteen additions. The factor's rounding scales
-        // each distance from the maximum, whose weighted mean is at most ln(classes). A logit or
-        // product that is rounded too is off in proportion to its own size.
-        let log_classes = (row.len().ilog2() + 1) as f32 * 0.7;
-        let rounded = u8::from(T::DOUBLE) + u8::from(ROUGH || !Exp2Estimate::is_fused(simd));
-        let size = 0.7 * (base.abs() + HEADROOM) + log_classes;
-        (base > LOWEST_BASE).then_some(Sums {
-            exponents: Some((base, factor)),
-            each: f64::from(24.0 * ROUNDING) + if ROUGH { ROUGH_ERROR } else { 0.0 },
-            together: ((1.0 + log_classes + f32::from(rounded) * size) * ROUNDING).into(),
+    }
+
+    fn search_singles<T: Real>(&self, row: &dyn Row<T>, sums: &Sums, uniforms: &[f64], out: &mut [i32]) -> Option<()> {
+        let factor = if sums.pass == Pass::Rough { Factor { low: 0.0, ..sums.factor } } else { sums.factor };
+        self.search(row, Errors::of::<T>(sums, row.len()), uniforms, out, |logits, weights| {
+            vectorized!(simd => each_block(logits, f64::NEG_INFINITY, #[inline(always)] |block| {
+                let exp2 = Exp2::new(simd, factor, sums.base);
+                for (logits, weights) in block.as_flattened().iter().zip(weights.as_chunks_mut::<LANES>().0) {
+                    let (low, high) = exp2.precise(exp2.raised(T::singles16(simd, logits))).product().widen();
+                    low.store_slice(&mut weights[..LANES / 2]);
+                    high.store_slice(&mut weights[LANES / 2..]);
+                }
+            }))
         })
     }
 
-    #[inline(always)]
-    fn sum_weights<S: Simd, T: Real>(&mut self, simd: S, row: &[T]) -> Option<Sums> {
+    fn draw_by_weights<T: Real>(&mut self, row: &dyn Row<T>, uniforms: &[f64], out: &mut [i32]) -> Option<()> {
+        let mut so_far = 0.0;
+        let mut is_negative = false;
         self.cdf.clear();
-        let (blocks, rest) = row.as_chunks::<BLOCK>();
-        let last: [T; BLOCK] = padded(rest, T::default());
-        let mut signs = u32x8::splat(simd, 0);
-        for block in blocks.iter().chain([&last]) {
-            let mut sums = [f32x8::splat(simd, 0.0); 4];
-            for chunks in block.as_chunks::<8>().0.as_chunks::<4>().0 {
-                prefetch_ahead(chunks);
-                for (sum, chunk) in sums.iter_mut().zip(chunks) {
-                    let weights = T::singles8(simd, chunk);
-                    signs |= weights.to_bits();
-                    *sum += weights;
+        row.read(0..row.len(), &mut |_, piece| {
+            vectorized!(simd => each_block(piece, 0.0, #[inline(always)] |block| {
+                let mut sums = [f32x16::splat(simd, 0.0); 2];
+                let mut signs = sums[0].to_bits();
+                for pair in block {
+                    prefetch_ahead(pair);
+                    let weights = [T::singles16(simd, &pair[0]), T::singles16(simd, &pair[1])];
+                    signs |= weights[0].to_bits() | weights[1].to_bits();
+                    sums = [sums[0] + weights[0], sums[1] + weights[1]];
                 }
-            }
-            self.cdf.push(((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum().into());
-        }
-        signs.cast_signed().simd_ge(0).all_true().then_some(Sums {
-            exponents: None,
-            each: (15.0 * ROUNDING).into(),
-            together: ROUNDING.into(),
+                is_negative |= signs.cast_signed().simd_lt(0).any_true();
+                so_far += f64::from(total(sums));
+                self.cdf.push(so_far);
+            }))
+        });
+        (!is_negative && (1e-20..1e30).contains(&so_far)).then_some(())?;
+        let rounding = f64::from(ROUNDING);
+        let errors = Errors { mass: (SUM_ROUNDINGS + 1.0) * rounding, weight: 0.0, together: rounding };
+        self.search(row, errors, uniforms, out, |given, weights| {
+            weights.iter_mut().zip(given).for_each(|(weight, &given)| *weight = given.into());
         })
     }
-}
 
-/// Whether few enough classes seem likely for rough masses to pay, to judge by the first block.
-#[inline(always)]
-fn is_peaked<S: Simd, T: Real>(simd: S, row: &[T], factor: f32, draws: usize) -> bool {
-    if row.len() * draws <= ROUGH_CLASSES {
-        return true;
-    }
-    let Some(block) = row.first_chunk() else { return false };
-    let base = (block_max(simd, block) * factor).round_ties_even();
-    let mass = sum_block::<S, T, true>(simd, block, Exp2Estimate::new(f32x8::splat(simd, factor), base));
-    mass.is_some_and(|likely| likely * (row.len() / BLOCK * draws) as f64 <= ROUGH_CLASSES as f64)
-}
-
-/// The block's mass, or `None` if the base is too low for it.
-#[inline(always)]
-fn sum_block<S: Simd, T: Real, const ROUGH: bool>(
-    simd: S,
-    block: &[T; BLOCK],
-    exp2: Exp2Estimate<S>,
-) -> Option<f64> {
-    let mut sums = [f32x8::splat(simd, 0.0); 2];
-    let mut sizes = i32x8::splat(simd, 0);
-    for chunks in block.as_chunks::<8>().0.as_chunks::<2>().0 {
-        prefetch_ahead(chunks);
-        for (sum, chunk) in sums.iter_mut().zip(chunks) {
-            let size;
-            let logits = T::singles8(simd, chunk);
-            (*sum, size) = if ROUGH { exp2.add_roughly_to(*sum, logits) } else { exp2.add_to(*sum, logits) };
-            sizes = sizes.max(size);
+    /// Finds the classes from the masses. `weigh` writes the weights of a block's values.
+    fn search<T: Real>(
+        &self,
+        row: &dyn Row<T>,
+        errors: Errors,
+        uniforms: &[f64],
+        out: &mut [i32],
+        weigh: impl Fn(&[T], &mut [f64; BLOCK]),
+    ) -> Option<()> {
+        let total = *self.cdf.last()?;
+        for (uniform, out) in uniforms.iter().zip(out) {
+            let target = uniform * total;
+            let block = first_above(&self.cdf, target);
+            let after = *self.cdf.get(block)?;
+            let before = block.checked_sub(1).map_or(0.0, |before| self.cdf[before]);
+            let mut weights = [0.0; BLOCK];
+            row.read(block * BLOCK..row.len().min((block + 1) * BLOCK), &mut |_, values| weigh(values, &mut weights));
+            // Errors before the block move the target too, so only part of them counts.
+            let exposed = (1.0 - uniform) * before + uniform * (total - before);
+            let margin = errors.together * total + errors.mass * exposed + errors.weight * (after - before);
+            *out = (block * BLOCK + place_of(&weights, target - before, margin)?) as i32;
         }
+        Some(())
     }
-    let sum = f64::from((sums[0] + sums[1]).reduce_sum()) * if ROUGH { ROUGH_UNIT } else { 1.0 };
-    (!Exp2Estimate::exceeds(sizes, HEADROOM)).then_some(sum)
 }
 
-#[inline(always)]
-fn block_max<S: Simd, T: Real>(simd: S, block: &[T; BLOCK]) -> f32 {
-    let mut maxima = f32x8::splat(simd, f32::NEG_INFINITY);
-    for chunk in block.as_chunks().0 {
-        maxima = maxima.max(T::singles8(simd, chunk));
+/// The first place at which the weights add up to more than `target`, if `margin` cannot change it.
+fn place_of(weights: &[f64; BLOCK], target: f64, margin: f64) -> Option<usize> {
+    let mut left = target;
+    for (number, group) in weights.as_chunks::<LANES>().0.iter().enumerate() {
+        let halves: [f64; LANES / 2] = std::array::from_fn(|at| group[at] + group[at + LANES / 2]);
+        let mass = ((halves[0] + halves[4]) + (halves[2] + halves[6])) + ((halves[1] + halves[5]) + (halves[3] + halves[7]));
+        if mass <= left {
+            left -= mass;
+            continue;
+        }
+        for (at, &weight) in group.iter().enumerate() {
+            if weight > left {
+                return (left >= margin && weight > left + margin).then_some(number * LANES + at);
+            }
+            left -= weight;
+        }
+        break;
     }
-    maxima.reduce_max()
+    None
 }

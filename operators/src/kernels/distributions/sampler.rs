@@ -66,7 +66,7 @@ impl Sampler {
         draws: &Draws,
     ) -> Variates {
         let total = draws.bounds.total();
-        let is_keyed = matches!(draws.uniforms, Uniforms::Keyed(..));
+        let is_keyed = !matches!(draws.uniforms, Uniforms::Given(_));
         let by_rejection = is_keyed
             && truncations.is_empty()
             && matches!(

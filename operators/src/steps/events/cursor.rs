@@ -20,6 +20,7 @@ pub(super) struct Process {
     /// The row's identity, and the one that it draws by.
     pub(super) id: u64,
     pub(super) drawn_id: u64,
+    pub(super) stream: Stream,
     pub(super) interval: Interval,
     /// Without one, the whole interval is one period that has the row's own identity.
     pub(super) period: Option<f64>,
@@ -84,8 +85,9 @@ impl Cursor {
     }
 
     /// Makes up to `most` events. It may find none, but always moves on.
-    pub(super) fn refill(&mut self, stream: Stream, most: usize) {
+    pub(super) fn refill(&mut self, most: usize) {
         let process = &self.process;
+        let stream = process.stream;
         let [_, end] = process.interval.ends();
         let wanted = if process.period.is_some() {
             ((most as f64 / process.mean) as u64).clamp(1, MOST_PERIODS)

@@ -68,7 +68,6 @@ impl Merge {
             self.rows = vec![Batch::concat(&self.rows)?];
         }
         let parents = &self.rows[0];
-        let stream = step.stream.of(parents);
         let most = (LOOKAHEAD / self.cursors.len()).clamp(CURSOR_EVENTS[0], CURSOR_EVENTS[1]);
         let waiting =
             (0..).zip(&self.cursors).filter_map(|(row, cursor)| Some(Reverse((cursor.next_time()?, row))));
@@ -84,7 +83,7 @@ impl Merge {
             match cursor.made.pop_front() {
                 Some(event) => rows.push(*row, event),
                 None => {
-                    cursor.refill(stream, most);
+                    cursor.refill(most);
                     work += REFILL_COST;
                 }
             }

@@ -61,6 +61,8 @@ settings! {
         /// Draw as if these columns were the key, so that rows which are equal in them share their
         /// random numbers; with none, all rows of a replication do
         per: Names,
+        /// A column of integers; each row draws as in a job with that seed
+        seed: String,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -104,7 +106,7 @@ impl Events {
             .at("end"));
         }
         let output = binder.output_name(&self.output);
-        per::declare(binder, &self.per)?;
+        per::declare(binder, &self.per, &self.seed)?;
         let stream = binder.stream(&self.stream, &output);
         if by_time && binder.declared.single_replication {
             return Err(Problem::Invalid(
@@ -257,6 +259,7 @@ impl Step {
         let periods = self.period.as_ref().map(|period| period.read(batch, status)).transpose()?;
         let (intervals, means) = self.read(batch, status, periods.as_ref())?;
         let shared_ids = self.shared_ids(batch, status)?;
+        let streams = self.stream.read(batch, status)?;
         let profiles = self.profile.as_ref().map(|profile| profile.read(batch, status)).transpose()?;
         let mut profile: Arc<[f64]> = [1.0].into();
         let cursor = |row: usize| {
@@ -276,6 +279,7 @@ impl Step {
             Cursor::new(Process {
                 id: batch.ids.get(row),
                 drawn_id: shared_ids.as_ref().unwrap_or(&batch.ids).get(row),
+                stream: streams.get(row),
                 interval: intervals.get(row),
                 period: periods.as_ref().map(|periods| periods.get(row)),
                 mean: if status.is_good(row) { means.get(row) } else { 0.0 },
@@ -305,7 +309,6 @@ impl ExpandStep for Step {
         }
         let mut cursors = self.cursors(batch, status)?;
         let good = status.nulls();
-        let stream = self.stream.of(batch);
         Ok(Box::new(move |batch, demand| {
             let parents = batch.retain(|name| demand.columns.contains(name))?;
             let wanted = demand.size.rows_of(48 + memory::widest_row(parents.data.columns()));
@@ -319,7 +322,7 @@ impl ExpandStep for Step {
                         break;
                     };
                     if cursor.next_time().is_some() {
-                        cursor.refill(stream, wanted - rows.parents.len());
+                        cursor.refill(wanted - rows.parents.len());
                         std::mem::take(&mut cursor.made)
                             .into_iter()
                             .for_each(|event| rows.push(row as u32, event));

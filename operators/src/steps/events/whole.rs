@@ -9,9 +9,9 @@ use arrow::error::ArrowError;
 use super::Step;
 use super::interval::{Intervals, times};
 use crate::kernels::arrivals::{Clock, arrivals};
-use crate::kernels::{Bounds, Draws, Uniforms};
-use crate::random::{RowNumbers, Stream, child};
-use crate::step::{Batch, Expansion, RowStatus, StepError};
+use crate::kernels::{Bounds, Draws};
+use crate::random::{RowNumbers, child};
+use crate::step::{Batch, Expansion, RowStatus, StepError, Streams};
 use crate::steps::children::{Brood, Children};
 
 /// What the times of a batch's events are made from.
@@ -19,7 +19,7 @@ struct Timing {
     /// 0 for a row that is kept without any event.
     counts: Vec<i64>,
     intervals: Intervals,
-    stream: Stream,
+    streams: Streams,
     /// The identities that `per` gives the rows. Their events still get identities of their own.
     shared_ids: Option<RowNumbers>,
     clock: Clock,
@@ -29,7 +29,8 @@ impl Step {
     /// Adds the times to a batch of events.
     fn with_times(&self, brood: Brood, timing: &mut Timing) -> Result<Batch, ArrowError> {
         let Brood { batch, parents, ordinals } = brood;
-        let Timing { counts, intervals, stream, shared_ids, clock } = timing;
+        let Timing { counts, intervals, streams, shared_ids, clock } = timing;
+        let streams = streams.take(&parents);
         let shared_ids = shared_ids.as_ref().map(|ids| {
             let events = parents.iter().zip(&ordinals);
             RowNumbers::Listed(events.map(|(&row, &ordinal)| child(ids.get(row as usize), ordinal)).collect())
@@ -37,7 +38,7 @@ impl Step {
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
         let draws = Draws {
             bounds: &bounds,
-            uniforms: Uniforms::Keyed(*stream, shared_ids.as_ref().unwrap_or(&batch.ids)),
+            uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)),
         };
         let mut shares = draws.uniforms(0..batch.rows());
         arrivals(&mut shares, &ordinals, |at| counts[parents[at] as usize].max(1) as u64, clock);
@@ -54,11 +55,11 @@ impl Step {
     ) -> Result<Expansion, StepError> {
         let (intervals, means) = self.read(batch, status, None)?;
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
-        let stream = self.stream.of(batch);
+        let streams = self.stream.read(batch, status)?;
         let shared_ids = self.shared_ids(batch, status)?;
         let draws = Draws {
             bounds: &bounds,
-            uniforms: Uniforms::Keyed(stream, shared_ids.as_ref().unwrap_or(&batch.ids)),
+            uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)),
         };
         let mut counts = self.sampler.draw(means.per_row(), &draws);
         // A null or bad row stays, as one row with a null time.
@@ -72,7 +73,7 @@ impl Step {
             batch.identified =
                 placeholders.then(|| counts.iter().map(|&count| count > 0).collect::<NullBuffer>());
             let mut children = Children::new(batch, children, &demand)?;
-            let mut timing = Timing { counts, intervals, stream, shared_ids, clock: Clock::default() };
+            let mut timing = Timing { counts, intervals, streams, shared_ids, clock: Clock::default() };
             let timed = demand.columns.contains(self.time.name());
             Ok(Box::new(std::iter::from_fn(move || {
                 let brood = children.next()?;

@@ -68,6 +68,8 @@ settings! {
         /// Draw as if these columns were the key, so that rows which are equal in them share their
         /// random numbers; with none, all rows of a replication do
         per: Names,
+        /// A column of integers; each row draws as in a job with that seed
+        seed: String,
         /// The name of the random stream (default: the output's name)
         stream: String,
         /// The new column
@@ -178,7 +180,7 @@ impl Random {
             None => Ok((slot, slot.limits.default.into())),
         };
         let parameters = slots.iter().map(parameter).collect::<Result<Vec<_>, _>>()?;
-        per::declare(binder, &self.per)?;
+        per::declare(binder, &self.per, &self.seed)?;
         match kind {
             Kind::Scalar(family) => scalar::kernel(self, binder, family, parameters),
             Kind::Dirichlet | Kind::MultivariateNormal => vector::kernel(self, binder, parameters),

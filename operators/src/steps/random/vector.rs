@@ -119,7 +119,7 @@ impl RandomStep for Step {
         }
         let slots =
             Bounds::from_lengths(sizes.iter().enumerate().map(|(row, size)| vectors.range(row).len() * size));
-        let draws = random.draws(slots, false, batch);
+        let draws = random.draws(slots, false);
         let values = match &self.covariance {
             Some(covariance) => {
                 let matrices = covariance.read(batch, status)?;

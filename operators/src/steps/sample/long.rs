@@ -11,7 +11,8 @@ use arrow::datatypes::{DataType, FieldRef, Schema};
 use arrow::error::ArrowError;
 
 use super::choice::Given;
-use super::sampler::Output;
+use super::adjustments::is_sparse;
+use super::outcome::Output;
 use super::{Labels, Sample, vector};
 use crate::Fault;
 use crate::columns::{groups, keys, nested};
@@ -40,12 +41,16 @@ pub(super) fn kernel(
     let chosen = if let Some(Given::Flags(names)) = choice { Some(names) } else { None };
     let labels =
         if let Some(Labels::Column(name)) = &settings.labels { Some(Names::One(name.clone())) } else { None };
+    Binder::forbid("group", &settings.for_vectors())?;
+    let is_map = |name: &String| binder.schema.field_with_name(name).is_ok_and(|field| is_sparse(field.data_type()));
+    let bias = settings.bias.as_ref().filter(|names| !names.as_slice().iter().any(is_map));
     let mut folded = Vec::new();
     for (setting, names) in [
         (setting, Some(names)),
         ("allow", settings.allow.as_ref()),
         ("labels", labels.as_ref()),
         ("chosen", chosen),
+        ("bias", bias),
     ] {
         match names {
             Some(Names::One(name)) => folded.push(
@@ -68,6 +73,7 @@ pub(super) fn kernel(
     let schema = Schema::new(fields.collect::<Vec<_>>());
     let mut inner = binder.against(&schema);
     inner.declared.per = binder.declared.per.clone();
+    inner.declared.seeds = binder.declared.seeds.clone();
     let (step, Generator::Keyed(stream)) = vector::Step::bind(settings, &mut inner, choice)? else {
         return Err(Problem::Conflict("group").at("generator"));
     };
@@ -77,8 +83,8 @@ pub(super) fn kernel(
             field.as_ref().clone().with_data_type(nested::leaf_type(field.data_type()).clone()),
         )?;
     }
-    if inner.declared.per.is_some() && inner.declared.stream.is_none() {
-        return Err(Problem::Conflict("uniforms").at("per"));
+    if inner.declared.stream.is_none() {
+        Binder::forbid("uniforms", &[("per", inner.declared.per.is_some()), ("seed", inner.declared.seeds.is_some())])?;
     }
     binder.declared.single_replication = inner.declared.single_replication;
     binder.declared.reads.extend(inner.declared.reads);
@@ -114,8 +120,8 @@ struct Kept {
     good: Vec<bool>,
     classes: Vec<i64>,
     counts: Vec<i64>,
-    /// Log-probability, raw log-probability, entropy and logsumexp.
-    statistics: [Vec<f64>; 4],
+    /// Log-probability, raw log-probability, entropy, raw entropy and logsumexp.
+    statistics: [Vec<f64>; 5],
 }
 
 impl Step {
@@ -172,9 +178,10 @@ impl Step {
                 .map(|_| (0..groups.rows()).map(|group| status.is_good(first_rows(group))).collect())
                 .as_ref(),
         );
-        let (outcome, _, classes) = self.step.pick(groups, Random::Keyed(&self.stream), &mut inner)?;
+        let random = Random::Keyed(self.stream.read(groups, &mut inner)?);
+        let (outcome, _, classes) = self.step.pick(groups, random, &mut inner)?;
         let (mut tallies, mut firsts) = (Vec::new(), Vec::new());
-        let wanted = [Output::Logprob, Output::RawLogprob, Output::Entropy, Output::Logsumexp]
+        let wanted = [Output::Logprob, Output::RawLogprob, Output::Entropy, Output::RawEntropy, Output::Logsumexp]
             .map(|output| self.step.sampler.wants(output));
         let by_slot = wanted[..3].contains(&true);
         for group in 0..groups.rows() {
@@ -203,6 +210,7 @@ impl Step {
                     (&outcome.logprobs[..], slot),
                     (&outcome.raw_logprobs, slot),
                     (&outcome.entropies, entropy),
+                    (&outcome.raw_entropies, group),
                     (&outcome.logsumexps, group),
                 ];
                 for ((all, (values, at)), wanted) in kept.statistics.iter_mut().zip(found).zip(wanted) {
@@ -219,14 +227,15 @@ impl Step {
     fn columns(&self, labels: Option<ArrayRef>, kept: Kept) -> Result<Vec<ArrayRef>, ArrowError> {
         let integers = |values| Arc::new(Int64Array::from(values)) as ArrayRef;
         let (classes, counts) = (labels.unwrap_or_else(|| integers(kept.classes)), integers(kept.counts));
-        let [logprobs, raw_logprobs, entropies, logsumexps] =
+        let [logprobs, raw_logprobs, entropies, raw_entropies, logsumexps] =
             kept.statistics.map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
         let nulls = kept.good.contains(&false).then(|| kept.good.into());
         let column = |((kind, _), field): (&(Output, _), &FieldRef)| {
             let values = match kind {
-                Output::Class => &classes,
+                Output::Class | Output::TopClasses => &classes,
                 Output::Counts => &counts,
-                Output::Logprob => &logprobs,
+                Output::Logprob | Output::TopLogprobs => &logprobs,
+                Output::RawEntropy => &raw_entropies,
                 Output::RawLogprob => &raw_logprobs,
                 Output::Entropy => &entropies,
                 Output::Logsumexp => &logsumexps,

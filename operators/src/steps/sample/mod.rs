@@ -3,17 +3,19 @@
 //! `sampler` picks classes from rows of values. The other modules bring it those rows from a
 //! layout, and turn its picks into columns.
 
+mod adjustments;
 mod choice;
-mod distributions;
 mod labels;
 mod long;
-
+mod outcome;
+mod raw;
 mod sampler;
 mod table;
 mod vector;
 
 use self::choice::Given;
 pub use self::labels::Labels;
+pub(super) use self::sampler::TOP_K;
 use super::per;
 use crate::kernels::categorical::Scale;
 use crate::step::{Binder, Kernel, Names, Number, Problem, SettingError, settings};
@@ -35,9 +37,23 @@ macro_rules! sampling {
                 encoding: String,
                 /// Booleans laid out as the logits; only classes that are true are available
                 allow: Names,
+                /// Lists of int32 or uint32; class i is available if bit i mod 32 of word i div 32 is set
+                allow_bits: String,
+                /// Added to the logits: a column laid out as they are, or of maps from class to amount
+                bias: Names,
+                /// A column of lists of the classes made so far
+                history: String,
+                /// A column of lists of the classes that were given
+                prompt: String,
+                /// For a class in `history` or `prompt`, divides a positive logit and multiplies a negative one (default 1)
+                repetition_penalty: Number,
+                /// Subtracted for each time that a class is in `history` (default 0)
+                frequency_penalty: Number,
+                /// Subtracted once from a class that is in `history` (default 0)
+                presence_penalty: Number,
                 /// Divides the logits; 0 takes the first maximum (default 1)
                 temperature: Number,
-                /// Keep the k most likely classes (default 0: all)
+                /// Keep the k most likely classes (default 0, or -1: all)
                 top_k: Number,
                 /// Keep the fewest most likely classes whose probability is at least p (default 1)
                 top_p: Number,
@@ -68,10 +84,18 @@ macro_rules! sampling {
                 counts: String,
                 /// A new column for the log-probability of each pick
                 logprob: String,
-                /// The same before temperature and truncation
+                /// The same for the raw distribution, to which only `allow` and `allow_bits` apply
                 raw_logprob: String,
                 /// A new column for the entropy of the distribution drawn from, in nats
                 entropy: String,
+                /// The same for the raw distribution
+                raw_entropy: String,
+                /// How many of the raw distribution's likeliest classes to list
+                top: Number,
+                /// A new column for those classes, likeliest first
+                top_classes: String,
+                /// A new column for their log-probabilities
+                top_logprobs: String,
                 /// A new column for the log of the sum of the exponentials of the allowed logits
                 logsumexp: String,
                 /// A column of numbers from 0 to 1, or of lists of them, to use instead of the generator
@@ -81,6 +105,8 @@ macro_rules! sampling {
                 /// Draw as if these columns were the key, so that rows which are equal in them share their
                 /// random numbers; with none, all rows of a replication do
                 per: Names,
+                /// A column of integers; each row draws as in a job with that seed
+                seed: String,
                 /// The name of the random stream (default: the output's name)
                 stream: String,
                 /// The new column
@@ -93,7 +119,8 @@ macro_rules! sampling {
 sampling! {
     /// Draw classes from logits, weights or a shared table
     ///
-    /// `allow`, `temperature`, `top_k`, `top_p`, `min_p` and `epsilon` apply in that order.
+    /// `allow`, `bias`, the penalties, `temperature`, `top_k`, `top_p`, `min_p` and `epsilon` apply in
+    /// that order.
     ///
     /// ```sh
     /// sortilege sample logits.parquet --logits logits --top-p 0.9 --logprob logprob -o tokens.parquet
@@ -112,13 +139,15 @@ sampling! {
     Score as "score" {
         /// A column of indices or labels, or of lists of them
         choice: String,
-/// Instead of `choice`, booleans or 0 and 1, laid out as the logits, that flag the chosen class
-chosen: Names, } }
+        /// Instead of `choice`, booleans or 0 and 1, laid out as the logits, that flag the chosen class
+        chosen: Names,
+    }
+}
 
 impl Score {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
         let mut settings = crate::step::Operator::settings(self);
-        settings.retain(|name, _| !["choice", "chosen", "per"].contains(&name));
+        settings.retain(|name, _| !["choice", "chosen", "per", "seed"].contains(&name));
         let sample: Sample = settings
             .try_into()
             .map_err(|error: toml::de::Error| Problem::Invalid(error.to_string()).at("op"))?;
@@ -133,7 +162,7 @@ impl Score {
 
 impl Sample {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
-        per::declare(binder, &self.per)?;
+        per::declare(binder, &self.per, &self.seed)?;
         self.kernel_for(binder, None)
     }
 
@@ -154,6 +183,16 @@ impl Sample {
         step.sampler.offload(binder);
         let input = step.input.clone();
         generator.kernel(binder, Some(&input), step)
+    }
+
+    /// The settings that need a row's classes side by side, and whether each is given.
+    fn for_vectors(&self) -> [(&'static str, bool); 4] {
+        [
+            ("allow_bits", self.allow_bits.is_some()),
+            ("top", self.top.is_some()),
+            ("top_classes", self.top_classes.is_some()),
+            ("top_logprobs", self.top_logprobs.is_some()),
+        ]
     }
 
     /// The setting that names the values, what it names, and what they are.

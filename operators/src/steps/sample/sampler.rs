@@ -2,43 +2,42 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int32Array};
-use arrow::buffer::ScalarBuffer;
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 
 use super::Sample;
 use super::choice::{Choice, Chosen, Given};
-use super::distributions::Distributions;
 use super::labels::PerClass;
-
+use super::outcome::{Outcome, Output};
+use super::raw::Raw;
 use crate::RowFaults;
-use crate::columns::{Limits, NumberSetting, Vectors, for_each_run, nested};
-use crate::kernels::PerRow;
-use crate::kernels::categorical::row_cdf;
-use crate::kernels::categorical::{Choices, Chooser, Gumbel, Pick, Scale, Survivors, Truncation};
-use crate::kernels::{Bounds, Rows, Uniforms};
+use crate::columns::{Limits, NumberSetting, Stretch, Vectors, nested, with_real};
+use crate::kernels::categorical::{Choices, Chooser, Gumbel, Pick, Scale, Survivors, Truncation, row_cdf};
+use crate::kernels::{Bounds, PerRow, Rows};
 use crate::offload::{Offload, Work};
-use crate::step::{Batch, Binder, Problem, RowStatus, SettingError};
-use crate::steps::drawing::{DrawSettings, DrawSource, count_classes, index_type};
+use crate::step::{Batch, Binder, Problem, RowStatus, SettingError, Streams};
+use crate::steps::drawing::{DrawSettings, DrawSource, index_type};
 use crate::steps::generator::{Generator, Random};
 
-const TOP_K: Limits = Limits {
-    expected: "a whole number, not negative",
-    accepts: |x| x >= 0.0 && x - x.floor() == 0.0,
+pub(crate) const TOP_K: Limits = Limits {
+    expected: "a whole number, not below -1",
+    accepts: |x| x >= -1.0 && x - x.floor() == 0.0,
     default: 0.0,
 };
 
-/// What an output column holds.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Output {
-    Class,
-    Counts,
-    Logprob,
-    RawLogprob,
-    Entropy,
-    Logsumexp,
+const RAW: [Output; 5] = [Output::RawLogprob, Output::RawEntropy, Output::Logsumexp, Output::TopClasses, Output::TopLogprobs];
+
+/// A batch's values.
+pub(super) struct Distributions {
+    pub(super) raw: Vectors,
+    /// With bias and penalties, if there are any.
+    pub(super) adjusted: Option<Vectors>,
+}
+
+impl From<Vectors> for Distributions {
+    fn from(raw: Vectors) -> Self {
+        Self { raw, adjusted: None }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -66,22 +65,10 @@ pub(super) struct Sampler {
     pub(super) replacement: bool,
     at_most: bool,
     pub(super) gumbel: bool,
-
+    top: Option<NumberSetting>,
     pub(super) source: Source,
     pub(super) outputs: Vec<(Output, DataType)>,
     device: Option<Arc<dyn Offload>>,
-}
-
-/// The picks for a batch. Statistics that were not asked for are empty.
-#[derive(Debug)]
-pub(super) struct Outcome {
-    pub(super) slots: Bounds,
-    pub(super) classes: Vec<i32>,
-    pub(super) logprobs: Vec<f64>,
-    pub(super) raw_logprobs: Vec<f64>,
-    /// For each row, or without replacement for each slot.
-    pub(super) entropies: Vec<f64>,
-    pub(super) logsumexps: ScalarBuffer<f64>,
 }
 
 impl Sampler {
@@ -108,7 +95,7 @@ impl Sampler {
             .iter()
             .zip(filters)
             .skip(1)
-            .any(|(filter, (.., limits))| filter.constant() != Some(limits.default));
+            .any(|(filter, (.., limits))| filter.constant().map(|value| value.max(0.0)) != Some(limits.default));
         let gumbel = Binder::choice("method", &settings.method, &[("cdf", false), ("gumbel", true)])?
             && choice.is_none();
         let (output, replacement) =
@@ -135,6 +122,13 @@ impl Sampler {
         if gumbel && binder.declared.stream.is_none() {
             return Err(Problem::Invalid("gumbel needs the keyed generator".into()).at("method"));
         }
+        let top = settings.top.as_ref().map(|_| NumberSetting::bind(binder, "top", &settings.top, Limits::count(0.0))).transpose()?;
+        let [top_classes, top_logprobs] = match (&top, &settings.top_classes, &settings.top_logprobs) {
+            (None, Some(_), _) => return Err(Problem::Needs("top").at("top_classes")),
+            (None, _, Some(_)) => return Err(Problem::Needs("top").at("top_logprobs")),
+            (Some(_), None, None) => ["top_classes", "top_logprobs"].map(|name| Some(name.into())),
+            (_, classes, logprobs) => [classes.clone(), logprobs.clone()],
+        };
         let at_most = settings.at_most.unwrap_or(false);
         let mut sampler = Self {
             scale: input.scale,
@@ -143,16 +137,17 @@ impl Sampler {
             replacement,
             at_most,
             gumbel,
-
+            top,
             source,
             outputs: Vec::new(),
             device: None,
         };
         let (each, index) =
             (sampler.column_type(input.float.clone()), index_type(&settings.dtype, DataType::Int32)?);
+        let class = input.labels.unwrap_or(index);
         let main = match choice {
             Some(_) => (Output::Logprob, each.clone()),
-            None => (Output::Class, sampler.column_type(input.labels.unwrap_or(index))),
+            None => (Output::Class, sampler.column_type(class.clone())),
         };
         for (setting, name, (kind, data_type)) in [
             ("output", &Some(output), main),
@@ -164,7 +159,10 @@ impl Sampler {
                 &settings.entropy,
                 (Output::Entropy, if replacement { input.float.clone() } else { each }),
             ),
-            ("logsumexp", &settings.logsumexp, (Output::Logsumexp, input.float)),
+            ("logsumexp", &settings.logsumexp, (Output::Logsumexp, input.float.clone())),
+            ("raw_entropy", &settings.raw_entropy, (Output::RawEntropy, input.float.clone())),
+            ("top_classes", &top_classes, (Output::TopClasses, DataType::new_list(class, true))),
+            ("top_logprobs", &top_logprobs, (Output::TopLogprobs, DataType::new_list(input.float, true))),
         ] {
             if let Some(name) = name {
                 binder.add(setting, Field::new(name, data_type.clone(), true))?;
@@ -177,9 +175,7 @@ impl Sampler {
     /// Takes the pipeline's device, if it has kernels for these settings.
     pub(super) fn offload(&mut self, binder: &mut Binder) {
         let plain = self.scale == Scale::Logits && !self.truncates && self.replacement && !self.gumbel;
-        let others = [Output::RawLogprob, Output::Entropy, Output::Logsumexp]
-            .into_iter()
-            .any(|output| self.wants(output));
+        let others = self.wants(Output::Entropy) || RAW.into_iter().any(|output| self.wants(output));
         self.device = binder.offload(plain && !others && matches!(self.source, Source::Draws(_)));
     }
 
@@ -220,7 +216,8 @@ impl Sampler {
         let mut survivors = Survivors::default();
         let mut faults = Vec::new();
         if self.truncates {
-            survivors.extend(values, self.scale, &self.truncation(filters.map(PerRow::Same)), &mut faults);
+            let truncation = self.truncation(filters.map(PerRow::Same));
+            faults.extend(values.range().filter(|&row| survivors.push(&values.row(row), self.scale, &truncation, row).is_err()));
         }
         let kept = survivors.bounds();
         let mut cdfs = vec![0.0; values.bounds().total()];
@@ -238,17 +235,12 @@ impl Sampler {
             // A class that was cut repeats the entry before it.
             (1..out.len()).for_each(|class| out[class] = out[class].max(out[class - 1]));
         }
-        faults.iter().for_each(|(row, _)| cdfs[values.bounds().range(*row)].fill(0.0));
+        faults.into_iter().for_each(|row| cdfs[values.bounds().range(row)].fill(0.0));
         cdfs
     }
 
     fn truncation<'a>(&self, [temperature, top_k, top_p, min_p, _]: [PerRow<'a>; 5]) -> Truncation<'a> {
         Truncation { temperature, top_k, top_p, min_p, list_all: self.filters[4].constant() != Some(0.0) }
-    }
-
-    pub(super) fn distributions(&self, vectors: Vectors) -> Distributions {
-        let normalized = self.wants(Output::RawLogprob) || self.wants(Output::Logsumexp);
-        Distributions::new(vectors, self.scale, normalized)
     }
 
     /// Picks for each row. Faults in the values are returned, as the layout knows their columns.
@@ -260,7 +252,7 @@ impl Sampler {
         random: Random,
         status: &mut RowStatus,
     ) -> Result<(Outcome, RowFaults), ArrowError> {
-        let classes = &distributions.vectors.bounds;
+        let classes = &distributions.raw.bounds;
         match &self.source {
             Source::Choice(choice) => {
                 let chosen = choice.read(batch, classes, labels, self.replacement, status)?;
@@ -271,12 +263,12 @@ impl Sampler {
                     labels.filter(|_| self.gumbel).map(|labels| labels.noise_words(classes)).transpose()?;
                 let labels = words.as_deref().zip(labels.map(|labels| &labels.starts[..]));
                 let draws = source.read(batch, random, status)?;
-                let draws = draws.of(batch);
-                let pick = match draws.uniforms {
-                    Uniforms::Keyed(stream, ids) if self.gumbel => {
-                        Pick::Gumbel(Gumbel { draws: draws.bounds, stream, ids, labels })
+                let pick = match draws.streams().filter(|_| self.gumbel && batch.rows() > 0) {
+                    Some(all) => {
+                        let streams = if let Streams::Each(each) = all { Some(&each[..]) } else { None };
+                        Pick::Gumbel(Gumbel { draws: &draws.bounds, stream: all.get(0), streams, ids: &batch.ids, labels })
                     }
-                    _ => Pick::Cdf(draws),
+                    None => Pick::Cdf(draws.of(batch)),
                 };
                 self.pick(batch, distributions, pick, status)
             }
@@ -325,111 +317,63 @@ impl Sampler {
         let [temperature, .., epsilon] = filters;
         let Self { scale, replacement, at_most, .. } = *self;
         let (logprobs, entropies) = (self.wants(Output::Logprob), self.wants(Output::Entropy));
-        let vectors = &distributions.vectors;
-
-        let mut choices = Choices::new(Chooser {
-            scale,
-            temperature,
-            epsilon,
-            pick,
-            replacement,
-            at_most,
-            logprobs,
-            entropies,
-        });
-
-        let truncation = self.truncation(filters);
-        let (mut survivors, mut faults) = (Survivors::default(), Vec::new());
-        let left = match (pick, &self.device) {
-            (Pick::Cdf(draws), Some(device)) => {
-                let work = (Work::Sample { probabilities: logprobs }, scale.unavailable());
-                Some(choices.offload(|results| {
-                    vectors.offload(device.as_ref(), work, (temperature, Some(draws)), results)
-                })?)
-            }
-
-            _ => None,
-        };
-        if left.as_ref().is_none_or(|left| !left.is_empty()) {
-            for_each_run!(vectors, scale.unavailable(), rows => match (&left, self.truncates) {
-                (Some(left), _) => rows.only(left).for_each(|row| choices.extend(&row, None, &mut faults)),
-                (None, true) => survivors.extend(&rows, scale, &truncation, &mut faults),
-                (None, false) => choices.extend(&rows, None, &mut faults),
-            });
-        }
+        let vectors = distributions.adjusted.as_ref().unwrap_or(&distributions.raw);
+        let how = Chooser { scale, temperature, epsilon, pick, replacement, at_most, logprobs, entropies };
+        let mut choices = Choices::new(how);
+        let mut faults = Vec::new();
+        let wants_raw = RAW.into_iter().any(|output| self.wants(output));
+        // The passes over rows whose distribution is the raw one serve its statistics too.
+        let mut summaries = Vec::new();
         if self.truncates {
-            choices.extend(
-                &Rows::all(&survivors.values, &survivors.bounds()),
-                Some(&survivors.classes),
-                &mut faults,
-            );
+            let truncation = self.truncation(filters);
+            let mut survivors = Survivors::default();
+            with_real!(vectors, T => vectors.each_row::<T>(scale.unavailable(), |number, row| {
+                faults.extend(survivors.push(row, scale, &truncation, number).err().map(|fault| (number, fault)));
+            }));
+            choices.extend(&Rows::all(&survivors.values, &survivors.bounds()), Some(&survivors.classes), &mut faults);
+        } else {
+            let left = match (pick, &self.device) {
+                (Pick::Cdf(draws), Some(device)) => {
+                    let work = (Work::Sample { probabilities: logprobs }, scale.unavailable());
+                    Some(choices.offload(|results| vectors.offload(device.as_ref(), work, (temperature, Some(draws)), results))?)
+                }
+                _ => None,
+            };
+            if left.as_ref().is_none_or(|left| !left.is_empty()) {
+                with_real!(vectors, T => vectors.stretches::<T>(scale.unavailable(), |stretch| match (stretch, &left) {
+                    (Stretch::Short(rows), None) => choices.extend(&rows, None, &mut faults),
+                    (Stretch::Short(rows), Some(left)) => rows.only(left).for_each(|row| choices.extend(&row, None, &mut faults)),
+                    (Stretch::Long(number, _), Some(left)) if left.binary_search(&number).is_err() => {}
+                    (Stretch::Long(number, row), _) => {
+                        let is_shared = wants_raw && distributions.adjusted.is_none() && temperature.get(number) == 1.0;
+                        let summarize = is_shared.then(|| self.wants(Output::RawEntropy));
+                        let summary = choices.extend_long(number, row, &vectors.bounds, summarize, &mut faults);
+                        summaries.extend(summary.filter(|_| is_shared).map(|summary| (number, summary)));
+                    }
+                }));
+            }
         }
         let (classes, logprobs, entropies) = choices.finish();
-        let (slots, logsumexps) = (pick.slots().clone(), distributions.logsumexps.clone());
-        let mut outcome =
-            Outcome { slots, classes, logprobs, entropies, raw_logprobs: Vec::new(), logsumexps };
+        let mut outcome = Outcome { logprobs, entropies, ..Outcome::new(pick.slots().clone(), classes) };
         if at_most && !replacement {
             outcome.drop_unused_slots();
         }
-        if self.wants(Output::RawLogprob) {
-            outcome.raw_logprobs = distributions.raw_logprobs(&outcome.slots, &outcome.classes);
+        if wants_raw {
+            let raw = Raw::new(&distributions.raw, scale, self.wants(Output::RawEntropy), &summaries);
+            if self.wants(Output::RawLogprob) {
+                outcome.raw_logprobs = raw.logprobs(&outcome.slots, &outcome.classes);
+            }
+            if let Some(top) = &self.top {
+                outcome.top = raw.top(top.read(batch, status)?.per_row());
+            }
+            outcome.logsumexps = raw.logsumexps();
+            outcome.raw_entropies = raw.normalizers.entropies;
         }
         Ok((outcome, faults))
-    }
-
-    /// The declared columns. `labels` are those of the picks, and `classes` lays out each row's classes.
-    pub(super) fn columns(
-        &self,
-        outcome: Outcome,
-        labels: Option<ArrayRef>,
-        classes: &Bounds,
-        status: &RowStatus,
-    ) -> Result<Vec<ArrayRef>, ArrowError> {
-        let counts = self
-            .wants(Output::Counts)
-            .then(|| count_classes(&outcome.classes, &outcome.slots, classes, status));
-        let [logprobs, raw_logprobs, entropies, logsumexps] = [
-            outcome.logprobs.into(),
-            outcome.raw_logprobs.into(),
-            outcome.entropies.into(),
-            outcome.logsumexps,
-        ]
-        .map(|values| Arc::new(Float64Array::new(values, None)) as ArrayRef);
-        let picks = labels.clone().unwrap_or_else(|| Arc::new(Int32Array::from(outcome.classes)));
-        let column = |(kind, data_type): &(Output, DataType)| {
-            let (values, bounds) = match (kind, &counts) {
-                (Output::Counts, Some(counts)) => (counts, classes),
-                (Output::Class | Output::Counts, _) => (&picks, &outcome.slots),
-                (Output::Logprob, _) => (&logprobs, &outcome.slots),
-                (Output::RawLogprob, _) => (&raw_logprobs, &outcome.slots),
-                (Output::Entropy, _) => (&entropies, &outcome.slots),
-                (Output::Logsumexp, _) => (&logsumexps, &outcome.slots),
-            };
-            let values = if labels.is_some() && *kind == Output::Class {
-                values.clone()
-            } else {
-                cast(values, nested::leaf_type(data_type))?
-            };
-            nested::wrap(data_type, values, bounds, status.nulls())
-        };
-        self.outputs.iter().map(column).collect()
     }
 }
 
 /// The logarithm of the sum of two probabilities, from their logarithms.
 fn log_add(a: f64, b: f64) -> f64 {
     if a.min(b) == f64::NEG_INFINITY { a.max(b) } else { a.max(b) + libm::log1p(libm::exp(-(a - b).abs())) }
-}
-
-impl Outcome {
-    /// Shortens the lists of rows that ran out of classes. Such a row always has its first pick.
-    fn drop_unused_slots(&mut self) {
-        let used = |row| self.classes[self.slots.range(row)].iter().filter(|&&class| class >= 0).count();
-        self.slots = Bounds::from_lengths((0..self.slots.rows()).map(used));
-        for values in [&mut self.logprobs, &mut self.entropies] {
-            let mut classes = self.classes.iter();
-            values.retain(|_| classes.next() >= Some(&0));
-        }
-        self.classes.retain(|&class| class >= 0);
-    }
 }

@@ -11,7 +11,8 @@ use arrow::error::ArrowError;
 use super::Sample;
 use super::choice::Given;
 use super::labels::PerClass;
-use super::sampler::{Input, Outcome, Output, Sampler, Source};
+use super::outcome::{Named, Outcome, Output};
+use super::sampler::{Input, Sampler, Source};
 use crate::columns::memory::widest_row;
 use crate::columns::{Vectors, batch_of, nested};
 use crate::expression::labels::as_labels;
@@ -49,6 +50,8 @@ pub(super) fn kernel(
         "table",
         &[("labels", settings.labels.is_some()), ("encoding", settings.encoding.is_some())],
     )?;
+    Binder::forbid("table", &settings.adjustments())?;
+    Binder::forbid("table", &settings.for_vectors())?;
     let table = GroupMatch::bind(binder, name, &settings.r#match)?;
     let labels = table
         .table
@@ -122,7 +125,7 @@ impl Tabulated {
             (0..bounds.rows()).flat_map(|group| 0..bounds.range(group).len() as i32).collect();
         let (all, impossible) = scorer.pick(
             &groups,
-            &scorer.distributions(vectors),
+            &vectors.into(),
             Pick::Given(bounds, &classes),
             &mut RowStatus::new(bounds.rows()),
         )?;
@@ -187,17 +190,7 @@ impl Tabulated {
                 }
             }
         }
-        (
-            Outcome {
-                slots: slots.clone(),
-                classes,
-                logprobs: Vec::new(),
-                raw_logprobs: Vec::new(),
-                entropies: Vec::new(),
-                logsumexps: Vec::new().into(),
-            },
-            faults,
-        )
+        (Outcome::new(slots.clone(), classes), faults)
     }
 
     /// Copies the statistics that are wanted.
@@ -213,7 +206,8 @@ impl Tabulated {
             groups.iter().take_while(|_| sampler.wants(kind)).map(|&group| all[group as usize]).collect()
         };
         outcome.entropies = of_groups(Output::Entropy, &all.entropies);
-        outcome.logsumexps = of_groups(Output::Logsumexp, &all.logsumexps).into();
+        outcome.logsumexps = of_groups(Output::Logsumexp, &all.logsumexps);
+        outcome.raw_entropies = of_groups(Output::RawEntropy, &all.raw_entropies);
     }
 }
 
@@ -270,7 +264,7 @@ impl RandomStep for Step {
                 let labels = self.labels.clone().map(|values| PerClass { values, starts: starts.collect() });
                 self.sampler.run(
                     batch,
-                    &self.sampler.distributions(Vectors::new(Arc::new(weights), classes.clone(), None)?),
+                    &Vectors::new(Arc::new(weights), classes.clone(), None)?.into(),
                     labels.as_ref(),
                     random,
                     status,
@@ -290,8 +284,8 @@ impl RandomStep for Step {
         };
         let carried = self.carried.iter().map(carry).collect::<Result<Vec<_>, _>>()?;
         let labels = self.labels.as_ref().filter(|_| self.sampler.wants(Output::Class));
-        let labels = labels.map(|labels| take(labels, &positions, None)).transpose()?;
-        Ok([self.sampler.columns(outcome, labels, &classes, status)?, carried].concat())
+        let picks = labels.map(|labels| take(labels, &positions, None)).transpose()?;
+        Ok([outcome.columns(&self.sampler.outputs, Named { picks, top: None }, &classes, status)?, carried].concat())
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {

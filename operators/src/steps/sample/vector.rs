@@ -10,7 +10,9 @@ use arrow::error::ArrowError;
 use super::choice::Given;
 use super::labels::PerClass;
 use super::labels::{Flags, parallel};
-use super::sampler::{Input, Outcome, Output, Sampler};
+use super::adjustments::{Adjustments, AllowBits};
+use super::outcome::{Named, Outcome, Output};
+use super::sampler::{Distributions, Input, Sampler};
 use super::{Labels, Sample};
 use crate::columns::memory::widest_row;
 use crate::columns::{VectorInput, keys, nested};
@@ -27,7 +29,8 @@ pub(super) struct Step {
     pub(super) input: VectorInput,
     pub(super) sampler: Sampler,
     allow: Option<Flags>,
-
+    allow_bits: Option<AllowBits>,
+    adjustments: Option<Adjustments>,
     labels: Option<LabelSource>,
 }
 
@@ -42,6 +45,8 @@ impl Step {
         let leading = input.leading_axes();
         let allow =
             settings.allow.as_ref().map(|names| Flags::bind(binder, "allow", names, leading)).transpose()?;
+        let allow_bits = settings.allow_bits.as_ref().map(|name| AllowBits::bind(binder, name, leading)).transpose()?;
+        let adjustments = Adjustments::bind(settings, binder, leading)?;
         let (labels, label_type) = match (&settings.labels, names) {
             (None | Some(Labels::ColumnNames(false)), _) => (None, None),
             (Some(Labels::ColumnNames(true)), Names::Many(names)) => {
@@ -67,8 +72,7 @@ impl Step {
         let counts = input.parallel_field("", &DataType::Int64).data_type().clone();
         let described = Input { scale, float: input.float_type(), labels: label_type, leading, counts };
         let (sampler, generator) = Sampler::bind(settings, binder, described, choice)?;
-
-        Ok((Self { input, sampler, allow, labels }, generator))
+        Ok((Self { input, sampler, allow, allow_bits, adjustments, labels }, generator))
     }
 
     /// The picks, the labels, and the layout of the classes.
@@ -82,19 +86,23 @@ impl Step {
         if let Some(allow) = &self.allow {
             vectors.restrict(allow.read(batch, &vectors.bounds, status)?.into())?;
         }
-        let distributions = self.sampler.distributions(vectors);
+        if let Some(bits) = &self.allow_bits {
+            vectors.restrict(bits.read(batch, &vectors.bounds, status)?.into())?;
+        }
+        let adjusted = self.adjustments.as_ref().map(|all| all.apply(batch, &vectors, status)).transpose()?;
+        let distributions = Distributions { raw: vectors, adjusted };
         let labels = match &self.labels {
             None => None,
             Some(LabelSource::Shared(values)) => {
                 Some(PerClass { values: values.clone(), starts: vec![0; batch.rows()] })
             }
             Some(LabelSource::Column(name)) => {
-                Some(parallel(batch.column(name)?, name, &distributions.vectors.bounds, status)?)
+                Some(parallel(batch.column(name)?, name, &distributions.raw.bounds, status)?)
             }
         };
         let (outcome, faults) = self.sampler.run(batch, &distributions, labels.as_ref(), random, status)?;
         self.input.report(faults, status);
-        Ok((outcome, labels, distributions.vectors.bounds))
+        Ok((outcome, labels, distributions.raw.bounds))
     }
 }
 
@@ -106,9 +114,15 @@ impl RandomStep for Step {
         status: &mut RowStatus,
     ) -> Result<Vec<ArrayRef>, StepError> {
         let (outcome, labels, classes) = self.pick(batch, random, status)?;
-        let labels = labels.filter(|_| self.sampler.wants(Output::Class));
-        let labels = labels.map(|labels| labels.pick(&outcome.classes, &outcome.slots, status)).transpose()?;
-        Ok(self.sampler.columns(outcome, labels, &classes, status)?)
+        let name = |output, classes, slots| {
+            let labels = labels.as_ref().filter(|_| self.sampler.wants(output));
+            labels.map(|labels| labels.pick(classes, slots, status)).transpose()
+        };
+        let named = Named {
+            picks: name(Output::Class, &outcome.classes, &outcome.slots)?,
+            top: name(Output::TopClasses, &outcome.top.classes, &outcome.top.bounds)?,
+        };
+        Ok(outcome.columns(&self.sampler.outputs, named, &classes, status)?)
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {

@@ -1,0 +1,162 @@
+//! The elements of vectors as they are stored, and what is done to them on their way to a kernel.
+
+use arrow::array::{Array, AsArray, Float32Array};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type, UInt8Type, UInt16Type};
+use fearless_simd::{f32x16, mask32x16, prelude::*};
+
+use super::Encoding;
+use crate::kernels::Real;
+use crate::offload::Element;
+use crate::simd::{prefetch_ahead, vectorized};
+
+#[derive(Debug, Clone)]
+pub(super) enum Elements {
+    Float64(ScalarBuffer<f64>),
+    Float32(ScalarBuffer<f32>),
+    Float16(ScalarBuffer<u16>),
+    Bfloat16(ScalarBuffer<u16>),
+    /// With the value of each code.
+    Float8(ScalarBuffer<u8>, &'static [f32; 256]),
+}
+
+#[inline(always)]
+fn from_bfloat16(bits: u16) -> f32 {
+    f32::from_bits(u32::from(bits) << 16)
+}
+
+/// It has no branch, so a loop of it becomes vector code on every instruction set.
+#[inline(always)]
+fn from_float16(bits: u16) -> f32 {
+    const SPECIAL: u32 = 0x7C00 << 13;
+    let size = u32::from(bits & 0x7FFF) << 13;
+    // The product corrects the exponent's bias, and makes a subnormal number normal.
+    let finite = (f32::from_bits(size) * f32::from_bits((127 + 112) << 23)).to_bits();
+    let exponent = if size as i32 >= SPECIAL as i32 { 0xFF << 23 } else { 0 };
+    f32::from_bits(finite | exponent | u32::from(bits & 0x8000) << 16)
+}
+
+impl Encoding {
+    /// The floats that codes stand for. They must be of the type that [holds](Self::storage) them.
+    pub fn decode(self, codes: &dyn Array) -> Float32Array {
+        let mut floats = vec![0.0; codes.len()];
+        Elements::of(codes, Some(self)).widen(0, &mut floats);
+        Float32Array::new(floats.into(), codes.nulls().cloned())
+    }
+}
+
+impl Elements {
+    /// `values` are floats, or the codes of `encoding`.
+    pub(super) fn of(values: &dyn Array, encoding: Option<Encoding>) -> Self {
+        match (encoding, values.data_type()) {
+            (Some(Encoding::Bfloat16), _) => Self::Bfloat16(values.as_primitive::<UInt16Type>().values().clone()),
+            (Some(Encoding::Float8(table)), _) => Self::Float8(values.as_primitive::<UInt8Type>().values().clone(), table),
+            (None, DataType::Float16) => Self::Float16(values.as_primitive::<Float16Type>().values().inner().clone().into()),
+            (None, DataType::Float32) => Self::Float32(values.as_primitive::<Float32Type>().values().clone()),
+            (None, _) => Self::Float64(values.as_primitive::<Float64Type>().values().clone()),
+        }
+    }
+
+    /// `None` for a type that devices do not read.
+    pub(super) fn bytes(&self) -> Option<(Element, &[u8])> {
+        match self {
+            Self::Float64(values) => Some((Element::Float64, values.inner())),
+            Self::Float32(values) => Some((Element::Float32, values.inner())),
+            Self::Float16(values) => Some((Element::Float16, values.inner())),
+            Self::Bfloat16(values) => Some((Element::Bfloat16, values.inner())),
+            Self::Float8(..) => None,
+        }
+    }
+
+    /// `None` unless they are of this type.
+    pub(super) fn as_slice<T: Real>(&self) -> Option<&[T]> {
+        match self {
+            Self::Float64(values) if T::DOUBLE => Some(bytemuck::cast_slice(&values[..])),
+            Self::Float32(values) if !T::DOUBLE => Some(bytemuck::cast_slice(&values[..])),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, at: usize) -> f64 {
+        match self {
+            Self::Float64(values) => values[at],
+            Self::Float32(values) => values[at].into(),
+            Self::Float16(values) => from_float16(values[at]).into(),
+            Self::Bfloat16(values) => from_bfloat16(values[at]).into(),
+            Self::Float8(codes, table) => table[usize::from(codes[at])].into(),
+        }
+    }
+
+    /// Writes those from a position on.
+    pub(super) fn widen<T: Real>(&self, first: usize, out: &mut [T]) {
+        match self {
+            Self::Float64(values) => convert(&values[first..], out, |value| value),
+            Self::Float32(values) => convert(&values[first..], out, f64::from),
+            Self::Float16(values) => convert(&values[first..], out, |bits| from_float16(bits).into()),
+            Self::Bfloat16(values) => convert(&values[first..], out, |bits| from_bfloat16(bits).into()),
+            Self::Float8(codes, table) => convert(&codes[first..], out, |code| table[usize::from(code)].into()),
+        }
+    }
+}
+
+fn convert<E: Copy, T: Real>(elements: &[E], out: &mut [T], value: impl Fn(E) -> f64) {
+    const RUN: usize = 128;
+    let (runs, rest) = elements[..out.len()].as_chunks::<RUN>();
+    let (out_runs, out_rest) = out.as_chunks_mut::<RUN>();
+    vectorized!(_ => {
+        for (out, run) in out_runs.iter_mut().zip(runs) {
+            prefetch_ahead(run);
+            out.iter_mut().zip(run).for_each(|(out, &element)| *out = T::rounded(value(element)));
+        }
+        out_rest.iter_mut().zip(rest).for_each(|(out, &element)| *out = T::rounded(value(element)));
+    });
+}
+
+/// Replaces the values that are not `available` by `fill`.
+pub(super) fn mask<T: Real>(available: &BooleanBuffer, fill: T, values: &mut [T]) {
+    vectorized!(simd => for (word, values) in available.bit_chunks().iter_padded().zip(values.chunks_mut(64)) {
+        match bytemuck::try_cast_slice_mut::<T, [f32; 16]>(values) {
+            _ if word == u64::MAX => {}
+            Ok(vectors) if !T::DOUBLE => for (at, vector) in vectors.iter_mut().enumerate() {
+                let kept = mask32x16::from_bitmask(simd, word >> (16 * at));
+                kept.select(f32x16::from_slice(simd, vector), f32x16::splat(simd, fill.into() as f32)).store_slice(vector);
+            },
+            _ => for (bit, value) in values.iter_mut().enumerate() {
+                *value = std::hint::select_unpredictable(word >> bit & 1 != 0, *value, fill);
+            },
+        }
+    });
+}
+
+/// A change to one logit.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Edit {
+    /// Its position among all rows' elements.
+    pub(crate) at: usize,
+    /// These apply in order: one is added, one divides a positive logit and multiplies a negative
+    /// one, and one is subtracted.
+    pub(crate) bias: f64,
+    pub(crate) repetition: f64,
+    pub(crate) penalty: f64,
+}
+
+impl Edit {
+    #[inline]
+    pub(super) fn apply(&self, logit: f64) -> f64 {
+        let logit = logit + self.bias;
+        (if logit > 0.0 { logit / self.repetition } else { logit * self.repetition }) - self.penalty
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_float16_widens_as_the_library_has_it() {
+        for bits in 0..=u16::MAX {
+            let expected = half::f16::from_bits(bits).to_f32();
+            let found = super::from_float16(bits);
+            assert!(found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()), "{bits}");
+        }
+    }
+}
