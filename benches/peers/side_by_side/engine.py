@@ -10,7 +10,7 @@ import pyarrow as pa
 import sortilege as sl
 import torch
 
-from .categorical import torch_sample
+from . import careful
 from .harness import (
     THREADS,
     WORK,
@@ -37,7 +37,7 @@ def torch_job(source: Path) -> None:
     for index in range(reader.num_record_batches):
         logits = reader.get_batch(index)["logits"]
         matrix = logits.values.to_numpy().reshape(len(logits), -1)
-        tokens.append(torch_sample(torch.from_numpy(matrix)).numpy().ravel())
+        tokens.append(careful.sample(torch.from_numpy(matrix)).numpy().ravel())
     write_arrow("tokens.arrow", pa.table({"token": np.concatenate(tokens)}))
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import sortilege as sl
 import torch
 
-from .categorical import torch_sample
+from . import careful
 from .harness import THREADS, WORK, Call, Result, column, compare, timed_command, workload
 from .services import numpy_sample
 
@@ -23,9 +23,9 @@ def logits(classes: int, dtype: Any = np.float32) -> Any:
     return (2 * RNG.gumbel(size=(VALUES // classes, classes))).astype(dtype)
 
 
-def widened_torch_sample(tensor: Any) -> object:
+def widened_sample(tensor: Any) -> object:
     """Torch's sums in float16 are too coarse."""
-    return torch_sample(tensor.float())
+    return careful.sample(tensor.float())
 
 
 def run(pipeline: sl.Pipeline, table: pa.Table) -> Any:
@@ -42,7 +42,7 @@ def survey_vectors() -> Iterator[Result]:
         x = logits(classes, dtype)
         tensor, name = torch.from_numpy(x), f"{classes:,} {x.dtype}, per logit"
         peers: dict[str, Call] = {
-            "torch": partial(widened_torch_sample, tensor),
+            "torch": partial(widened_sample, tensor),
             "NumPy": partial(numpy_sample, x),
         }
         yield compare(f"sample, {name}", x.size, 0, partial(sl.sample, x, seed=1), peers)
@@ -78,7 +78,7 @@ def settings(x: Any) -> Iterator[Result]:
     cases: dict[str, tuple[Call, Call]] = {
         "sample with logprob": (
             partial(sl.sample, x, logprob=True),
-            lambda: tensor.log_softmax(1).gather(1, torch_sample(tensor).clamp(max=x.shape[1] - 1)),
+            lambda: careful.sample(tensor, logprob=True),
         ),
         "5 without replacement": (
             partial(sl.sample, x, draws=5, replacement=False),
