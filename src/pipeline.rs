@@ -29,7 +29,7 @@ pub struct Pipeline {
     /// `None` leaves it to how the pipeline is run.
     pub(crate) on_error: Option<OnError>,
     pub(crate) sinks: Vec<SinkEntry>,
-    tables: Vec<(String, Table)>,
+    pub(crate) tables: Vec<(String, Table)>,
     /// The parameters that were set without having been declared.
     undeclared: Vec<String>,
     overwrite: bool,
@@ -293,6 +293,13 @@ impl Pipeline {
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
+        let job = self.job_without_tables()?;
+        let tables =
+            self.tables.iter().map(|(name, table)| table.load(name, &job.steps)).collect::<Result<_>>()?;
+        Ok(Job { tables, ..job })
+    }
+
+    pub(crate) fn job_without_tables(&self) -> Result<Job> {
         // A parameter that no step reads is most likely a slip in another one's name.
         let is_read = |name: &&String| {
             self.job.steps.iter().any(|step| mentions(&step.operator.settings().to_string(), name))
@@ -302,8 +309,7 @@ impl Pipeline {
                 self.job.params.keys().filter(|name| !self.undeclared.contains(name) || is_read(name));
             return Err(Error::pipeline("params", Unknown::new("parameter", name, declared)));
         }
-        let tables = self.tables.iter().map(|(name, table)| table.load(name)).collect::<Result<_>>()?;
-        Ok(Job { tables, on_error: self.on_error.unwrap_or_default(), ..self.job.clone() })
+        Ok(Job { on_error: self.on_error.unwrap_or_default(), ..self.job.clone() })
     }
 
     fn reading(&self, threads: usize) -> ReadOptions {
@@ -458,7 +464,7 @@ pub(crate) fn prepared(mut job: Job, schema: &Schema, output: &Output) -> Result
 
 /// Changes the first table in which that would mend a plan's error, or else returns the error.
 fn adapt_table(job: &mut Job, error: Error) -> Result<()> {
-    for table in &mut job.tables {
+    for table in job.tables.iter_mut().filter(|table| table.history.is_none()) {
         if let Some(change) = Adaptation::for_error(&error, table.data.schema_ref()) {
             Arc::make_mut(table).data = change.apply(&table.data, &table.name)?;
             return Ok(());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use sortilege_connectors::TextOptions;
+use sortilege_connectors::{ReadOptions, TextOptions};
 use sortilege_engine::{Output, OutputColumns, Place, Step};
 use sortilege_operators::step::{Binder, Names, Operator, Problem, SettingError, Unknown};
 use sortilege_operators::steps;
@@ -155,13 +155,7 @@ impl<'a> Document<'a> {
             ));
         }
         pipeline.job.replications = source.take("replications")?;
-        (pipeline.reading.format, pipeline.reading.kafka) = (source.format()?, source.pairs("kafka")?);
-        pipeline.reading.stream = source.take("trickle")?;
-        pipeline.reading.text = source.text_options()?;
-        for (column, name) in source.pairs("types")? {
-            let declared = pipeline.reading.types.declare(&column, &name);
-            declared.map_err(|unknown| source.blame(Problem::Unknown(unknown).at("types")))?;
-        }
+        pipeline.reading = ReadOptions { stream: source.take("trickle")?, ..source.read_options()? };
         let input = (source.take::<Names>("path")?, source.take("rows")?);
         source.finish()?;
         match input {
@@ -175,15 +169,19 @@ impl<'a> Document<'a> {
     fn table(&self, name: &str, mut section: Section) -> Result<Table> {
         section.part = format!("table `{name}`");
         let path = section.take::<String>("path")?;
-        let (weight, label, group) = (
-            section.take::<String>("weight")?,
-            section.take::<String>("label")?,
-            section.take::<Names>("group")?,
-        );
-        let text = section.text_options()?;
+        let weight = section.take("weight")?;
+        let label = section.take("label")?;
+        let group = section.take::<Names>("group")?.map_or(Vec::new(), |names| names.as_slice().to_vec());
+        let time = section.take::<String>("time")?;
+        let deleted = section.take::<String>("deleted")?;
+        let is_live = section.take("live")?.unwrap_or(false);
+        let reading = section.read_options()?;
         section.finish()?;
-        let table = Table::read(self.path(&path.ok_or_else(|| section.blame(Problem::Missing.at("path")))?));
-        Ok(table.text(text).roles(weight, label, group.map_or(Vec::new(), |names| names.as_slice().to_vec())))
+        let mut table =
+            Table::read(self.path(&path.ok_or_else(|| section.blame(Problem::Missing.at("path")))?));
+        table.reading = reading;
+        let table = deleted.into_iter().fold(time.into_iter().fold(table, Table::time), Table::deleted);
+        Ok(table.roles(weight, label, group).live(is_live))
     }
 
     /// Notes the lines of the steps inside a loop, and of their settings, under names such as `step.2.rate`.
@@ -251,12 +249,18 @@ impl<'a> Section<'a> {
         self.take_raw(setting).map(|value| self.parse(setting, value)).transpose()
     }
 
-    fn text_options(&mut self) -> Result<TextOptions> {
-        let mut options = TextOptions::default();
+    /// The settings that a source and a table share.
+    fn read_options(&mut self) -> Result<ReadOptions> {
+        let mut options =
+            ReadOptions { format: self.format()?, kafka: self.pairs("kafka")?, ..ReadOptions::default() };
         for setting in TextOptions::SETTINGS {
             if let Some(value) = self.take::<String>(setting)? {
-                options.set(setting, &value).map_err(|error| self.blame(error))?;
+                options.text.set(setting, &value).map_err(|error| self.blame(error))?;
             }
+        }
+        for (column, name) in self.pairs("types")? {
+            let declared = options.types.declare(&column, &name);
+            declared.map_err(|unknown| self.blame(Problem::Unknown(unknown).at("types")))?;
         }
         Ok(options)
     }

@@ -4,8 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use sortilege_connectors::{ReadOptions, TextOptions, open_source};
-use sortilege_engine::read_all;
+use arrow::datatypes::Schema;
+#[cfg(feature = "flight")]
+use sortilege_connectors::flight::LiveTable;
+use sortilege_connectors::{ReadOptions, TextOptions, feed_table, open_source};
+use sortilege_engine::{Source, Step, read_all};
+use sortilege_operators::history::{History, Layout};
 use sortilege_operators::step::{self, Names};
 
 use crate::{Error, Result};
@@ -22,14 +26,24 @@ use crate::{Error, Result};
 /// assert_eq!(result.columns()[1..], *record_batch!(("sample", Utf8, ["cake"]))?.columns());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[must_use]
 pub struct Table {
     data: Data,
     weight: Option<String>,
     label: Option<String>,
     group: Vec<String>,
-    text: TextOptions,
+    time: Option<String>,
+    deleted: Option<String>,
+    is_live: bool,
+    pub(crate) reading: ReadOptions,
+}
+
+impl std::fmt::Debug for Table {
+    /// The settings for reading are left out, as they may hold a password.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Table").field("data", &self.data).finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -46,7 +60,10 @@ impl Table {
             weight: None,
             label: None,
             group: Vec::new(),
-            text: TextOptions::default(),
+            time: None,
+            deleted: None,
+            is_live: false,
+            reading: ReadOptions::default(),
         }
     }
 
@@ -78,22 +95,131 @@ impl Table {
 
     /// Says what cannot be told from a text file, such as which lines are comments.
     pub fn text(self, text: TextOptions) -> Self {
-        Self { text, ..self }
+        Self { reading: ReadOptions { text, ..self.reading }, ..self }
     }
 
-    pub(crate) fn load(&self, name: &str) -> Result<Arc<step::Table>> {
+    /// Makes each row a change at the time in this column, which replaces the entry with its group and
+    /// label. Steps then need `as_of`.
+    pub fn time(self, column: impl Into<String>) -> Self {
+        Self { time: Some(column.into()), ..self }
+    }
+
+    /// The boolean column that marks the changes which remove their entries.
+    pub fn deleted(self, column: impl Into<String>) -> Self {
+        Self { deleted: Some(column.into()), ..self }
+    }
+
+    /// Says whether a server takes changes to it.
+    pub fn live(self, is_live: bool) -> Self {
+        Self { is_live, ..self }
+    }
+
+    /// The rows that are known now, and the topic that the others will come from.
+    fn open(&self, name: &str) -> Result<(step::Table, Option<Arc<dyn Source>>)> {
+        let mut topic = None;
         let data = match &self.data {
             Data::Path(path) => {
-                let options = ReadOptions { text: self.text, stream: Some(false), ..ReadOptions::default() };
+                let options = ReadOptions { stream: Some(false), ..self.reading.clone() };
                 let source = open_source(std::slice::from_ref(path), &options)?;
-                if source.is_endless() {
-                    return Err(Error::invalid(path.display(), "a table must have an end"));
+                if self.time.is_some() && !source.partitions().is_empty() {
+                    let schema = source.schema();
+                    let fields = schema.fields().iter().filter(|field| !source.key().contains(field.name()));
+                    let data =
+                        RecordBatch::new_empty(Schema::new(fields.cloned().collect::<Vec<_>>()).into());
+                    topic = Some(source);
+                    data
+                } else if source.is_endless() {
+                    return Err(Error::invalid(path.display(), "a table must have an end, or a `time`"));
+                } else {
+                    read_all(source.as_ref())?
                 }
-                read_all(source.as_ref())?
             }
             Data::Batch(batch) => batch.clone(),
         };
         let Self { weight, label, group, .. } = self.clone();
-        Ok(Arc::new(step::Table { name: name.into(), data, weight, label, group }))
+        Ok((
+            step::Table { name: name.into(), data, weight, label, group, history: None, is_live: false },
+            topic,
+        ))
     }
+
+    /// An empty history that is arranged for the steps, if the table changes.
+    fn history(&self, table: &step::Table, steps: &[Step]) -> Result<Option<Arc<History>>> {
+        let refuse =
+            |problem: &dyn std::fmt::Display| Error::invalid(format!("table `{}`", table.name), problem);
+        match (&self.time, self.is_live) {
+            (Some(_), true) => {
+                return Err(refuse(&"`live` cannot be combined with `time`, as its times are its versions"));
+            }
+            (None, false) if self.deleted.is_some() => {
+                return Err(refuse(&"`deleted` needs `time` or `live`"));
+            }
+            (None, false) => return Ok(None),
+            _ => {}
+        }
+        let mut keys = Vec::new();
+        steps.iter().for_each(|step| note_keys(table, &step.operator.with_op(), &mut keys));
+        let layout = Layout::new(table, self.time.clone(), self.deleted.clone(), keys)
+            .map_err(|cause| refuse(&cause))?;
+        Ok(Some(Arc::new(History::new(layout))))
+    }
+
+    pub(crate) fn load(&self, name: &str, steps: &[Step]) -> Result<Arc<step::Table>> {
+        let (mut table, topic) = self.open(name)?;
+        if let Some(history) = self.history(&table, steps)? {
+            let changes = history
+                .layout
+                .check(&table.data)
+                .map_err(|cause| Error::invalid(format!("table `{name}`"), cause))?;
+            history.extend(&changes);
+            topic
+                .map(|topic| feed_table(name, topic, &history, self.label.as_deref().unwrap_or_default()))
+                .transpose()?;
+            table.data = changes.batch;
+            table.history = Some(history);
+        }
+        Ok(table.into())
+    }
+}
+
+#[cfg(feature = "flight")]
+impl Table {
+    pub(crate) fn is_live(&self) -> bool {
+        self.is_live
+    }
+
+    /// Whether reading it again can give other entries. A topic with a `time` is followed anyway.
+    pub(crate) fn is_reloadable(&self) -> bool {
+        matches!(&self.data, Data::Path(path) if !(self.is_live || (self.time.is_some() && path.starts_with("kafka://"))))
+    }
+
+    /// As [`load`](Self::load), with what takes a server's changes.
+    pub(crate) fn load_live(
+        &self,
+        name: &str,
+        steps: &[Step],
+        record: &std::path::Path,
+    ) -> Result<(Arc<step::Table>, LiveTable)> {
+        let (table, _) = self.open(name)?;
+        let history = self.history(&table, steps)?.ok_or_else(|| Error::invalid(name, "it is not live"))?;
+        let live = LiveTable::open(name, history.clone(), &table.data, record)?;
+        let data = RecordBatch::new_empty(history.layout.schema.clone());
+        Ok((step::Table { data, history: Some(history), is_live: true, ..table }.into(), live))
+    }
+}
+
+/// Adds the columns that a step, or one inside it, matches a table on.
+fn note_keys(table: &step::Table, step: &toml::Table, keys: &mut Vec<Vec<String>>) {
+    let text = |setting| step.get(setting).and_then(toml::Value::as_str);
+    if text("table") == Some(&table.name) {
+        let matched = step.get("match").and_then(|names| names.clone().try_into().ok());
+        let own = table.keys(text("op").unwrap_or_default(), &matched);
+        if !keys.contains(&own) {
+            keys.push(own);
+        }
+    }
+    let inner = step
+        .get("step")
+        .map_or(&[][..], |steps| steps.as_array().map_or(std::slice::from_ref(steps), |all| all));
+    inner.iter().filter_map(toml::Value::as_table).for_each(|step| note_keys(table, step, keys));
 }

@@ -17,7 +17,9 @@ mod places;
 mod preview;
 
 mod rows;
+mod server_meters;
 mod store;
+mod table_feed;
 mod tensors;
 mod text;
 
@@ -33,6 +35,8 @@ pub use preview::{Preview, printable};
 pub use rdkafka;
 
 pub use rows::RowsSource;
+pub use server_meters::ServerMeters;
+pub use table_feed::feed_table;
 pub use text::{ColumnTypes, TextOptions};
 
 /// The cause of a failure to read or write, before the file's name is put to it.

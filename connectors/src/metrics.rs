@@ -13,6 +13,8 @@ use prometheus_client::registry::Registry;
 use sortilege_engine::{Error, Meters, Result, StepMeter};
 use tiny_http::{Header, Response};
 
+use crate::ServerMeters;
+
 const CONTENT_TYPE: &str = "Content-Type: application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A name, its help, where it is counted, and how many of that make its unit.
@@ -71,20 +73,37 @@ impl Collector for Readings {
     }
 }
 
-/// Answers every HTTP request with the metrics, until it is dropped.
+/// Answers `/healthz` and `/readyz`, and every other HTTP request with the metrics, until it is dropped.
 pub struct MetricsServer(Arc<tiny_http::Server>);
 
 impl MetricsServer {
     /// Listens at `host:port`.
     pub fn start(address: &str, meters: Arc<Meters>) -> Result<Self> {
+        Self::start_with(address, meters, None)
+    }
+
+    /// As [`start`](Self::start), with those of a server too. It is not ready while that drains.
+    pub fn start_with(address: &str, meters: Arc<Meters>, served: Option<ServerMeters>) -> Result<Self> {
         let refuse = |cause: &dyn std::fmt::Display| {
             Error::invalid(address, format!("cannot serve metrics there: {cause}"))
         };
         let server = Arc::new(tiny_http::Server::http(address).map_err(|cause| refuse(&cause))?);
         let (mut registry, requests) = (Registry::default(), server.clone());
         registry.register_collector(Box::new(Readings(meters)));
+        served.iter().for_each(|served| served.register(&mut registry));
         let answering = std::thread::Builder::new().spawn(move || {
             for request in requests.incoming_requests() {
+                let is_draining = served.as_ref().is_some_and(|served| served.is_draining.load(Relaxed));
+                let health = match request.url().split('?').next() {
+                    Some("/readyz") if is_draining => Some((503, "draining\n")),
+                    Some("/healthz" | "/readyz") => Some((200, "ok\n")),
+                    _ => None,
+                };
+                if let Some((status, text)) = health {
+                    // A prober that has gone needs no answer.
+                    let _ = request.respond(Response::from_string(text).with_status_code(status));
+                    continue;
+                }
                 let mut text = String::new();
                 let status =
                     prometheus_client::encoding::text::encode(&mut text, &registry).map_or(500, |()| 200);

@@ -94,6 +94,11 @@ impl Cascade {
         cascade
     }
 
+    /// The state of each node.
+    pub(crate) fn slots(&self) -> &[Slot] {
+        &self.slots
+    }
+
     fn note_cutoff(&self, node: &Node, serial: &dyn Serial) {
         if let Some((cutoff, rows)) =
             self.shared.cutoff.as_ref().zip(serial.enough()).filter(|_| node.cuts_off)

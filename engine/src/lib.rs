@@ -21,6 +21,7 @@ mod sink;
 mod source;
 mod spill;
 mod state;
+mod versions;
 
 pub use cluster::Cluster;
 pub use control::Control;

@@ -13,10 +13,11 @@ use crate::cascade::Cascade;
 use crate::cascade::Shared;
 use crate::control::Control;
 use crate::error::{Error, Result};
-use crate::job::{Job, Output};
+use crate::job::{Job, Output, OutputColumns};
 use crate::key_check::KeyCheck;
 use crate::plan::Plan;
-use crate::state;
+use crate::state::{self, Slot};
+use crate::versions::Versions;
 
 /// The caller gets one batch back, so cutting one that is not huge would only add a copy.
 const SIZE: BatchSize = BatchSize { rows: usize::MAX, bytes: 1 << 29 };
@@ -27,6 +28,9 @@ const ORIGIN: &str = "the input";
 /// it, and one that fails changes nothing.
 pub struct Prepared {
     plan: Plan,
+    versions: Versions,
+    /// That of the results, with those versions.
+    schema: SchemaRef,
     /// Never locked: it only lets threads share `self` for slices.
     session: Mutex<Session>,
     control: Control,
@@ -47,9 +51,13 @@ fn key_check(plan: &Plan) -> Option<Arc<KeyCheck>> {
 
 impl Session {
     fn new(plan: &Plan, control: &Control, keys: Option<Arc<KeyCheck>>) -> Self {
+        Self::with_state(plan, state::slots(&plan.nodes), control, keys)
+    }
+
+    fn with_state(plan: &Plan, slots: Vec<Slot>, control: &Control, keys: Option<Arc<KeyCheck>>) -> Self {
         let cascade = Cascade::new(
             &plan.nodes,
-            state::slots(&plan.nodes),
+            slots,
             SIZE,
             control.clone(),
             Shared { keys: keys.clone(), ..Shared::default() },
@@ -64,7 +72,13 @@ impl Prepared {
         if job.replications.is_some() {
             return Err(Error::invalid("replications", "a prepared pipeline cannot replay its input"));
         }
-        let plan = Plan::new(job, schema, std::slice::from_ref(output))?;
+        let mut job = job.clone();
+        let versions = Versions::new(&mut job);
+        let mut output = output.clone();
+        if let OutputColumns::Listed(names) = &mut output.columns {
+            names.retain(|name| !versions.is_column(name));
+        }
+        let plan = Plan::new(&job, &versions.schema(schema), &[output])?;
         if plan.is_endless() {
             return Err(Error::invalid(
                 "the pipeline",
@@ -73,12 +87,27 @@ impl Prepared {
         }
         plan.open_device()?;
         let control = Control::default();
-        Ok(Self { session: Session::new(&plan, &control, key_check(&plan)).into(), plan, control })
+        let session = Session::new(&plan, &control, key_check(&plan)).into();
+        Ok(Self { schema: versions.schema(&plan.taps[0].schema), session, plan, versions, control })
+    }
+
+    /// Goes on from the rows and the state of another, which was made for the same steps and schema
+    /// but with other tables.
+    pub fn take_over(&mut self, other: Self) {
+        let old = other.session.into_inner();
+        self.control = other.control;
+        let session = Session::with_state(
+            &self.plan,
+            old.cascade.slots().to_vec(),
+            &self.control,
+            key_check(&self.plan),
+        );
+        self.session = Session { rows: old.rows, ..session }.into();
     }
 
     /// The schema of the results.
     pub fn schema(&self) -> &SchemaRef {
-        &self.plan.taps[0].schema
+        &self.schema
     }
 
     /// The seed in use.
@@ -101,7 +130,8 @@ impl Prepared {
         let session = self.session.get_mut();
         session.cascade.mark();
         session.keys.iter().for_each(|keys| drop(keys.take()));
-        Answer::begin(&self.plan, session, batch)
+        self.versions.pin();
+        Answer::begin(&self.plan, &self.versions, session, batch)
     }
 
     /// If no row's result depends on other rows, about how many bytes the steps read and write
@@ -135,11 +165,11 @@ pub struct Slices<'a> {
 impl Slices<'_> {
     /// As [`Prepared::process_at`].
     pub fn process_at(&self, batch: &RecordBatch, first_row: u64) -> Result<RecordBatch> {
-        let Prepared { plan, control, .. } = self.prepared;
+        let Prepared { plan, versions, control, .. } = self.prepared;
         let own = Control::default();
         let mut session =
             Session { keys: None, rows: first_row, ..Session::new(plan, &own, self.keys.clone()) };
-        let result = Answer::begin(plan, &mut session, batch)?.finish()?;
+        let result = Answer::begin(plan, versions, &mut session, batch)?.finish()?;
         control.count_bad(own.bad_rows() as usize);
         Ok(result)
     }
@@ -153,6 +183,7 @@ impl Slices<'_> {
 /// The work on one batch. Dropping it unfinished is as a failure of that batch.
 pub struct Answer<'a> {
     plan: &'a Plan,
+    versions: &'a Versions,
     session: &'a mut Session,
     results: Vec<RecordBatch>,
     rows: u64,
@@ -161,8 +192,16 @@ pub struct Answer<'a> {
 }
 
 impl<'a> Answer<'a> {
-    fn begin(plan: &'a Plan, session: &'a mut Session, batch: &RecordBatch) -> Result<Self> {
-        let data = crate::source::conform(batch, &plan.input).map_err(|cause| Error::read(ORIGIN, cause))?;
+    fn begin(
+        plan: &'a Plan,
+        versions: &'a Versions,
+        session: &'a mut Session,
+        batch: &RecordBatch,
+    ) -> Result<Self> {
+        let data = versions
+            .append(batch.clone())
+            .and_then(|batch| crate::source::conform(&batch, &plan.input))
+            .map_err(|cause| Error::read(ORIGIN, cause))?;
         // Keys are checked within a request, so the rows of earlier ones must not count towards the check's limit.
         let origin_start = if session.keys.is_some() { session.rows.wrapping_neg() } else { 0 };
         session
@@ -170,7 +209,14 @@ impl<'a> Answer<'a> {
             .feed_one(Batch { origin_start, ..Batch::numbered(data, ORIGIN.into(), session.rows) });
         session.cascade.close();
         let bad_rows_before = Some(session.control.bad_rows());
-        Ok(Self { plan, session, results: Vec::new(), rows: batch.num_rows() as u64, bad_rows_before })
+        Ok(Self {
+            plan,
+            versions,
+            session,
+            results: Vec::new(),
+            rows: batch.num_rows() as u64,
+            bad_rows_before,
+        })
     }
 
     /// Works on until the steps would have made about `bytes` of lists and new rows in all, and says
@@ -195,6 +241,7 @@ impl<'a> Answer<'a> {
             _ => join_batches(&self.plan.taps[0].schema, &self.results)
                 .map_err(|cause| Error::step("sink", cause))?,
         };
+        let result = self.versions.append(result).map_err(|cause| Error::step("sink", cause))?;
         self.session.rows = self.session.rows.wrapping_add(self.rows);
         self.bad_rows_before = None;
         Ok(result)

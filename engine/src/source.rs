@@ -62,6 +62,11 @@ pub trait Source: Send + Sync {
         Vec::new()
     }
 
+    /// The partitions of a topic, whose numbers are the first column of its [`key`](Self::key).
+    fn partitions(&self) -> Vec<i32> {
+        Vec::new()
+    }
+
     /// For a live source with a fingerprint: where it stands after the first `rows` rows of its
     /// splits. `rows` is at the end of a split, and never goes back.
     fn bookmark(&self, _rows: u64) -> Vec<u8> {

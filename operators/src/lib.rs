@@ -6,6 +6,7 @@ mod arrays;
 pub mod columns;
 mod expression;
 mod fault;
+pub mod history;
 pub mod kernels;
 pub mod random;
 pub mod simd;

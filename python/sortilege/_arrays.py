@@ -12,7 +12,17 @@ import numpy as np
 from . import _native
 
 # Settings that name a further column in a pipeline; a function takes True for them.
-EXTRA_OUTPUTS = ("index", "counts", "logprob", "raw_logprob", "entropy", "raw_entropy", "logsumexp", "top_classes", "top_logprobs")
+EXTRA_OUTPUTS = (
+    "index",
+    "counts",
+    "logprob",
+    "raw_logprob",
+    "entropy",
+    "raw_entropy",
+    "logsumexp",
+    "top_classes",
+    "top_logprobs",
+)
 # Settings that have a value for each class.
 VECTORS = ("logits", "weights", "cdf")
 # Settings whose values are compared, so that none may be rounded.

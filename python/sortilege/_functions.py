@@ -27,7 +27,12 @@ def sample(logits: Any = None, *, seed: Any = None, key: Any = None, **settings:
     With `logprob=True` (or `raw_logprob`, `entropy`, `logsumexp`, `counts`) the result is a tuple:
     the classes, and then those in the order given.
     """
-    if not settings and key is None and is_one_seed(seed) and (classes := sample_plain(logits, seed)) is not None:
+    if (
+        not settings
+        and key is None
+        and is_one_seed(seed)
+        and (classes := sample_plain(logits, seed)) is not None
+    ):
         return classes
     return call("sample", {"logits": logits, **settings}, seed, key)
 
@@ -80,9 +85,7 @@ def softmax_cdf(
     return call("softmax_cdf", settings, 0)
 
 
-def multinomial(
-    cdf: Any, uniforms: Any = None, *, seed: Any = None, key: Any = None, **settings: Any
-) -> Any:
+def multinomial(cdf: Any, uniforms: Any = None, *, seed: Any = None, key: Any = None, **settings: Any) -> Any:
     """The first class whose entry is above u x the last entry, for `uniforms` or for `draws=` new ones."""
     return call("multinomial", {"cdf": cdf, "uniforms": uniforms, **settings}, seed, key)
 
@@ -96,7 +99,11 @@ def shape_of(size: Size, *parameters: Any) -> tuple[int, ...]:
 
 def identifiers(seed: Any, key: Any, settings: dict[str, Any]) -> list[Any]:
     """The arrays that identify rows, which have one value for each."""
-    return [array for array in (seed, *key_parts(key), settings.get("per")) if array is not None and not is_empty_list(array)]
+    return [
+        array
+        for array in (seed, *key_parts(key), settings.get("per"))
+        if array is not None and not is_empty_list(array)
+    ]
 
 
 def spread(parameter: Any, shape: tuple[int, ...]) -> Any:
@@ -105,9 +112,7 @@ def spread(parameter: Any, shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(array, shape).reshape(-1) if array.ndim else array
 
 
-def poisson(
-    rate: Any, size: Size = None, *, seed: Any = None, key: Any = None, **settings: Any
-) -> Any:
+def poisson(rate: Any, size: Size = None, *, seed: Any = None, key: Any = None, **settings: Any) -> Any:
     """Poisson counts in the shape `size`, or that of `rate`. Each element is one row of the step."""
     if is_arrow(rate) or "draws" in settings:
         return call("poisson", {"rate": rate, **settings}, seed, key, math.prod(shape_of(size, 0)))

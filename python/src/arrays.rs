@@ -9,7 +9,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pyo3_arrow::PyChunkedArray;
 use pyo3_arrow::input::AnyArray;
-use sortilege::arrow::array::{ArrayRef, AsArray, MapArray, PrimitiveArray, StringArray, StructArray, new_empty_array};
+use sortilege::arrow::array::{
+    ArrayRef, AsArray, MapArray, PrimitiveArray, StringArray, StructArray, new_empty_array,
+};
 use sortilege::arrow::buffer::Buffer;
 use sortilege::arrow::compute::concat;
 use sortilege::arrow::datatypes::*;
@@ -64,14 +66,24 @@ fn ragged(name: &str, parts: &Bound<PyAny>) -> PyResult<ArrayRef> {
     let lengths = part("lengths")?;
     let lengths = lengths.as_primitive::<Int64Type>().values().iter().map(|&length| length as usize);
     let classes = part("values")?;
-    let lists = nested::wrap(&DataType::new_list(DataType::Int64, true), classes.clone(), &Bounds::from_lengths(lengths), None).map_err(invalid)?;
+    let lists = nested::wrap(
+        &DataType::new_list(DataType::Int64, true),
+        classes.clone(),
+        &Bounds::from_lengths(lengths),
+        None,
+    )
+    .map_err(invalid)?;
     if parts.getattr("amounts")?.is_none() {
         return Ok(lists);
     }
     let fields = [Field::new("key", DataType::Int64, false), Field::new("value", DataType::Float64, true)];
-    let entries = StructArray::try_new(Vec::from(fields).into(), vec![classes, part("amounts")?], None).map_err(invalid)?;
+    let entries = StructArray::try_new(Vec::from(fields).into(), vec![classes, part("amounts")?], None)
+        .map_err(invalid)?;
     let field = Field::new_struct("entries", entries.fields().clone(), false);
-    Ok(Arc::new(MapArray::try_new(field.into(), lists.as_list().offsets().clone(), entries, None, false).map_err(invalid)?))
+    Ok(Arc::new(
+        MapArray::try_new(field.into(), lists.as_list().offsets().clone(), entries, None, false)
+            .map_err(invalid)?,
+    ))
 }
 
 /// A column from a contiguous NumPy array, a list of strings, the package's `Ragged`, or Arrow.
@@ -98,7 +110,8 @@ fn column(name: &str, value: &Bound<PyAny>) -> PyResult<(Field, ArrayRef)> {
         ));
     }
     if value.hasattr("amounts")? {
-        return ragged(name, value).map(|column| (Field::new(name, column.data_type().clone(), true), column));
+        return ragged(name, value)
+            .map(|column| (Field::new(name, column.data_type().clone(), true), column));
     }
     let (chunks, field) = value.extract::<AnyArray>()?.into_chunked_array()?.into_inner();
     let chunks: Vec<_> = chunks.iter().map(AsRef::as_ref).collect();

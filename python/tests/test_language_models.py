@@ -134,7 +134,9 @@ def test_top_classes_are_of_the_raw_distribution_with_ties_to_the_lower(width):
     assert_close(logprobs, np.take_along_axis(log_softmax(x), classes, 1))
 
 
-@pytest.mark.parametrize("settings", [{"history": [[0], [7]]}, {"prompt": [[0], [-1]]}, {"bias": [{}, {7: 1}]}])
+@pytest.mark.parametrize(
+    "settings", [{"history": [[0], [7]]}, {"prompt": [[0], [-1]]}, {"bias": [{}, {7: 1}]}]
+)
 def test_a_class_out_of_range_makes_a_bad_row(settings):
     with pytest.raises(ValueError, match="row 1.*has 7 classes"):
         sl.sample(logits_of(2, 7), **settings)
@@ -241,7 +243,9 @@ def test_files_of_arrays(tmp_path):
         "id": {"dtype": "I64", "shape": [6], "data_offsets": [x.nbytes, x.nbytes + 48]},
     }
     text = json.dumps(header).encode()
-    (tmp_path / "a.safetensors").write_bytes(len(text).to_bytes(8, "little") + text + x.tobytes() + ids.tobytes())
+    (tmp_path / "a.safetensors").write_bytes(
+        len(text).to_bytes(8, "little") + text + x.tobytes() + ids.tobytes()
+    )
     np.savez(tmp_path / "a.npz", x=x.astype(np.float32), id=ids)
     np.savez_compressed(tmp_path / "b.npz", x=np.asfortranarray(x, np.float64), id=ids)
     job = sl.Pipeline(seed=1, key="id").sample(logits="x", draws=2)

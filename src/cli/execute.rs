@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use sortilege::connectors::ServerMeters;
 use sortilege::connectors::{MetricsServer, Preview};
 use sortilege::engine::Meters;
 use sortilege::{Control, Error, Pipeline, Result, Run, Summary};
@@ -92,9 +93,18 @@ pub(super) fn with_metrics(
 ) -> Result<(Pipeline, Option<MetricsServer>)> {
     let Some(address) = address else { return Ok((pipeline, None)) };
     let meters = Arc::<Meters>::default();
-    let server = MetricsServer::start(address, meters.clone())?;
-    server.address().inspect(|address| note(&format!("metrics at http://{address}/metrics")));
+    let server = serve_metrics(address, meters.clone(), None)?;
     Ok((pipeline.meters(meters), Some(server)))
+}
+
+pub(super) fn serve_metrics(
+    address: &str,
+    meters: Arc<Meters>,
+    served: Option<ServerMeters>,
+) -> Result<MetricsServer> {
+    let server = MetricsServer::start_with(address, meters, served)?;
+    server.address().inspect(|address| note(&format!("metrics at http://{address}/metrics")));
+    Ok(server)
 }
 
 fn run_with_progress(run: Run, rows: Option<u64>, control: &Control) -> Result<Summary> {

@@ -47,11 +47,19 @@ struct TableFlags {
     /// The columns that divide it into groups
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     table_group: Vec<String>,
+    /// Its column of times, which makes each row a change
+    #[arg(long, value_name = "COLUMN")]
+    table_time: Option<String>,
+    /// Its column that marks the changes which remove an entry
+    #[arg(long, value_name = "COLUMN")]
+    table_deleted: Option<String>,
 }
 
 impl TableFlags {
     fn table(self, path: &str) -> sortilege::Table {
-        sortilege::Table::read(path).roles(self.table_weight, self.table_label, self.table_group)
+        let table = sortilege::Table::read(path).roles(self.table_weight, self.table_label, self.table_group);
+        let table = self.table_time.into_iter().fold(table, sortilege::Table::time);
+        self.table_deleted.into_iter().fold(table, sortilege::Table::deleted)
     }
 }
 

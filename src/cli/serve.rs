@@ -1,12 +1,17 @@
 //! The command `serve`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::Builder;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
-use sortilege::connectors::flight::ServeOptions;
-use sortilege::{Control, Pipeline, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use sortilege::connectors::flight::{Pipelines, ServeOptions};
+use sortilege::engine::Meters;
+use sortilege::{Control, Error, Pipeline, Result};
 
 use super::flags::{ParamFlags, duration};
 use super::{execute, processes};
@@ -42,27 +47,46 @@ pub(super) struct ServeFlags {
     /// How long streams may go on after SIGTERM (default 10s)
     #[arg(long, value_name = "TIME", value_parser = duration)]
     drain: Option<Duration>,
-    /// Serve Prometheus metrics at this host:port
+    /// Where live tables keep their changes, and go on from after a restart
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// Serve Prometheus metrics, /healthz and /readyz at this host:port
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
 }
 
 pub(super) fn run(flags: ServeFlags) -> Result<()> {
-    let (defaults, control) = (ServeOptions::default(), Control::default());
+    let defaults = ServeOptions::default();
+    let control = Control::default();
     let pipeline = flags.seed.into_iter().fold(Pipeline::from_toml(&flags.pipeline)?, Pipeline::seed);
-    let (pipeline, _metrics) = execute::with_metrics(flags.params.apply(pipeline), flags.metrics.as_deref())?;
+    let meters = flags.metrics.as_ref().map(|_| Arc::<Meters>::default());
+    let pipeline = meters.clone().into_iter().fold(flags.params.apply(pipeline), Pipeline::meters);
     let scheme = if flags.tls_cert.is_some() { "grpc+tls" } else { "grpc" };
     let server = pipeline.serve(ServeOptions {
         listen: flags.listen,
         token: processes::token(),
+        write_token: std::env::var_os("SORTILEGE_WRITE_TOKEN")
+            .map(|token| token.to_string_lossy().into_owned()),
+        record: flags.record,
         tls: flags.tls_cert.zip(flags.tls_key),
         max_message: flags.max_message.map_or(defaults.max_message, |size| size.as_u64() as usize),
         max_streams: flags.max_streams,
         workers: flags.workers.unwrap_or(defaults.workers),
         drain: flags.drain.unwrap_or(defaults.drain),
     })?;
-    let signalled = control.clone();
-    execute::on_signal(move || signalled.cancel())?;
+    let metrics = flags.metrics.zip(meters);
+    let _metrics = metrics
+        .map(|(address, meters)| execute::serve_metrics(&address, meters, Some(server.meters())))
+        .transpose()?;
+    follow_signals(server.pipelines(), control.clone()).map_err(|cause| Error::Worker(cause.to_string()))?;
     execute::note(&format!("listening at {scheme}://{}", server.address()));
     server.run(&control)
+}
+
+/// SIGHUP reads the tables again, and Ctrl-C and SIGTERM stop the server, even during that.
+fn follow_signals(pipelines: Arc<dyn Pipelines>, control: Control) -> std::io::Result<()> {
+    let mut stops = Signals::new([SIGINT, SIGTERM])?;
+    let mut reloads = Signals::new([SIGHUP])?;
+    Builder::new().spawn(move || stops.forever().for_each(|_| control.cancel()))?;
+    Builder::new().spawn(move || reloads.forever().for_each(|_| pipelines.reload())).map(drop)
 }

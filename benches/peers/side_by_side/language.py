@@ -33,7 +33,9 @@ def language() -> Iterator[Result]:
     yield row("sample with allow", 1 / 1.5, partial(plain, allow=flags), plain, "no mask")
     history = RNG.integers(0, logits.shape[1], (len(logits), 500))
     ours = partial(plain, history=history, repetition_penalty=1.1, presence_penalty=0.3, top=5)
-    yield row("penalties and top 5", 3, ours, partial(careful.penalized, tensor, torch.from_numpy(history), 5))
+    yield row(
+        "penalties and top 5", 3, ours, partial(careful.penalized, tensor, torch.from_numpy(history), 5)
+    )
     for dtype in torch.bfloat16, torch.float16:
         ours = partial(sl.sample, tensor.to(dtype), seed=1)
         yield row(f"sample from {str(dtype).removeprefix('torch.')}", 1, ours, plain, "float32")
@@ -52,7 +54,9 @@ def language() -> Iterator[Result]:
     drafters = np.ascontiguousarray(other.reshape(targets.shape)[:, :3])
     draft = sl.sample(drafters, seed=2)
     theirs = partial(careful.verify, *map(torch.from_numpy, (targets, draft, drafters)))
-    yield row("verify, 3 drafted", 3, partial(sl.verify, targets, draft, draft_logits=drafters, seed=1), theirs)
+    yield row(
+        "verify, 3 drafted", 3, partial(sl.verify, targets, draft, draft_logits=drafters, seed=1), theirs
+    )
     flat = RNG.standard_normal((98, 262_144), np.float32) / 10
     peers: dict[str, Call] = {"torch": partial(careful.sample, torch.from_numpy(flat))}
     yield compare("sample, flat rows of 262,144", flat.size, 0, partial(sl.sample, flat, seed=1), peers)

@@ -13,8 +13,8 @@ use super::manifest::parse_part;
 use super::{partitions, paths};
 use crate::codec::{InputFile, guard, unify};
 use crate::ipc::{IpcFile, IpcPipe};
-use crate::tensors::Tensors;
 use crate::parquet::ParquetFile;
+use crate::tensors::Tensors;
 use crate::text::{TextPipe, open_text};
 use crate::{Failure, Format, ReadOptions, store};
 

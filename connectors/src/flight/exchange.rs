@@ -1,8 +1,10 @@
 //! One client's stream: from its messages to the answers.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::FlightData;
 use sortilege_engine::{Error, Prepared, catch_panic};
@@ -10,7 +12,8 @@ use sortilege_operators::columns::memory::without_spare_text;
 use tokio::task::block_in_place;
 use tonic::Status;
 
-use super::Prepare;
+use super::Pipelines;
+use crate::ServerMeters;
 use crate::ipc::{Decoded, WholeMessages};
 
 /// Work within these limits is done in place, as handing the thread's other streams over would add
@@ -19,7 +22,10 @@ const QUICK_BYTES: usize = 1 << 20;
 const QUICK_TIME: Duration = Duration::from_millis(1);
 
 pub(super) struct Exchange {
-    prepare: Prepare,
+    pipelines: Arc<dyn Pipelines>,
+    /// The schema of the requests, and the generation that `prepared` is of.
+    made_for: Option<(SchemaRef, u64)>,
+    meters: ServerMeters,
     max_answer: usize,
     /// Requests below this size have lately been quick.
     quick_below: usize,
@@ -30,7 +36,7 @@ pub(super) struct Exchange {
 }
 
 /// Clients refuse long messages.
-fn refusal(error: Error) -> Status {
+pub(super) fn refusal(error: Error) -> Status {
     Status::invalid_argument(format!("{:.600}", error.to_string()))
 }
 
@@ -44,9 +50,11 @@ impl Drop for Exchange {
 }
 
 impl Exchange {
-    pub(super) fn new(prepare: Prepare, max_message: usize) -> Self {
+    pub(super) fn new(pipelines: Arc<dyn Pipelines>, max_message: usize, meters: ServerMeters) -> Self {
         Self {
-            prepare,
+            pipelines,
+            made_for: None,
+            meters,
             max_answer: 4 * max_message,
             quick_below: 0,
             requests: WholeMessages::new("the request".into(), max_message),
@@ -81,8 +89,10 @@ impl Exchange {
         match self.requests.decode(message.data_header.into(), message.data_body.into()).map_err(refusal)? {
             Decoded::Dictionary => Ok(Vec::new()),
             Decoded::Schema(schema) => {
-                let prepared =
-                    self.prepared.insert(block_in_place(|| (self.prepare)(&schema)).map_err(refusal)?);
+                self.made_for = Some((schema.clone(), self.pipelines.generation()));
+                let prepared = self
+                    .prepared
+                    .insert(block_in_place(|| self.pipelines.prepare(&schema)).map_err(refusal)?);
                 let options = IpcWriteOptions::default();
                 Ok(vec![
                     IpcDataGenerator::default()
@@ -95,8 +105,13 @@ impl Exchange {
                 ])
             }
             Decoded::Batch(batch) => {
-                let result = without_spare_text(&self.process(&batch)?)
-                    .map_err(|cause| Status::internal(cause.to_string()))?;
+                let start = Instant::now();
+                self.meters.requests.inc();
+                self.follow_reload();
+                let result = self.process(&batch);
+                self.meters.latency.observe(start.elapsed().as_secs_f64());
+                let result =
+                    without_spare_text(&result?).map_err(|cause| Status::internal(cause.to_string()))?;
                 let encoded = IpcDataGenerator::default().encode(
                     &result,
                     &mut self.dictionaries,
@@ -107,6 +122,28 @@ impl Exchange {
                 let batch = FlightData::from(batch).with_app_metadata(message.app_metadata);
                 Ok(dictionaries.into_iter().map(FlightData::from).chain([batch]).collect())
             }
+        }
+    }
+
+    /// Takes up tables that have been read again, unless they do not fit this stream.
+    fn follow_reload(&mut self) {
+        let latest = self.pipelines.generation();
+        let Some(((schema, generation), prepared)) = self.made_for.as_mut().zip(self.prepared.as_mut())
+        else {
+            return;
+        };
+        if std::mem::replace(generation, latest) == latest {
+            return;
+        }
+        match block_in_place(|| self.pipelines.prepare(schema)) {
+            Ok(new) if new.schema().fields() == prepared.schema().fields() => {
+                let old = std::mem::replace(prepared, new);
+                prepared.take_over(old);
+            }
+            Ok(_) => {
+                tracing::warn!("a stream keeps its old tables, as the new ones would change its columns")
+            }
+            Err(error) => tracing::warn!("a stream keeps its old tables: {error}"),
         }
     }
 

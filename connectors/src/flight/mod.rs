@@ -1,6 +1,10 @@
-//! An Arrow Flight server that answers each batch of a DoExchange stream with one batch.
+//! An Arrow Flight server that answers each batch of a DoExchange stream with one batch, and takes
+//! changes to live tables through DoPut.
 
+mod access;
 mod exchange;
+mod live;
+mod put;
 mod requests;
 mod service;
 mod workers;
@@ -9,23 +13,26 @@ use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::{StreamExt, future, stream};
 use sortilege_engine::{Control, Error, Prepared, Result};
-use subtle::ConstantTimeEq;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tonic::codec::CompressionEncoding;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, ServerTlsConfig};
-use tonic::{Request, Status};
+use tonic_health::ServingStatus;
 
+use self::access::Tokens;
+pub use self::live::LiveTable;
 use self::service::Service;
 use self::workers::Workers;
+use crate::ServerMeters;
 
 /// What a client may send ahead on one stream.
 const STREAM_WINDOW: u32 = 2 << 20;
@@ -35,8 +42,17 @@ const SILENT_CONNECTIONS: usize = 256;
 /// How long the last answers and refusals get to go out.
 const FAREWELL: Duration = Duration::from_secs(1);
 
-/// Makes a stream's pipeline from its schema.
-pub type Prepare = Arc<dyn Fn(&Schema) -> Result<Prepared> + Send + Sync>;
+/// What a server serves.
+pub trait Pipelines: Send + Sync {
+    /// Makes a stream's pipeline from its schema.
+    fn prepare(&self, schema: &Schema) -> Result<Prepared>;
+
+    /// A number that changes when streams should make their pipelines anew.
+    fn generation(&self) -> u64;
+
+    /// Reads the tables that are not live again. One that is wrong stays as it was, and the log says why.
+    fn reload(&self);
+}
 
 /// How to serve.
 #[derive(Clone)]
@@ -45,6 +61,10 @@ pub struct ServeOptions {
     pub listen: String,
     /// What clients must send as `authorization: Bearer TOKEN`. It is needed beyond loopback.
     pub token: Option<String>,
+    /// What changes to live tables need in its place. With only `token`, none are taken.
+    pub write_token: Option<String>,
+    /// The directory in which live tables keep their changes.
+    pub record: Option<PathBuf>,
     /// The PEM files of a certificate chain and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     /// The most bytes in a request, also once it is decompressed. An answer may take four times as many.
@@ -62,6 +82,8 @@ impl Default for ServeOptions {
         Self {
             listen: "127.0.0.1:50051".into(),
             token: None,
+            write_token: None,
+            record: None,
             tls: None,
             max_message: 64 << 20,
             max_streams: 256,
@@ -85,12 +107,18 @@ pub struct Server {
     address: SocketAddr,
     builder: tonic::transport::Server,
     options: ServeOptions,
-    prepare: Prepare,
+    pipelines: Arc<dyn Pipelines>,
+    tables: Arc<[LiveTable]>,
+    meters: ServerMeters,
 }
 
 impl Server {
     /// Checks the options, and starts to listen.
-    pub fn bind(options: ServeOptions, prepare: Prepare) -> Result<Self> {
+    pub fn bind(
+        options: ServeOptions,
+        pipelines: Arc<dyn Pipelines>,
+        tables: Vec<LiveTable>,
+    ) -> Result<Self> {
         let refuse = |problem: &dyn std::fmt::Display| Error::invalid(&options.listen, problem);
         let addresses: Vec<_> = options
             .listen
@@ -136,7 +164,19 @@ impl Server {
         let bound =
             TcpListener::bind(&addresses[..]).and_then(|listener| Ok((listener.local_addr()?, listener)));
         let (address, listener) = bound.map_err(|cause| refuse(&format!("cannot listen there: {cause}")))?;
-        Ok(Self { listener, address, builder, options, prepare })
+        let meters = ServerMeters::default();
+        tables.iter().for_each(|table| meters.note_version(&table.name, table.history.version().number));
+        Ok(Self { listener, address, builder, options, pipelines, tables: tables.into(), meters })
+    }
+
+    /// What it counts, for a [`MetricsServer`](crate::MetricsServer).
+    pub fn meters(&self) -> ServerMeters {
+        self.meters.clone()
+    }
+
+    /// What it serves, with which another thread can [reload](Pipelines::reload) the tables.
+    pub fn pipelines(&self) -> Arc<dyn Pipelines> {
+        self.pipelines.clone()
     }
 
     /// Where it listens.
@@ -156,10 +196,12 @@ impl Server {
     }
 
     async fn serve(self, workers: Workers, control: &Control) -> Result<(), crate::Failure> {
-        let ServeOptions { token, max_message, max_streams, drain, .. } = self.options;
+        let ServeOptions { token, write_token, max_message, max_streams, drain, .. } = self.options;
         let (phases, phase) = watch::channel(Phase::Serving);
         let service = Service {
-            prepare: self.prepare,
+            pipelines: self.pipelines,
+            tables: self.tables,
+            meters: self.meters.clone(),
             max_message,
             max_streams,
             places: Arc::new(Semaphore::new(max_streams)),
@@ -167,20 +209,27 @@ impl Server {
             workers: workers.clone(),
             home: 0,
         };
-        let expected = token.filter(|token| !token.is_empty()).map(|token| format!("Bearer {token}"));
+        let tokens = Tokens::new(token, write_token);
+        // Probes send no token, so the health check needs none.
+        let (health, health_service) = tonic_health::server::health_reporter();
+        health.set_serving::<FlightServiceServer<Service>>().await;
         let start = |home| {
-            let (service, expected) = (Service { home, ..service.clone() }, expected.clone());
-            let service = FlightServiceServer::new(service)
+            let tokens = tokens.clone();
+            let meters = self.meters.clone();
+            let service = FlightServiceServer::new(Service { home, ..service.clone() })
                 .max_decoding_message_size(max_message)
                 .accept_compressed(CompressionEncoding::Gzip)
                 .accept_compressed(CompressionEncoding::Deflate);
-            let service =
-                InterceptedService::new(service, move |request| authorize(request, expected.as_deref()));
+            let service = InterceptedService::new(service, move |request| {
+                tokens.admit(request).inspect_err(|status| service::note_failure(&meters, status))
+            });
             let (door, mut sockets) = mpsc::unbounded_channel();
             let incoming =
                 stream::poll_fn(move |context| sockets.poll_recv(context)).map(TcpStream::from_std);
-            let (router, draining) =
-                (self.builder.clone().add_service(service), reached(phase.clone(), Phase::Draining));
+            let (router, draining) = (
+                self.builder.clone().add_service(service).add_service(health_service.clone()),
+                reached(phase.clone(), Phase::Draining),
+            );
             (door, workers.spawn(home, router.serve_with_incoming_shutdown(incoming, draining)))
         };
         let (doors, servers): (Vec<_>, Vec<_>) = (0..workers.count()).map(start).unzip();
@@ -197,6 +246,9 @@ impl Server {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
             tracing::info!("draining");
+            self.meters.is_draining.store(true, Relaxed);
+            health.set_service_status("", ServingStatus::NotServing).await;
+            health.set_not_serving::<FlightServiceServer<Service>>().await;
             for (phase, time) in [(Phase::Draining, drain), (Phase::Closing, FAREWELL)] {
                 phases.send_replace(phase);
                 tokio::time::sleep(time).await;
@@ -243,14 +295,4 @@ async fn spoken(accepted: io::Result<TcpStream>) -> Option<TcpStream> {
 async fn reached(mut phase: watch::Receiver<Phase>, wanted: Phase) {
     // With the sender gone, every phase is past.
     let _ = phase.wait_for(|&phase| phase >= wanted).await;
-}
-
-fn authorize(request: Request<()>, expected: Option<&str>) -> Result<Request<()>, Status> {
-    let given = request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
-    match expected.is_none_or(|expected| expected.as_bytes().ct_eq(given).into()) {
-        true => Ok(request),
-        false => Err(Status::unauthenticated(
-            "send the server's SORTILEGE_TOKEN in a header `authorization: Bearer TOKEN`",
-        )),
-    }
 }

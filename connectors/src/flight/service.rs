@@ -1,4 +1,4 @@
-//! Flight's calls. Only DoExchange is offered.
+//! Flight's calls. Only DoExchange and DoPut are offered.
 
 use std::sync::Arc;
 
@@ -9,17 +9,23 @@ use arrow_flight::{
 };
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::task::block_in_place;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::access::Access;
 use super::exchange::Exchange;
+use super::put::Put;
 use super::requests::Requests;
 use super::workers::Workers;
-use super::{Phase, Prepare};
+use super::{LiveTable, Phase, Pipelines};
+use crate::ServerMeters;
 
 #[derive(Clone)]
 pub(super) struct Service {
-    pub(super) prepare: Prepare,
+    pub(super) pipelines: Arc<dyn Pipelines>,
+    pub(super) tables: Arc<[LiveTable]>,
+    pub(super) meters: ServerMeters,
     pub(super) max_message: usize,
     pub(super) max_streams: usize,
     pub(super) places: Arc<Semaphore>,
@@ -33,25 +39,81 @@ type Answer<T> = Result<Response<T>, Status>;
 type Many<T> = BoxStream<'static, Result<T, Status>>;
 
 fn not_offered<T>() -> Answer<T> {
-    Err(Status::unimplemented("this server offers only DoExchange"))
+    Err(Status::unimplemented("this server offers only DoExchange, and DoPut for live tables"))
 }
 
-/// A request is read only when the last answer has been taken, so a client that does not read holds
+pub(super) fn note_failure(meters: &ServerMeters, status: &Status) {
+    meters.note_error(format!("{:?}", status.code()));
+}
+
+/// A message is read only when the last answer has been taken, so a client that does not read holds
 /// up nothing but itself.
-async fn answer_all(
+async fn answer_all<T, Answers: IntoIterator<Item = T>>(
     mut requests: Requests,
-    mut exchange: Exchange,
-    answers: &mpsc::Sender<Result<FlightData, Status>>,
+    mut answer: impl FnMut(FlightData) -> Result<Answers, Status>,
+    answers: &mpsc::Sender<Result<T, Status>>,
 ) -> Result<(), Status> {
     while answers.reserve().await.is_ok()
         && let Some(message) = requests.next().await?
     {
-        for answer in exchange.answer(message)? {
+        for answer in answer(message)? {
             // If the client has gone, the next turn ends the stream.
             let _ = answers.send(Ok(answer)).await;
         }
     }
     Ok(())
+}
+
+/// One of the places for streams. It is held for as long as there is work or an answer.
+struct Place {
+    _permit: OwnedSemaphorePermit,
+    meters: ServerMeters,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.meters.open_streams.dec();
+    }
+}
+
+impl Service {
+    /// Starts a stream whose messages go to `answer`, if `allowed` and there is room.
+    fn stream<T: Send + 'static, Answers: IntoIterator<Item = T, IntoIter: Send> + Send + 'static>(
+        &self,
+        allowed: Result<(), Status>,
+        request: Request<Streaming<FlightData>>,
+        answer: impl FnMut(FlightData) -> Result<Answers, Status> + Send + 'static,
+    ) -> Answer<Many<T>> {
+        let full = |_| {
+            Status::resource_exhausted(format!(
+                "the server takes at most {} streams at a time",
+                self.max_streams
+            ))
+        };
+        let permit = allowed.and_then(|()| self.places.clone().try_acquire_owned().map_err(full));
+        let _permit = permit.inspect_err(|status| note_failure(&self.meters, status))?;
+        self.meters.open_streams.inc();
+        let place = Arc::new(Place { _permit, meters: self.meters.clone() });
+        let client = request.remote_addr();
+        tracing::debug!(?client, "a stream has begun");
+        let requests = Requests::new(request.into_inner(), self.phase.clone());
+        let (answers, mut taken) = mpsc::channel(1);
+        let working = place.clone();
+        self.workers.spawn_stream(self.home, async move {
+            let ended = tokio::select! {
+                biased;
+                ended = answer_all(requests, answer, &answers) => ended,
+                () = answers.closed() => Ok(()),
+            };
+            if let Err(status) = ended {
+                tracing::info!(?client, cause = status.message(), "a stream has failed");
+                note_failure(&working.meters, &status);
+                let _ = answers.send(Err(status)).await;
+            }
+        });
+        let answers = stream::poll_fn(move |context| (&place, taken.poll_recv(context)).1);
+        Ok(Response::new(answers.boxed()))
+    }
 }
 
 #[tonic::async_trait]
@@ -65,34 +127,16 @@ impl FlightService for Service {
     type ListActionsStream = Many<ActionType>;
 
     async fn do_exchange(&self, request: Request<Streaming<FlightData>>) -> Answer<Many<FlightData>> {
-        let full = |_| {
-            Status::resource_exhausted(format!(
-                "the server takes at most {} streams at a time",
-                self.max_streams
-            ))
-        };
-        let (place, client) = (self.places.clone().try_acquire_owned().map_err(full)?, request.remote_addr());
-        tracing::debug!(?client, "a stream has begun");
-        let requests = Requests::new(request.into_inner(), self.phase.clone());
-        let exchange = Exchange::new(self.prepare.clone(), self.max_message);
-        let (answers, mut taken) = mpsc::channel(1);
-        // The place is held for as long as there is work or an answer.
-        let place = Arc::new(place);
-        let working = place.clone();
-        self.workers.spawn_stream(self.home, async move {
-            let _place = working;
-            let ended = tokio::select! {
-                biased;
-                ended = answer_all(requests, exchange, &answers) => ended,
-                () = answers.closed() => Ok(()),
-            };
-            if let Err(status) = ended {
-                tracing::info!(?client, cause = status.message(), "a stream has failed");
-                let _ = answers.send(Err(status)).await;
-            }
-        });
-        let answers = stream::poll_fn(move |context| (&place, taken.poll_recv(context)).1);
-        Ok(Response::new(answers.boxed()))
+        let mut exchange = Exchange::new(self.pipelines.clone(), self.max_message, self.meters.clone());
+        self.stream(Access::to_read(&request), request, move |message| exchange.answer(message))
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Answer<Many<PutResult>> {
+        if self.tables.is_empty() {
+            return not_offered();
+        }
+        let mut put = Put::new(self.tables.clone(), self.max_message, self.meters.clone());
+        self.stream(Access::to_write(&request), request, move |message| block_in_place(|| put.take(message)))
     }
 
     /// There are none, which is how clients ask whether a server is up.
@@ -121,10 +165,6 @@ impl FlightService for Service {
     }
 
     async fn do_get(&self, _: Request<Ticket>) -> Answer<Many<FlightData>> {
-        not_offered()
-    }
-
-    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Answer<Many<PutResult>> {
         not_offered()
     }
 

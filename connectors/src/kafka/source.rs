@@ -260,6 +260,10 @@ impl Source for TopicSource {
         self.columns.identity.clone()
     }
 
+    fn partitions(&self) -> Vec<i32> {
+        self.marks.lock().back().map_or_else(Vec::new, |(_, mark)| mark.offsets.keys().copied().collect())
+    }
+
     /// Brokers may come and go, so only the name counts.
     fn fingerprint(&self) -> Result<Option<Fingerprint>> {
         Ok(Some(vec![(self.topic.name.clone(), String::new())]))

@@ -32,8 +32,11 @@ impl Tensors {
         };
         let first = tensors.first().ok_or("it holds no array")?;
         if let Some(other) = tensors.iter().find(|other| other.rows != first.rows) {
-            let [first, other] = [first, other].map(|tensor| format!("`{}` has {}", tensor.field.name(), tensor.rows));
-            return Err(format!("all arrays must have as many rows along axis 0, but {first} and {other}").into());
+            let [first, other] =
+                [first, other].map(|tensor| format!("`{}` has {}", tensor.field.name(), tensor.rows));
+            return Err(
+                format!("all arrays must have as many rows along axis 0, but {first} and {other}").into()
+            );
         }
         Ok(Self { file, rows: first.rows, tensors })
     }
@@ -49,17 +52,25 @@ impl Source for Tensors {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let tensors = self.tensors.iter().filter(|tensor| wanted.fields().find(tensor.field.name()).is_some());
+        let tensors =
+            self.tensors.iter().filter(|tensor| wanted.fields().find(tensor.field.name()).is_some());
         let open = |tensor: &Tensor| Ok((tensor.clone(), tensor.file.open()?, Whole::new()));
         let tensors: Vec<_> = self.file.guard(|| tensors.map(open).collect())?;
-        let schema = Arc::new(Schema::new(tensors.iter().map(|(tensor, ..)| tensor.field.clone()).collect::<Vec<_>>()));
+        let schema = Arc::new(Schema::new(
+            tensors.iter().map(|(tensor, ..)| tensor.field.clone()).collect::<Vec<_>>(),
+        ));
         let batch_rows = size.rows_of(tensors.iter().map(|(tensor, ..)| tensor.row_bytes()).sum());
         let file = self.file.clone();
         let wanted = wanted.clone();
         Ok(Split::ranges(file.name.clone(), self.rows, batch_rows, move |rows| {
             file.guard(|| {
-                let columns = tensors.iter().map(|(tensor, opened, whole)| tensor.column(opened, whole, rows.clone()));
-                let batch = batch_of(schema.clone(), columns.collect::<Result<_, _>>()?, (rows.end - rows.start) as usize)?;
+                let columns =
+                    tensors.iter().map(|(tensor, opened, whole)| tensor.column(opened, whole, rows.clone()));
+                let batch = batch_of(
+                    schema.clone(),
+                    columns.collect::<Result<_, _>>()?,
+                    (rows.end - rows.start) as usize,
+                )?;
                 Ok(conform(&batch, &wanted)?)
             })
         }))

@@ -35,7 +35,9 @@ pub(super) fn read(name: &str, file: InputFile, start: u64) -> Result<Tensor, Fa
     let is_boolean = dtype.type_char() == TypeChar::Bool;
     let wanted = if is_boolean { TypeChar::Uint } else { dtype.type_char() };
     let (stored, _) = (TYPES.into_iter())
-        .find(|(stored, kind)| *kind == wanted && stored.primitive_width() == Some(dtype.size_field() as usize))
+        .find(|(stored, kind)| {
+            *kind == wanted && stored.primitive_width() == Some(dtype.size_field() as usize)
+        })
         .ok_or_else(|| format!("dtype {dtype} is not supported; save floats, integers or booleans"))?;
     let layout = Layout {
         stored,

@@ -64,7 +64,12 @@ impl Tensor {
         self.shape.iter().product()
     }
 
-    pub(super) fn column(&self, opened: &Opened, whole: &Whole, rows: Range<u64>) -> Result<ArrayRef, Failure> {
+    pub(super) fn column(
+        &self,
+        opened: &Opened,
+        whole: &Whole,
+        rows: Range<u64>,
+    ) -> Result<ArrayRef, Failure> {
         let bounds = Bounds::Fixed { rows: (rows.end - rows.start) as usize, width: self.width() };
         let row_bytes = (self.width() * self.element_bytes) as u64;
         let mut bytes = match self.layout.column_major {
@@ -84,8 +89,10 @@ impl Tensor {
             bytes =
                 bytes.chunks(self.element_bytes).flat_map(|element| element.iter().rev().copied()).collect();
         }
-        let values =
-            ArrayData::builder(self.layout.stored.clone()).len(bounds.total()).add_buffer(bytes).align_buffers(true);
+        let values = ArrayData::builder(self.layout.stored.clone())
+            .len(bounds.total())
+            .add_buffer(bytes)
+            .align_buffers(true);
         let data_type = self.field.data_type();
         let values = make_array(values.build()?);
         let values = match self.layout.encoding {

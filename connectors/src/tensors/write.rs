@@ -43,14 +43,27 @@ impl NpyEncoding {
     pub(crate) fn new(schema: &Schema) -> Result<Self, Failure> {
         let [field] = &schema.fields()[..] else {
             let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-            return Err(format!(".npy holds one column; choose one of ({}) with `columns`", names.join(", ")).into());
+            return Err(format!(
+                ".npy holds one column; choose one of ({}) with `columns`",
+                names.join(", ")
+            )
+            .into());
         };
         let leaf = nested::leaf_type(field.data_type());
         let fits = nested::shape(field).len() < MOST_AXES && !nested::is_permuted(field);
         let (stored, descr) = match TYPES.into_iter().find(|(stored, _)| stored == leaf) {
-            Some((stored, kind)) if fits => (stored, format!("<{kind}{}", leaf.primitive_width().unwrap_or(1))),
+            Some((stored, kind)) if fits => {
+                (stored, format!("<{kind}{}", leaf.primitive_width().unwrap_or(1)))
+            }
             None if fits && *leaf == DataType::Boolean => (DataType::UInt8, "|b1".into()),
-            _ => return Err(format!(".npy holds numbers or booleans, but column `{}` is {}", field.name(), field.data_type()).into()),
+            _ => {
+                return Err(format!(
+                    ".npy holds numbers or booleans, but column `{}` is {}",
+                    field.name(),
+                    field.data_type()
+                )
+                .into());
+            }
         };
         Ok(Self { field: field.clone(), stored, descr })
     }
@@ -64,7 +77,9 @@ impl NpyEncoding {
         let mut shape = Vec::new();
         loop {
             if values.null_count() > 0 {
-                return Err(format!("column `{}` has a null, which .npy cannot hold", self.field.name()).into());
+                return Err(
+                    format!("column `{}` has a null, which .npy cannot hold", self.field.name()).into()
+                );
             }
             match nested::unwrap(&values) {
                 Some((inner, Bounds::Fixed { width, .. })) => {
@@ -107,12 +122,16 @@ impl Encoding for NpyEncoding {
     }
 
     fn end(&self, NpyFile { mut out, rows, shape }: Self::File) -> Result<(), Failure> {
-        let shape = shape.unwrap_or_else(|| nested::shape(&self.field).into_iter().map(|size| size.unwrap_or(0)).collect());
+        let shape = shape.unwrap_or_else(|| {
+            nested::shape(&self.field).into_iter().map(|size| size.unwrap_or(0)).collect()
+        });
         let axes: String = [rows].iter().chain(&shape).map(|size| format!("{size},")).collect();
         let text = format!("{{'descr': '{}', 'fortran_order': False, 'shape': ({axes})}}", self.descr);
         let length = HEADER_BYTES - MAGIC.len() - 2;
         out.rewind()?;
-        out.write_all(&[MAGIC, &(length as u16).to_le_bytes(), format!("{text:0$}\n", length - 1).as_bytes()].concat())?;
+        out.write_all(
+            &[MAGIC, &(length as u16).to_le_bytes(), format!("{text:0$}\n", length - 1).as_bytes()].concat(),
+        )?;
         Ok(out.flush()?)
     }
 }

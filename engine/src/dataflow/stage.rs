@@ -44,6 +44,7 @@ pub(super) struct Task {
     pub(super) lease: Option<Arc<Lease>>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly all hold a batch, which a box would only slow")]
 pub(super) enum TaskInput {
     Batches(Input),
     Content(Content),

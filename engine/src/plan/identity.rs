@@ -116,6 +116,9 @@ fn table_mark(table: &Table) -> Result<String, ArrowError> {
     let mut see = |text: &str| hasher.write(&[text.as_bytes(), &[0xFF]].concat());
     let roles = [table.weight.as_slice(), table.label.as_slice(), &table.group];
     roles.iter().for_each(|names| see(&names.join("\0")));
+    if let Some(history) = &table.history {
+        see(&format!("{:?} {:?}", history.layout.time, history.layout.deleted));
+    }
     for (field, column) in table.data.schema_ref().fields().iter().zip(table.data.columns()) {
         see(field.name());
         see(&column_hash(column)?.to_string());

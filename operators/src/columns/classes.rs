@@ -21,7 +21,12 @@ pub(crate) struct ClassLists {
 
 impl ClassLists {
     /// Checks the column that a setting names. It may have the `leading` axes of a tensor.
-    pub(crate) fn bind(binder: &mut Binder, setting: &str, name: &str, leading: &[usize]) -> Result<String, SettingError> {
+    pub(crate) fn bind(
+        binder: &mut Binder,
+        setting: &str,
+        name: &str,
+        leading: &[usize],
+    ) -> Result<String, SettingError> {
         let field = binder.read(setting, name)?;
         let leaf = nested::leaf_type(field.data_type());
         match nested::axes_after(field, leading) <= 1 && (leaf.is_integer() || leaf.is_null()) {
@@ -44,9 +49,16 @@ impl ClassLists {
         let mut is_usable = vec![false; bounds.rows()];
         for row in (0..bounds.rows()).filter(|&row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))) {
             let count = count(row);
-            match bounds.range(row).find(|&at| classes.value(at) as u64 >= count as u64 || classes.is_null(at)) {
+            match bounds
+                .range(row)
+                .find(|&at| classes.value(at) as u64 >= count as u64 || classes.is_null(at))
+            {
                 Some(at) => {
-                    let class = if classes.is_null(at) && given.is_null(at) { "null".into() } else { array_value_to_string(&given, at)? };
+                    let class = if classes.is_null(at) && given.is_null(at) {
+                        "null".into()
+                    } else {
+                        array_value_to_string(&given, at)?
+                    };
                     status.report(row, name, Fault::NoSuchClass { class, count });
                 }
                 None => is_usable[row] = true,
@@ -57,6 +69,7 @@ impl ClassLists {
 
     /// A row's classes, each with its position among all rows'.
     pub(crate) fn of(&self, row: usize) -> impl ExactSizeIterator<Item = (usize, usize)> {
-        (if self.is_usable[row] { self.bounds.range(row) } else { 0..0 }).map(|at| (at, self.classes[at] as usize))
+        (if self.is_usable[row] { self.bounds.range(row) } else { 0..0 })
+            .map(|at| (at, self.classes[at] as usize))
     }
 }

@@ -49,9 +49,15 @@ impl Elements {
     /// `values` are floats, or the codes of `encoding`.
     pub(super) fn of(values: &dyn Array, encoding: Option<Encoding>) -> Self {
         match (encoding, values.data_type()) {
-            (Some(Encoding::Bfloat16), _) => Self::Bfloat16(values.as_primitive::<UInt16Type>().values().clone()),
-            (Some(Encoding::Float8(table)), _) => Self::Float8(values.as_primitive::<UInt8Type>().values().clone(), table),
-            (None, DataType::Float16) => Self::Float16(values.as_primitive::<Float16Type>().values().inner().clone().into()),
+            (Some(Encoding::Bfloat16), _) => {
+                Self::Bfloat16(values.as_primitive::<UInt16Type>().values().clone())
+            }
+            (Some(Encoding::Float8(table)), _) => {
+                Self::Float8(values.as_primitive::<UInt8Type>().values().clone(), table)
+            }
+            (None, DataType::Float16) => {
+                Self::Float16(values.as_primitive::<Float16Type>().values().inner().clone().into())
+            }
             (None, DataType::Float32) => Self::Float32(values.as_primitive::<Float32Type>().values().clone()),
             (None, _) => Self::Float64(values.as_primitive::<Float64Type>().values().clone()),
         }
@@ -95,7 +101,9 @@ impl Elements {
             Self::Float32(values) => convert(&values[first..], out, f64::from),
             Self::Float16(values) => convert(&values[first..], out, |bits| from_float16(bits).into()),
             Self::Bfloat16(values) => convert(&values[first..], out, |bits| from_bfloat16(bits).into()),
-            Self::Float8(codes, table) => convert(&codes[first..], out, |code| table[usize::from(code)].into()),
+            Self::Float8(codes, table) => {
+                convert(&codes[first..], out, |code| table[usize::from(code)].into())
+            }
         }
     }
 }

@@ -23,15 +23,27 @@ pub(crate) struct Stacks {
 }
 
 impl StackInput {
-    pub(crate) fn bind(binder: &mut Binder, setting: &str, name: &str, encoding: &Option<String>) -> Result<Self, SettingError> {
+    pub(crate) fn bind(
+        binder: &mut Binder,
+        setting: &str,
+        name: &str,
+        encoding: &Option<String>,
+    ) -> Result<Self, SettingError> {
         let field = binder.read(setting, name)?;
-        let encoding = Encoding::parse(&VectorInput::encoding_for(binder, &Names::One(name.into()), encoding))?;
+        let encoding =
+            Encoding::parse(&VectorInput::encoding_for(binder, &Names::One(name.into()), encoding))?;
         VectorInput::check_elements(setting, field, encoding)?;
         let is_nested = nested::item(field.data_type()).is_some_and(|item| item.data_type().is_nested());
         let shape = match nested::shape(field)[..] {
             [_, _] if is_nested => None,
             [Some(vectors), Some(classes)] if !nested::is_permuted(field) => Some([vectors, classes]),
-            _ => return Err(Binder::wrong_type(setting, field, "lists of lists of numbers, or tensors with two axes")),
+            _ => {
+                return Err(Binder::wrong_type(
+                    setting,
+                    field,
+                    "lists of lists of numbers, or tensors with two axes",
+                ));
+            }
         };
         binder.declared.consumes.push(name.into());
         Ok(Self { name: name.into(), encoding, shape })
@@ -43,9 +55,14 @@ impl StackInput {
         status.skip(column.nulls());
         let (inner, rows) = nested::elements(column);
         let (values, bounds, rows) = match self.shape {
-            Some([each, width]) => (inner, Bounds::Fixed { rows: batch.rows() * each, width }, Bounds::Fixed { rows: batch.rows(), width: each }),
+            Some([each, width]) => (
+                inner,
+                Bounds::Fixed { rows: batch.rows() * each, width },
+                Bounds::Fixed { rows: batch.rows(), width: each },
+            ),
             None => {
-                let (values, bounds) = nested::unwrap_masked(&inner)?.unwrap_or_else(|| nested::elements(&inner));
+                let (values, bounds) =
+                    nested::unwrap_masked(&inner)?.unwrap_or_else(|| nested::elements(&inner));
                 (values, bounds, rows)
             }
         };

@@ -59,7 +59,9 @@ impl VectorInput {
     /// A step's `encoding`, unless these columns hold floats. A step's inputs need not all have one type.
     pub(crate) fn encoding_for(binder: &Binder, names: &Names, encoding: &Option<String>) -> Option<String> {
         let first = names.as_slice().first().and_then(|name| binder.schema.field_with_name(name).ok());
-        encoding.clone().filter(|_| first.is_some_and(|field| !nested::leaf_type(field.data_type()).is_floating()))
+        encoding
+            .clone()
+            .filter(|_| first.is_some_and(|field| !nested::leaf_type(field.data_type()).is_floating()))
     }
 
     pub(super) fn check_elements(
@@ -72,7 +74,9 @@ impl VectorInput {
             (Some(encoding), _) if encoding.storage() == *stored => return Ok(stored.clone()),
             (Some(Encoding::Bfloat16), _) => "uint16 for this `encoding`",
             (Some(Encoding::Float8(_)), _) => "uint8 for this `encoding`",
-            (None, DataType::UInt8 | DataType::UInt16) if ["logits", "draft_logits", "reference"].contains(&setting) => {
+            (None, DataType::UInt8 | DataType::UInt16)
+                if ["logits", "draft_logits", "reference"].contains(&setting) =>
+            {
                 "floats or other integers, unless `encoding` says which floats these stand for"
             }
             (None, _) if is_number(stored) => return Ok(stored.clone()),
@@ -141,7 +145,12 @@ impl VectorInput {
         let stored = nested::leaf_type(self.layout.data_type());
         let columns = batch.columns_named(names)?.into_iter().map(|column| cast(&column, stored));
         let values = row_major(&columns.collect::<Result<Vec<_>, _>>()?)?;
-        nested::wrap(self.layout.data_type(), values, &Bounds::Fixed { rows: batch.rows(), width: names.len() }, None)
+        nested::wrap(
+            self.layout.data_type(),
+            values,
+            &Bounds::Fixed { rows: batch.rows(), width: names.len() },
+            None,
+        )
     }
 
     /// Marks the bad rows that a kernel found, each under the column that holds the cause.

@@ -58,7 +58,14 @@ impl Vectors {
         }
         let readable = encoding.is_some() || values.data_type().is_floating();
         let values = if readable { values } else { cast(&values, &DataType::Float64)? };
-        Ok(Self { elements: Elements::of(&values, encoding), values, encoding, bias: None, edits: Arc::default(), bounds })
+        Ok(Self {
+            elements: Elements::of(&values, encoding),
+            values,
+            encoding,
+            bias: None,
+            edits: Arc::default(),
+            bounds,
+        })
     }
 
     /// Makes the elements that are null in `available` null too.
@@ -82,7 +89,11 @@ impl Vectors {
                     sources[at] = sources[at - 1];
                 }
             }
-            *self = Self::new(take(&self.values, &UInt64Array::from(sources), None)?, self.bounds.clone(), self.encoding)?;
+            *self = Self::new(
+                take(&self.values, &UInt64Array::from(sources), None)?,
+                self.bounds.clone(),
+                self.encoding,
+            )?;
         }
         Ok(())
     }
@@ -142,7 +153,13 @@ impl Vectors {
     /// One row, in which a null element reads as `fill`.
     pub(crate) fn row<T: Real>(&self, row: usize, fill: f64) -> impl Row<T> {
         let span = self.bounds.range(row);
-        VectorRow { vectors: self, stored: self.plain().map(|all| &all[span.clone()]), edits: edits_in(&self.edits, &span), span, fill }
+        VectorRow {
+            vectors: self,
+            stored: self.plain().map(|all| &all[span.clone()]),
+            edits: edits_in(&self.edits, &span),
+            span,
+            fill,
+        }
     }
 
     fn is_plain(&self) -> bool {
@@ -246,7 +263,9 @@ impl<T: Real> Row<T> for VectorRow<'_, T> {
         }
         let bias = self.vectors.bias.as_ref().map_or(-0.0, |bias| bias.value(at, 0.0));
         let biased = T::rounded(self.vectors.elements.get(at) + bias);
-        edits_in(self.edits, &(at..at + 1)).first().map_or(biased, |edit| T::rounded(edit.apply(biased.into())))
+        edits_in(self.edits, &(at..at + 1))
+            .first()
+            .map_or(biased, |edit| T::rounded(edit.apply(biased.into())))
     }
 }
 

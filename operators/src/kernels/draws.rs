@@ -141,7 +141,11 @@ impl Draws<'_> {
             _ if slots.is_empty() => Vec::new(),
             Uniforms::Seeded(streams, ids) => Stream::assemble(slots.len(), |place, out| {
                 let draws = slots.iter().map(|&slot| self.locate(slot));
-                Stream::digits_of_each(place, draws.map(|(row, draw)| (streams.get(row), ids.get(row), draw as u64)), out);
+                Stream::digits_of_each(
+                    place,
+                    draws.map(|(row, draw)| (streams.get(row), ids.get(row), draw as u64)),
+                    out,
+                );
             }),
             Uniforms::Keyed(stream, ids) => {
                 let draws = slots.iter().map(|&slot| self.locate(slot));

@@ -1,6 +1,6 @@
 //! The exponential function: the one that defines draws, and a quick estimate.
 
-use fearless_simd::{f32x8, f64x8, i32x8, prelude::*};
+use fearless_simd::{f32x8, f64x8, prelude::*};
 
 use super::real::map_lanes;
 use crate::simd::vectorized;
@@ -113,9 +113,8 @@ impl<S: Simd> Exp2Estimate<S> {
     }
 
     /// Adds the estimate to `sum`. NaN and +inf make it NaN.
-    /// The second result is for [`exceeds`](Self::exceeds), as nothing else shows an overflow.
     #[inline(always)]
-    pub(crate) fn add_to(self, sum: f32x8<S>, x: f32x8<S>) -> (f32x8<S>, i32x8<S>) {
+    pub(crate) fn add_to(self, sum: f32x8<S>, x: f32x8<S>) -> f32x8<S> {
         let x = self.raised(x);
         let rounded = x.mul_add(self.factor, self.rounder);
         let r = x.mul_add(self.factor, self.rounder - rounded);
@@ -123,7 +122,7 @@ impl<S: Simd> Exp2Estimate<S> {
         for coefficient in [9.676_032e-3, 5.550_357e-2, 0.240_221_07, std::f32::consts::LN_2, 1.000_000_1] {
             power = power.mul_add(r, coefficient);
         }
-        (power.mul_add(f32x8::from_bits(rounded.to_bits() << 23), sum), rounded.bitcast())
+        power.mul_add(f32x8::from_bits(rounded.to_bits() << 23), sum)
     }
 
     #[inline(always)]
@@ -133,19 +132,6 @@ impl<S: Simd> Exp2Estimate<S> {
             true => self.lowest.max(x),
             false => x.simd_lt(self.lowest).select(self.lowest, x),
         }
-    }
-
-    /// Whether an estimate was above 2^`exponent`.
-    #[inline(always)]
-    pub(crate) fn exceeds(sizes: i32x8<S>, exponent: f32) -> bool {
-        sizes.simd_gt((Self::ROUNDER + exponent).to_bits() as i32).any_true()
-    }
-
-    /// Whether this instruction set has a fused multiply-add.
-    #[inline(always)]
-    pub(crate) fn is_fused(simd: S) -> bool {
-        let above_one = f32x8::splat(simd, 1.0 + f32::EPSILON);
-        above_one.mul_add(1.0 - f32::EPSILON, -1.0)[0] != 0.0
     }
 }
 
@@ -162,7 +148,7 @@ mod tests {
             assert!(error(vectorized!(s => exp(f64x8::splat(s, x), SINGLE)[0])) < 1.2e-8, "{x}");
 
             let x = (x / 7.1) as f32;
-            let estimate = vectorized!(s => Exp2Estimate::new(f32x8::splat(s, 1.0), 0.0).add_to(f32x8::splat(s, 0.0), f32x8::splat(s, x)).0[0]);
+            let estimate = vectorized!(s => Exp2Estimate::new(f32x8::splat(s, 1.0), 0.0).add_to(f32x8::splat(s, 0.0), f32x8::splat(s, x))[0]);
             let error = (f64::from(estimate) / f64::from(x).exp2() - 1.0).abs();
             assert!(error < 5.0 / 16_777_216.0, "{x}");
         }

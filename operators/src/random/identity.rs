@@ -73,7 +73,8 @@ pub(crate) fn covering(ids: &[u64]) -> Option<(u64, usize)> {
     }));
     let first = low.wrapping_add(least.into());
     let span = u64::from(greatest - least);
-    (bits >> 32 == 0 && span < reach && first.checked_add(span).is_some()).then_some((first, span as usize + 1))
+    (bits >> 32 == 0 && span < reach && first.checked_add(span).is_some())
+        .then_some((first, span as usize + 1))
 }
 
 /// The identity of a row's `ordinal`-th child: SplitMix64's output for `parent`, plus `ordinal`.

@@ -151,7 +151,8 @@ impl Stream {
         let mut blocks = Vec::new();
         let mut sources = Vec::with_capacity(out.len());
         for (stream, id, draw) in draws {
-            let (counter, index) = if draw == 0 { (shared(id, place), id) } else { (own(id, draw, place), draw) };
+            let (counter, index) =
+                if draw == 0 { (shared(id, place), id) } else { (own(id, draw, place), draw) };
             if blocks.last() != Some(&counter) || streams.last().map(|last| last.key) != Some(stream.key) {
                 streams.push(stream);
                 blocks.push(counter);

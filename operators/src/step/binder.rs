@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
-use super::{Problem, SettingError, StreamName, Table, Unknown};
 use super::{Lineage, REPLICATION, Replications};
+use super::{Problem, SettingError, StreamName, Table, Unknown};
 use crate::offload::Offload;
 
 /// The key of field metadata that marks a column read from text. It may say why the column has its type.
@@ -76,7 +76,10 @@ impl Declared {
     /// Whether rows with one identity would share its random numbers without having asked to.
     pub fn draws_by_identity(&self) -> bool {
         self.loop_draws_by_identity
-            || (self.stream.is_some() && self.per.is_none() && self.seeds.is_none() && self.whole_groups.is_empty())
+            || (self.stream.is_some()
+                && self.per.is_none()
+                && self.seeds.is_none()
+                && self.whole_groups.is_empty())
     }
 
     /// The columns after the step, given those before it.
@@ -158,8 +161,19 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
-    /// The shared table that the setting `table` names.
+    /// The shared table that the setting `table` names. It must not be one that changes.
     pub fn table(&self, name: &str) -> Result<Arc<Table>, SettingError> {
+        let changes = || {
+            Problem::Invalid(format!(
+                "table `{name}` changes, so only `sample`, `score` and `lookup` can read it"
+            ))
+        };
+        Some(self.any_table(name)?)
+            .filter(|table| table.history.is_none())
+            .ok_or_else(|| changes().at("table"))
+    }
+
+    pub(crate) fn any_table(&self, name: &str) -> Result<Arc<Table>, SettingError> {
         let tables = &self.context.tables;
         let unknown =
             || Problem::from(Unknown::new("table", name, tables.iter().map(|table| &table.name))).at("table");

@@ -78,7 +78,10 @@ impl StepInfo {
             Some(crate::steps::find(step.get("op")?.as_str()?).ok()?.is_random(step.as_table()?))
         };
         inner.filter_map(draws).any(|draws| draws)
-            || offers("stream") && !offers("choice") && !settings.contains_key("uniforms") && !settings.contains_key("seed")
+            || offers("stream")
+                && !offers("choice")
+                && !settings.contains_key("uniforms")
+                && !settings.contains_key("seed")
     }
 
     /// Its help up to the example, and the example.

@@ -63,7 +63,11 @@ impl StreamName {
             match seed {
                 Some(seed) if seed != previous.0 => previous = (seed, self.with_seed(seed, batch)),
                 Some(_) => {}
-                None => status.report(row, name, Fault::Parameters("`seed` may be neither null nor negative".into())),
+                None => status.report(
+                    row,
+                    name,
+                    Fault::Parameters("`seed` may be neither null nor negative".into()),
+                ),
             }
             previous.1
         });

@@ -11,7 +11,8 @@ use crate::kernels::{Bounds, Draws, Uniforms};
 use crate::random::{Sequence, SequentialKind};
 use crate::step::saved::{self, SavedScan};
 use crate::step::{
-    Batch, Binder, Kernel, Problem, RowStatus, RowStep, Scan, ScanStep, SettingError, StepError, StreamName, Streams,
+    Batch, Binder, Kernel, Problem, RowStatus, RowStep, Scan, ScanStep, SettingError, StepError, StreamName,
+    Streams,
 };
 
 /// The uniform numbers of one batch.

@@ -13,7 +13,7 @@ use hashbrown::HashMap;
 
 use crate::Fault;
 use crate::columns::equality;
-use crate::columns::{Limits, doubles, groups, is_number};
+use crate::columns::{groups, is_number};
 use crate::kernels::Bounds;
 use crate::kernels::exact_sum;
 use crate::simd::vectorized;
@@ -36,6 +36,36 @@ pub(super) fn column(
     Ok((field, table.data[name].clone()))
 }
 
+/// The row's columns that the setting `match` gives for a table's `keys`.
+pub(super) fn bind_match(
+    binder: &mut Binder,
+    table: &Table,
+    keys: &[String],
+    matched: &Option<Names>,
+) -> Result<Vec<String>, SettingError> {
+    let columns = groups::bind(binder, "match", matched)?;
+    if columns.len() != keys.len() {
+        let keys =
+            if keys.is_empty() { "no `group`".into() } else { format!("the key ({})", keys.join(", ")) };
+        let problem = format!("it names {} columns, but table `{}` has {keys}", columns.len(), table.name);
+        return Err(Problem::Invalid(problem).at("match"));
+    }
+    for (own, key) in columns.iter().zip(keys) {
+        let (field, _) = column(binder, table, "table", key)?;
+        binder.read_typed("match", own, "values of the same kind as the table's", |own| {
+            equality::comparable(own, field.data_type())
+        })?;
+    }
+    Ok(columns)
+}
+
+/// The fault of a row whose values in `columns` find nothing.
+pub(super) fn unmatched(table: &str, columns: &[ArrayRef], row: usize) -> Result<Fault, ArrowError> {
+    let values =
+        columns.iter().map(|column| array_value_to_string(column, row)).collect::<Result<Vec<_>, _>>()?;
+    Ok(Fault::Unmatched { table: table.into(), value: values.join(", ") })
+}
+
 /// Numbers the distinct keys of a table, and finds them again from columns of any fitting type.
 #[derive(Debug)]
 pub(super) struct Index {
@@ -54,23 +84,10 @@ impl Index {
         keys: &[String],
         matched: &Option<Names>,
     ) -> Result<(Self, Vec<u32>), SettingError> {
-        let columns = groups::bind(binder, "match", matched)?;
-        if columns.len() != keys.len() {
-            let keys =
-                if keys.is_empty() { "no `group`".into() } else { format!("the key ({})", keys.join(", ")) };
-            return Err(Problem::Invalid(format!(
-                "it names {} columns, but table `{}` has {keys}",
-                columns.len(),
-                table.name
-            ))
-            .at("match"));
-        }
+        let columns = bind_match(binder, table, keys, matched)?;
         let mut values = Vec::new();
-        for (own, key) in columns.iter().zip(keys) {
-            let (field, column) = column(binder, table, "table", key)?;
-            binder.read_typed("match", own, "values of the same kind as the table's", |own| {
-                equality::comparable(own, field.data_type())
-            })?;
+        for key in keys {
+            let column = table.data[key.as_str()].clone();
             if let Some(entry) =
                 column.logical_nulls().and_then(|nulls| nulls.iter().position(|valid| !valid))
             {
@@ -134,15 +151,7 @@ impl Index {
             match self.numbers.get(id) {
                 Some(&number) => found[row] = number,
                 None if status.is_good(row) => {
-                    let values = columns
-                        .iter()
-                        .map(|column| array_value_to_string(column, row))
-                        .collect::<Result<Vec<_>, _>>()?;
-                    status.report(
-                        row,
-                        &self.columns[0],
-                        Fault::Unmatched { table: self.table.clone(), value: values.join(", ") },
-                    );
+                    status.report(row, &self.columns[0], unmatched(&self.table, &columns, row)?)
                 }
                 None => {}
             }
@@ -178,19 +187,11 @@ impl GroupMatch {
         matched: &Option<Names>,
     ) -> Result<Self, SettingError> {
         let table = binder.table(name)?;
-        let keys = if matched.is_some() { &table.group[..] } else { &[] };
-        let (index, numbers) = Index::bind(binder, &table, keys, matched)?;
+        let keys = table.keys("sample", matched);
+        let (index, numbers) = Index::bind(binder, &table, &keys, matched)?;
         let weight = table.weight.as_ref().ok_or_else(|| invalid(&table, "it needs a `weight`"))?;
         binder.against(table.data.schema_ref()).read_typed("table", weight, "numbers", is_number)?;
-        let weights = doubles(&table.data[weight.as_str()]).map_err(|cause| invalid(&table, cause))?;
-        let (weights, limits): (Vec<_>, _) =
-            (weights.iter().map(|weight| weight.unwrap_or(0.0)).collect(), Limits::not_negative(0.0));
-        if let Some(row) = weights.iter().position(|&weight| !(limits.accepts)(weight)) {
-            return Err(invalid(&table, format!("row {row}: {}", limits.fault(weight, weights[row]))));
-        }
-        if weights.is_empty() {
-            return Err(invalid(&table, "it has no rows"));
-        }
+        let weights = table.weights(weight).map_err(|problem| invalid(&table, problem))?;
         let mut rows: Vec<_> = (0..numbers.len() as u32).collect();
         rows.sort_by_key(|&row| numbers[row as usize]);
         let bounds = Bounds::from_lengths(

@@ -1,6 +1,7 @@
 //! The built-in steps, one to a file.
 
 mod aggregate;
+mod as_of;
 mod children;
 mod cross;
 mod derive;
@@ -32,7 +33,6 @@ pub use aggregate::{Aggregate, Span, Totals, Window};
 pub use cross::Cross;
 pub use derive::{Derive, Filter};
 pub use divergence::Divergence;
-pub use verify::Verify;
 pub use events::Events;
 pub use explode::Explode;
 pub use limit::Limit;
@@ -49,6 +49,7 @@ pub use scan::Scan;
 pub use softmax::{Softmax, SoftmaxCdf};
 pub use sort::Sort;
 pub use uniform::{Diag, Shape, Uniform};
+pub use verify::Verify;
 
 use crate::step::{Settings, StepInfo, Unknown};
 

@@ -12,7 +12,11 @@ use crate::random::RowNumbers;
 use crate::step::{Batch, Binder, Kernel, Names, Problem, RowStatus, RowStep, SettingError, StepError};
 
 /// Declares the settings. They come before the step's stream, which depends on them.
-pub(super) fn declare(binder: &mut Binder, per: &Option<Names>, seed: &Option<String>) -> Result<(), SettingError> {
+pub(super) fn declare(
+    binder: &mut Binder,
+    per: &Option<Names>,
+    seed: &Option<String>,
+) -> Result<(), SettingError> {
     if let Some(name) = seed {
         binder.read_typed("seed", name, "integers", DataType::is_integer)?;
         binder.declared.seeds = seed.clone();
@@ -46,7 +50,9 @@ pub(super) fn identities(
 /// The kernel, drawing by the columns that were declared, if any were.
 pub(super) fn apply(binder: &Binder, kernel: Kernel) -> Result<Kernel, SettingError> {
     if binder.declared.seeds.is_some() && binder.declared.stream.is_none() {
-        return Err(Problem::Conflict(if binder.declared.sequential { "generator" } else { "uniforms" }).at("seed"));
+        return Err(
+            Problem::Conflict(if binder.declared.sequential { "generator" } else { "uniforms" }).at("seed")
+        );
     }
     match (binder.declared.per.clone(), kernel) {
         (None, kernel) => Ok(kernel),

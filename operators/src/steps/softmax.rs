@@ -6,8 +6,8 @@ use arrow::array::{ArrayRef, Float32Array, PrimitiveArray};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 
 use crate::columns::{Limits, NumberSetting, Stretch, VectorInput, along_last_axis, for_each_run, nested};
-use crate::kernels::{Real, Rows};
 use crate::kernels::categorical::{self, Blocks, Softmax as Wanted};
+use crate::kernels::{Real, Rows};
 use crate::offload::{Offload, Results, Work};
 use crate::step::{
     Batch, Binder, Kernel, Names, Number, RowStatus, RowStep, SettingError, StepError, settings,
@@ -143,7 +143,9 @@ impl Step {
         logits.stretches(f64::NEG_INFINITY, |stretch| match stretch {
             Stretch::Short(rows) => exactly(&rows, &mut out),
             Stretch::Long(number, row) if blocks.probabilities(row, temperatures.get(number), &mut out) => {}
-            Stretch::Long(number, row) => exactly(&Rows::new(row.whole(&mut Vec::new()), &logits.bounds, number..number + 1), &mut out),
+            Stretch::Long(number, row) => {
+                exactly(&Rows::new(row.whole(&mut Vec::new()), &logits.bounds, number..number + 1), &mut out)
+            }
         });
         self.logits.report(faults, status);
         Ok(nested::wrap(&self.output, Arc::new(Float32Array::from(out)), &logits.bounds, status.nulls())?)
@@ -153,7 +155,9 @@ impl Step {
 impl RowStep for Step {
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
         Ok(vec![match nested::leaf_type(&self.output) {
-            DataType::Float32 if self.wanted == Wanted::Probabilities => self.single_probabilities(batch, status)?,
+            DataType::Float32 if self.wanted == Wanted::Probabilities => {
+                self.single_probabilities(batch, status)?
+            }
             DataType::Float32 => self.compute_as::<Float32Type>(batch, status)?,
             _ => self.compute_as::<Float64Type>(batch, status)?,
         }])

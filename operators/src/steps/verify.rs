@@ -3,7 +3,6 @@
 //! A drafted class is accepted with the chance p / q, from the target's and the draft's probabilities.
 //! The first that is not is replaced by a class from what p has above q.
 
-
 use arrow::array::{Array, ArrayRef, Int32Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
@@ -61,14 +60,25 @@ impl Verify {
         per::declare(binder, &self.per, &self.seed)?;
         let output = binder.output_name(&self.output);
         let step = Step {
-            target: StackInput::bind(binder, "logits", Binder::required("logits", &self.logits)?, &self.encoding)?,
+            target: StackInput::bind(
+                binder,
+                "logits",
+                Binder::required("logits", &self.logits)?,
+                &self.encoding,
+            )?,
             draft: ClassLists::bind(binder, "draft", Binder::required("draft", &self.draft)?, &[])?,
             drafter: (self.draft_logits.as_ref())
                 .map(|name| StackInput::bind(binder, "draft_logits", name, &self.encoding))
                 .transpose()?,
-            temperature: NumberSetting::bind(binder, "temperature", &self.temperature, Limits::not_negative(1.0))?,
+            temperature: NumberSetting::bind(
+                binder,
+                "temperature",
+                &self.temperature,
+                Limits::not_negative(1.0),
+            )?,
             top_k: NumberSetting::bind(binder, "top_k", &self.top_k, TOP_K)?,
-            top_p: NumberSetting::bind(binder, "top_p", &self.top_p, Limits::probability(1.0))?.written_as_decimal(),
+            top_p: NumberSetting::bind(binder, "top_p", &self.top_p, Limits::probability(1.0))?
+                .written_as_decimal(),
             column: DataType::new_list(index_type(&self.dtype, DataType::Int32)?, true),
         };
         binder.add("output", Field::new(&output, step.column.clone(), true))?;
@@ -116,7 +126,11 @@ macro_rules! ask {
 
 impl<'a> Model<'a> {
     fn read(input: &'a StackInput, batch: &Batch, status: &mut RowStatus) -> Result<Self, StepError> {
-        Ok(Self { name: &input.name, stacks: input.read(batch, status)?, distribution: Distribution::default() })
+        Ok(Self {
+            name: &input.name,
+            stacks: input.read(batch, status)?,
+            distribution: Distribution::default(),
+        })
     }
 
     /// The classes of a row's first vector.
@@ -127,9 +141,13 @@ impl<'a> Model<'a> {
     fn check_shape(&self, row: usize, vectors: usize, classes: usize) -> Result<(), Failure<'a>> {
         let own = self.stacks.rows.range(row);
         if own.len() != vectors {
-            return Err((self.name, Fault::Parameters(format!("it has {} vectors, but the draft needs {vectors}", own.len()))));
+            return Err((
+                self.name,
+                Fault::Parameters(format!("it has {} vectors, but the draft needs {vectors}", own.len())),
+            ));
         }
-        match own.map(|vector| self.stacks.vectors.bounds.range(vector).len()).find(|&found| found != classes) {
+        match own.map(|vector| self.stacks.vectors.bounds.range(vector).len()).find(|&found| found != classes)
+        {
             Some(found) => Err((self.name, Fault::Length { found, expected: classes })),
             None => Ok(()),
         }
@@ -146,7 +164,8 @@ fn judge<'a>(
     [test, last]: [f64; 2],
 ) -> Result<Option<usize>, Failure<'a>> {
     let [least, _] = ask!(&mut *target, estimate, position, class)?;
-    let drafted = drafter.as_deref_mut().map(|drafter| ask!(drafter, estimate, position, class)).transpose()?;
+    let drafted =
+        drafter.as_deref_mut().map(|drafter| ask!(drafter, estimate, position, class)).transpose()?;
     // A class that the draft's logits cannot give was chosen in another way, so it counts as certain.
     let drafted = drafted.map(|[_, most]| most).filter(|&most| most > 0.0);
     if test * drafted.unwrap_or(1.0) < least {
@@ -172,7 +191,12 @@ fn judge<'a>(
 }
 
 impl RandomStep for Step {
-    fn draw(&self, batch: &Batch, random: Random, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
+    fn draw(
+        &self,
+        batch: &Batch,
+        random: Random,
+        status: &mut RowStatus,
+    ) -> Result<Vec<ArrayRef>, StepError> {
         status.skip(batch.identified.as_ref());
         let mut target = Model::read(&self.target, batch, status)?;
         let mut drafter = self.drafter.as_ref().map(|input| Model::read(input, batch, status)).transpose()?;
@@ -183,20 +207,30 @@ impl RandomStep for Step {
         let top_k = self.top_k.read(batch, status)?;
         let top_p = self.top_p.read(batch, status)?;
         // Draw 0 gives the last class, and draw i + 1 tests the draft's class i.
-        let draws = random.draws(Bounds::from_lengths((0..batch.rows()).map(|row| drafts.of(row).len() + 1)), false);
+        let draws =
+            random.draws(Bounds::from_lengths((0..batch.rows()).map(|row| drafts.of(row).len() + 1)), false);
         let uniforms = draws.of(batch).uniforms(0..draws.bounds.total());
         let mut classes = Vec::new();
         let mut offsets = vec![0];
         for row in 0..batch.rows() {
             let uniforms = &uniforms[draws.bounds.range(row)];
-            let filters = Filters { temperature: temperature.get(row), top_k: top_k.get(row), top_p: top_p.get(row) };
+            let filters =
+                Filters { temperature: temperature.get(row), top_k: top_k.get(row), top_p: top_p.get(row) };
             let mut verify = || {
                 let count = drafts.of(row).len();
                 target.check_shape(row, count + 1, target.classes(row))?;
-                drafter.iter().try_for_each(|drafter| drafter.check_shape(row, count, target.classes(row)))?;
+                drafter
+                    .iter()
+                    .try_for_each(|drafter| drafter.check_shape(row, count, target.classes(row)))?;
                 for (at, (_, class)) in drafts.of(row).enumerate() {
                     let position = Position { row, at, filters };
-                    match judge(&mut target, drafter.as_mut(), position, class, [uniforms[at + 1], uniforms[0]])? {
+                    match judge(
+                        &mut target,
+                        drafter.as_mut(),
+                        position,
+                        class,
+                        [uniforms[at + 1], uniforms[0]],
+                    )? {
                         Some(replacement) => return Ok(replacement),
                         None => classes.push(class as i32),
                     }

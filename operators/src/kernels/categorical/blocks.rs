@@ -157,7 +157,11 @@ impl Blocks {
         self.join(factor, pass)
     }
 
-    pub(super) fn extend<T: Real, const ROUGH: bool, const MOMENT: bool>(&mut self, piece: &[T], factor: Factor) {
+    pub(super) fn extend<T: Real, const ROUGH: bool, const MOMENT: bool>(
+        &mut self,
+        piece: &[T],
+        factor: Factor,
+    ) {
         vectorized!(simd => each_block(piece, f64::NEG_INFINITY, #[inline(always)] |block| {
             self.all.push(weigh_block::<_, T, ROUGH>(simd, block, factor, #[inline(always)] |_, distances, _| MOMENT.then_some(distances)));
         }));
@@ -182,14 +186,24 @@ impl Blocks {
         let unit = vectorized!(simd => Exp2::new(simd, sums.factor, sums.base).precise(f32x16::splat(simd, sums.max)).product()[0]);
         let max = f64::from(sums.max);
         let moment = |block: &Block| {
-            (f64::from(block.moment) + f64::from(block.mass) * (f64::from(block.max) - max)) * sums.scale(block)
+            (f64::from(block.moment) + f64::from(block.mass) * (f64::from(block.max) - max))
+                * sums.scale(block)
         };
         let moment: f64 = self.all.iter().take_while(|_| sums.pass == Pass::Entropy).map(moment).sum();
-        Summary { max, total: sums.total / f64::from(unit), mean_log: moment / sums.total * inverse(temperature) }
+        Summary {
+            max,
+            total: sums.total / f64::from(unit),
+            mean_log: moment / sums.total * inverse(temperature),
+        }
     }
 
     /// The summary of a row of float32, or `None` if it must be worked out in float64.
-    pub fn summarize<T: Real>(&mut self, row: &dyn Row<T>, temperature: f64, entropy: bool) -> Option<Summary> {
+    pub fn summarize<T: Real>(
+        &mut self,
+        row: &dyn Row<T>,
+        temperature: f64,
+        entropy: bool,
+    ) -> Option<Summary> {
         let pass = (!T::DOUBLE).then_some(if entropy { Pass::Entropy } else { Pass::Masses })?;
         self.sum(row, temperature, pass).map(|sums| self.summary(&sums, temperature))
     }

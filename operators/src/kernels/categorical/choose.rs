@@ -184,7 +184,9 @@ impl<'a> Choices<'a> {
         }
         let left = match (how.pick, how.scale, classes) {
             (Pick::Gumbel(gumbel), Scale::Logits, None)
-                if only_classes && gumbel.streams.is_none() && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
+                if only_classes
+                    && gumbel.streams.is_none()
+                    && matches!(gumbel.draws, Bounds::Fixed { width: 1, .. }) =>
             {
                 race::estimate(rows, how.temperature, &gumbel, &mut self.classes)
             }

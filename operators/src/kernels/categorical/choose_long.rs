@@ -24,7 +24,9 @@ impl Choices<'_> {
         let is_described = how.logprobs || how.entropies;
         let is_single = is_plain && how.scale == Scale::Logits && !T::DOUBLE;
         let pass = if how.entropies || summarize == Some(true) { Pass::Entropy } else { Pass::Masses };
-        let sums = (is_single && (is_described || summarize.is_some())).then(|| self.blocks.sum(row, temperature, pass)).flatten();
+        let sums = (is_single && (is_described || summarize.is_some()))
+            .then(|| self.blocks.sum(row, temperature, pass))
+            .flatten();
         let summary = sums.map(|sums| self.blocks.summary(&sums, temperature));
         // The one class that temperature 0 allows has the statistics that all picks start with.
         let is_greedy = temperature == 0.0 && is_single;

@@ -38,15 +38,25 @@ pub struct Distribution {
 
 impl Distribution {
     /// The least and the most that a class's probability may be. Both are 0, or neither.
-    pub fn estimate<T: Real>(&mut self, row: &dyn Row<T>, filters: Filters, class: usize) -> Result<[f64; 2], Fault> {
+    pub fn estimate<T: Real>(
+        &mut self,
+        row: &dyn Row<T>,
+        filters: Filters,
+        class: usize,
+    ) -> Result<[f64; 2], Fault> {
         if filters.truncates() {
             self.truncate(row, filters)?;
             let place = self.survivors.classes.binary_search(&(class as u32));
             return Ok([place.map_or(0.0, |at| self.weights[at]); 2]);
         }
         let summary = (row.len() > SHORT_ROW).then(|| self.blocks.summarize(row, filters.temperature, false));
-        match summary.flatten().map(|summary| summary.probability(row.get(class).into(), filters.temperature, 0.0).0) {
-            Some(probability @ 1e-200..) => Ok([-ESTIMATE_ERROR, ESTIMATE_ERROR].map(|error| probability * (1.0 + error))),
+        match summary
+            .flatten()
+            .map(|summary| summary.probability(row.get(class).into(), filters.temperature, 0.0).0)
+        {
+            Some(probability @ 1e-200..) => {
+                Ok([-ESTIMATE_ERROR, ESTIMATE_ERROR].map(|error| probability * (1.0 + error)))
+            }
             _ => self.work_out(row, filters).map(|()| [self.probabilities[class]; 2]),
         }
     }
@@ -68,7 +78,12 @@ impl Distribution {
     }
 
     /// The class that `sample` draws with this uniform number.
-    pub fn draw<T: Real>(&mut self, row: &dyn Row<T>, filters: Filters, uniform: f64) -> Result<usize, Fault> {
+    pub fn draw<T: Real>(
+        &mut self,
+        row: &dyn Row<T>,
+        filters: Filters,
+        uniform: f64,
+    ) -> Result<usize, Fault> {
         if !filters.truncates() {
             return self.search(row, Scale::Logits, filters.temperature, uniform);
         }
@@ -86,9 +101,17 @@ impl Distribution {
         class
     }
 
-    fn search<T: Real>(&mut self, row: &dyn Row<T>, scale: Scale, temperature: f64, uniform: f64) -> Result<usize, Fault> {
+    fn search<T: Real>(
+        &mut self,
+        row: &dyn Row<T>,
+        scale: Scale,
+        temperature: f64,
+        uniform: f64,
+    ) -> Result<usize, Fault> {
         let mut class = [0];
-        if row.len() > SHORT_ROW && self.blocks.draw(row, scale, temperature, &[uniform], &mut class).is_some() {
+        if row.len() > SHORT_ROW
+            && self.blocks.draw(row, scale, temperature, &[uniform], &mut class).is_some()
+        {
             return Ok(class[0] as usize);
         }
         weigh(row.whole(&mut Vec::new()), scale, temperature, &mut self.weights)?;

@@ -34,7 +34,12 @@ pub struct Comparer {
 
 impl Comparer {
     /// For long rows of float32 with equal lengths. `None` leaves them to [`exact`](Self::exact).
-    pub fn in_float32(&mut self, kind: Divergence, rows: [&dyn Row<f32>; 2], temperature: f64) -> Option<f64> {
+    pub fn in_float32(
+        &mut self,
+        kind: Divergence,
+        rows: [&dyn Row<f32>; 2],
+        temperature: f64,
+    ) -> Option<f64> {
         (rows[0].len() > SHORT_ROW).then_some(())?;
         let divergence = match kind {
             Divergence::KullbackLeibler => self.kullback_leibler(rows, temperature)?,
@@ -69,7 +74,8 @@ impl Comparer {
         let other_sums = other.join(factor, Pass::Masses)?;
         let mut moment = 0.0;
         for (block, other) in own.all.iter().zip(&other.all) {
-            let gap = (f64::from(block.max) - f64::from(sums.max)) - (f64::from(other.max) - f64::from(other_sums.max));
+            let gap = (f64::from(block.max) - f64::from(sums.max))
+                - (f64::from(other.max) - f64::from(other_sums.max));
             moment += (f64::from(block.moment) + f64::from(block.mass) * gap) * sums.scale(block);
         }
         let totals = other.summary(&other_sums, temperature).total / own.summary(&sums, temperature).total;
@@ -97,7 +103,12 @@ impl Comparer {
     }
 
     /// In float64, for rows of equal lengths. An error says which of the two is bad.
-    pub fn exact(&mut self, kind: Divergence, rows: [&[f64]; 2], temperature: f64) -> Result<f64, (usize, Fault)> {
+    pub fn exact(
+        &mut self,
+        kind: Divergence,
+        rows: [&[f64]; 2],
+        temperature: f64,
+    ) -> Result<f64, (usize, Fault)> {
         for (side, weights) in self.doubles.iter_mut().enumerate() {
             weigh(rows[side], Scale::Logits, temperature, weights).map_err(|fault| (side, fault))?;
         }
@@ -119,13 +130,13 @@ impl Comparer {
         } else {
             let [max, other_max] = rows.map(|row| row.iter().copied().fold(f64::NEG_INFINITY, f64::max));
             self.logs.clear();
-            self.logs.extend(weights.iter().zip(rows[0].iter().zip(rows[1])).map(|(&weight, (&logit, &other))| {
-                match other {
+            self.logs.extend(weights.iter().zip(rows[0].iter().zip(rows[1])).map(
+                |(&weight, (&logit, &other))| match other {
                     f64::NEG_INFINITY if logit > other => f64::INFINITY,
                     _ if weight == 0.0 => 0.0,
                     _ => weight * ((logit - max) - (other - other_max)) * inverse(temperature),
-                }
-            }));
+                },
+            ));
             divergence = sum(&self.logs) / totals[0] + libm::log(totals[1] / totals[0]);
         }
         Ok(kind.confined(divergence))

@@ -8,7 +8,13 @@ use crate::{Fault, RowFaults};
 
 /// Writes, for each draw, the first class whose entry is strictly above u x the row's last entry.
 /// `out` has a place for every slot of `draws`. Without `check`, a row that is no CDF is searched too.
-pub fn multinomial<T: Real>(cdfs: &Rows<T>, draws: &Draws, check: bool, out: &mut [i32], faults: &mut RowFaults) {
+pub fn multinomial<T: Real>(
+    cdfs: &Rows<T>,
+    draws: &Draws,
+    check: bool,
+    out: &mut [i32],
+    faults: &mut RowFaults,
+) {
     let mut search = Search::default();
     vectorized!(_ => for row in cdfs.range() {
         let cdf = cdfs.row(row);

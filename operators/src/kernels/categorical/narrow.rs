@@ -63,7 +63,7 @@ fn sum_logits<S: Simd, T: Real>(simd: S, columns: &mut [f32x8<S>], factor: f32x8
     }
     let (exp2, mut sum) = (Exp2Estimate::new(factor, 0.0), f32x8::splat(simd, 0.0));
     for column in &mut *columns {
-        (sum, _) = exp2.add_to(sum, *column - max);
+        sum = exp2.add_to(sum, *column - max);
         *column = sum;
     }
     // One rounding per addition; three in the exponent, whose weighted mean is at most ln(512);

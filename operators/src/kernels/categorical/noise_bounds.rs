@@ -104,7 +104,7 @@ mod tests {
         let bounds = Bounds::from_lengths((0..3000).map(|row| row % 700));
         let (stream, ids) = (Stream::new(1, "bounds", 0), RowNumbers::From(5));
         let (gumbel, mut noise) =
-            (Gumbel { draws: &bounds, stream, ids: &ids, labels: None }, Noise::default());
+            (Gumbel { streams: None, draws: &bounds, stream, ids: &ids, labels: None }, Noise::default());
         (0..3000).for_each(|row| noise.request(&gumbel, row, 0, 0..bounds.range(row).len()));
         for (factor, upper) in noise.make(&gumbel).iter().zip(upper(&gumbel, &bounds, 0..3000)) {
             let slack = vectorized!(simd => slack(f32x8::splat(simd, upper))[0]);

@@ -22,7 +22,11 @@ pub struct Normalizers {
 impl Normalizers {
     /// Room for this many rows.
     pub fn new(rows: usize, entropies: bool) -> Self {
-        Self { maxima: vec![0.0; rows], log_totals: vec![1.0; rows], entropies: vec![0.0; if entropies { rows } else { 0 }] }
+        Self {
+            maxima: vec![0.0; rows],
+            log_totals: vec![1.0; rows],
+            entropies: vec![0.0; if entropies { rows } else { 0 }],
+        }
     }
 
     /// Takes a long row's from its float32 pass.
@@ -39,11 +43,20 @@ impl Normalizers {
         let mut weights = Vec::new();
         let mut logs = Vec::new();
         let left = match scale {
-            Scale::Logits if self.entropies.is_empty() => tiles::totals(rows, &mut self.maxima, &mut self.log_totals),
+            Scale::Logits if self.entropies.is_empty() => {
+                tiles::totals(rows, &mut self.maxima, &mut self.log_totals)
+            }
             _ => vec![rows.range()],
         };
         for run in left.into_iter().flat_map(|left| rows.bounds().runs(left, RUN)) {
-            weigh_run(rows, run.clone(), (scale, PerRow::Same(1.0)), Exactness::Double, &mut weights, &mut Vec::new());
+            weigh_run(
+                rows,
+                run.clone(),
+                (scale, PerRow::Same(1.0)),
+                Exactness::Double,
+                &mut weights,
+                &mut Vec::new(),
+            );
             if !self.entropies.is_empty() {
                 weighted_logs(&weights, &mut logs);
             }
@@ -65,6 +78,9 @@ impl Normalizers {
     /// Takes the logarithms, once all rows are there.
     pub fn finish(&mut self) {
         log::ln_each(&mut self.log_totals);
-        self.entropies.iter_mut().zip(&self.log_totals).for_each(|(entropy, log_total)| *entropy += log_total);
+        self.entropies
+            .iter_mut()
+            .zip(&self.log_totals)
+            .for_each(|(entropy, log_total)| *entropy += log_total);
     }
 }

@@ -147,7 +147,8 @@ mod tests {
     fn agrees_with_definition<T: Real>(seed: u64, bounds: &Bounds, settings: [f64; 3]) -> usize {
         let [spread, offset, temperature] = settings;
         let (stream, draws) = (Stream::new(seed, "race", 0), Bounds::Fixed { rows: bounds.rows(), width: 1 });
-        let gumbel = Gumbel { draws: &draws, stream, ids: &RowNumbers::From(seed), labels: None };
+        let gumbel =
+            Gumbel { streams: None, draws: &draws, stream, ids: &RowNumbers::From(seed), labels: None };
         let mut noise = Noise::default();
         (0..bounds.rows()).for_each(|row| noise.request(&gumbel, row, 0, 0..bounds.range(row).len()));
         let factors = noise.make(&gumbel);

@@ -83,7 +83,11 @@ pub(super) fn top_k_floor<T: Real>(row: &dyn Row<T>, k: usize, maxima: &mut Vec<
 
 /// A base-2 log-probability below which, to judge by a sample, classes hold less than `mass`.
 /// `log_probability` gives that of a logit.
-pub(super) fn tail_guess<T: Real>(logits: &dyn Row<T>, mass: f64, log_probability: impl Fn(f64) -> f64) -> f64 {
+pub(super) fn tail_guess<T: Real>(
+    logits: &dyn Row<T>,
+    mass: f64,
+    log_probability: impl Fn(f64) -> f64,
+) -> f64 {
     const BINS: usize = 128;
     let stride = (logits.len() / 1024).max(8) | 1;
     let mut counts = [0u32; BINS];

@@ -1,13 +1,13 @@
 //! Top-k, top-p and min-p. What survives them is a shorter row, which is drawn from like any other.
 
+use super::Scale;
+use super::blocks::Blocks;
 use super::cut::Cutter;
 use super::shortlist::{Shortlist, tail_guess, top_k_floor};
 use super::weights::{checked_max, weigh};
-use super::Scale;
-use super::blocks::Blocks;
+use crate::Fault;
 use crate::kernels::{Bounds, PerRow, Real, Row};
 use crate::simd::vectorized;
-use crate::Fault;
 
 /// A mass or weight that misses its mark by no more than this share counts as reaching it, so
 /// that 0.4 and 0.3 make 0.7.
@@ -59,13 +59,21 @@ impl Survivors {
     }
 
     /// Appends the survivors of the next row, which has this number in the filters.
-    pub fn push<T: Real>(&mut self, row: &dyn Row<T>, scale: Scale, filters: &Truncation, number: usize) -> Result<(), Fault> {
+    pub fn push<T: Real>(
+        &mut self,
+        row: &dyn Row<T>,
+        scale: Scale,
+        filters: &Truncation,
+        number: usize,
+    ) -> Result<(), Fault> {
         let start = self.classes.len();
         let result = self.truncate(row, scale, filters, number);
         if result.is_ok() && filters.list_all {
             let mut kept = self.list.classes.iter().peekable();
             row.read(0..row.len(), &mut |first, piece| {
-                for (class, &value) in (first as u32..).zip(piece).filter(|(_, value)| (**value).into() != scale.unavailable()) {
+                for (class, &value) in
+                    (first as u32..).zip(piece).filter(|(_, value)| (**value).into() != scale.unavailable())
+                {
                     self.classes.push(class);
                     self.values.push(kept.next_if_eq(&&class).map_or(scale.unavailable(), |_| value.into()));
                 }

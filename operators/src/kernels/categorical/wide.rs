@@ -135,7 +135,13 @@ impl Blocks {
         }
     }
 
-    fn search_singles<T: Real>(&self, row: &dyn Row<T>, sums: &Sums, uniforms: &[f64], out: &mut [i32]) -> Option<()> {
+    fn search_singles<T: Real>(
+        &self,
+        row: &dyn Row<T>,
+        sums: &Sums,
+        uniforms: &[f64],
+        out: &mut [i32],
+    ) -> Option<()> {
         let factor = if sums.pass == Pass::Rough { Factor { low: 0.0, ..sums.factor } } else { sums.factor };
         self.search(row, Errors::of::<T>(sums, row.len()), uniforms, out, |logits, weights| {
             vectorized!(simd => each_block(logits, f64::NEG_INFINITY, #[inline(always)] |block| {
@@ -149,7 +155,12 @@ impl Blocks {
         })
     }
 
-    fn draw_by_weights<T: Real>(&mut self, row: &dyn Row<T>, uniforms: &[f64], out: &mut [i32]) -> Option<()> {
+    fn draw_by_weights<T: Real>(
+        &mut self,
+        row: &dyn Row<T>,
+        uniforms: &[f64],
+        out: &mut [i32],
+    ) -> Option<()> {
         let mut so_far = 0.0;
         let mut is_negative = false;
         self.cdf.clear();
@@ -192,7 +203,9 @@ impl Blocks {
             let after = *self.cdf.get(block)?;
             let before = block.checked_sub(1).map_or(0.0, |before| self.cdf[before]);
             let mut weights = [0.0; BLOCK];
-            row.read(block * BLOCK..row.len().min((block + 1) * BLOCK), &mut |_, values| weigh(values, &mut weights));
+            row.read(block * BLOCK..row.len().min((block + 1) * BLOCK), &mut |_, values| {
+                weigh(values, &mut weights)
+            });
             // Errors before the block move the target too, so only part of them counts.
             let exposed = (1.0 - uniform) * before + uniform * (total - before);
             let margin = errors.together * total + errors.mass * exposed + errors.weight * (after - before);
@@ -207,7 +220,8 @@ fn place_of(weights: &[f64; BLOCK], target: f64, margin: f64) -> Option<usize> {
     let mut left = target;
     for (number, group) in weights.as_chunks::<LANES>().0.iter().enumerate() {
         let halves: [f64; LANES / 2] = std::array::from_fn(|at| group[at] + group[at + LANES / 2]);
-        let mass = ((halves[0] + halves[4]) + (halves[2] + halves[6])) + ((halves[1] + halves[5]) + (halves[3] + halves[7]));
+        let mass = ((halves[0] + halves[4]) + (halves[2] + halves[6]))
+            + ((halves[1] + halves[5]) + (halves[3] + halves[7]));
         if mass <= left {
             left -= mass;
             continue;

@@ -123,7 +123,8 @@ impl Sampler {
             draws.digits(0, slots.start, digits);
             let chances = chances.over(draws, &slots);
             // A trial succeeds if u is above 1 - p. This is by how many digits it is.
-            let leads = digits.iter().zip(chances).map(|(&digit, p)| f64::from(digit) + 0.5 - (1.0 - p) * 65536.0);
+            let leads =
+                digits.iter().zip(chances).map(|(&digit, p)| f64::from(digit) + 0.5 - (1.0 - p) * 65536.0);
             let mut is_close = false;
             vectorized!(_ => {
                 values.extend(leads.clone().map(|lead| i64::from(lead > 0.0)));

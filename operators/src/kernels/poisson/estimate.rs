@@ -185,7 +185,7 @@ fn sum<S: Simd>(rate: f32x8<S>, uniform: f32x8<S>) -> (i32x8<S>, u64) {
     const MARGIN: f32 = 1.5e-5;
     let simd = rate.simd;
     let zero = f32x8::splat(simd, 0.0);
-    let (mut probability, _) =
+    let mut probability =
         Exp2Estimate::new(f32x8::splat(simd, std::f32::consts::LOG2_E), 0.0).add_to(zero, -rate);
     let (mut excess, mut counts, mut closest) =
         (-uniform, i32x8::splat(simd, 0), u32x8::splat(simd, u32::MAX));

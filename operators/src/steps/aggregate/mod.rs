@@ -96,6 +96,7 @@ impl Aggregate {
         let gaps = if has_empty_periods { columns.gaps() } else { Vec::new() };
         let follows_whole_input = binder.lineage.follows_whole_input || clock.is_none();
         binder.lineage = Lineage {
+            cdfs: Vec::new(),
             replications,
             generation: Generation::Results,
             placeholders: false,

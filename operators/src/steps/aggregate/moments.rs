@@ -125,6 +125,7 @@ impl Mul for &Exact {
 impl Sub for Exact {
     type Output = Self;
 
+    #[allow(clippy::suspicious_arithmetic_impl, reason = "the shifts align the exponents")]
     fn sub(self, other: Self) -> Self {
         let exponent = self.exponent.min(other.exponent);
         let [a, b] = [self, other].map(|number| number.mantissa << number.exponent.abs_diff(exponent));

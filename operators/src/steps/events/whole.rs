@@ -36,10 +36,8 @@ impl Step {
             RowNumbers::Listed(events.map(|(&row, &ordinal)| child(ids.get(row as usize), ordinal)).collect())
         });
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
-        let draws = Draws {
-            bounds: &bounds,
-            uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)),
-        };
+        let draws =
+            Draws { bounds: &bounds, uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)) };
         let mut shares = draws.uniforms(0..batch.rows());
         arrivals(&mut shares, &ordinals, |at| counts[parents[at] as usize].max(1) as u64, clock);
         let tags =
@@ -57,10 +55,8 @@ impl Step {
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
         let streams = self.stream.read(batch, status)?;
         let shared_ids = self.shared_ids(batch, status)?;
-        let draws = Draws {
-            bounds: &bounds,
-            uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)),
-        };
+        let draws =
+            Draws { bounds: &bounds, uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)) };
         let mut counts = self.sampler.draw(means.per_row(), &draws);
         // A null or bad row stays, as one row with a null time.
         let children = counts.iter_mut().enumerate().map(|(row, count)| {

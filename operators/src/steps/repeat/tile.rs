@@ -325,7 +325,8 @@ impl Tile {
         removal.apply(&mut ids);
         self.active.ids = RowNumbers::Listed(ids);
         let columns = self.active.data.columns().iter().map(|column| removal.column(column));
-        self.active.data = batch_of(self.active.data.schema(), columns.collect::<Result<_, _>>()?, removal.len)?;
+        self.active.data =
+            batch_of(self.active.data.schema(), columns.collect::<Result<_, _>>()?, removal.len)?;
         self.places = removal.primitive(&self.places);
         Ok(())
     }

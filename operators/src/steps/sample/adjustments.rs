@@ -10,7 +10,9 @@ use arrow::error::ArrowError;
 use super::Sample;
 use super::labels::parallel;
 use crate::Fault;
-use crate::columns::{ClassLists, Edit, Limits, NumberSetting, VectorInput, Vectors, doubles, is_number, nested};
+use crate::columns::{
+    ClassLists, Edit, Limits, NumberSetting, VectorInput, Vectors, doubles, is_number, nested,
+};
 use crate::kernels::Bounds;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError};
 
@@ -23,7 +25,10 @@ pub(super) struct AllowBits(String);
 impl AllowBits {
     pub(super) fn bind(binder: &mut Binder, name: &str, leading: &[usize]) -> Result<Self, SettingError> {
         let field = binder.read("allow_bits", name)?;
-        let is_word = matches!(nested::leaf_type(field.data_type()), DataType::Int32 | DataType::UInt32 | DataType::Int64);
+        let is_word = matches!(
+            nested::leaf_type(field.data_type()),
+            DataType::Int32 | DataType::UInt32 | DataType::Int64
+        );
         match is_word && nested::axes_after(field, leading) == 1 {
             true => Ok(Self(name.into())),
             false => Err(Binder::wrong_type("allow_bits", field, "lists of int32 or uint32")),
@@ -31,7 +36,12 @@ impl AllowBits {
     }
 
     /// Which of all rows' classes are available.
-    pub(super) fn read(&self, batch: &Batch, classes: &Bounds, status: &mut RowStatus) -> Result<BooleanBuffer, ArrowError> {
+    pub(super) fn read(
+        &self,
+        batch: &Batch,
+        classes: &Bounds,
+        status: &mut RowStatus,
+    ) -> Result<BooleanBuffer, ArrowError> {
         let column = batch.column(&self.0)?;
         status.skip(column.nulls());
         let (given, words) = nested::elements(column);
@@ -41,17 +51,28 @@ impl AllowBits {
             Some(wide) => wide.values().iter().map(|&word| word as u32).collect(),
             None => given.to_data().buffers()[0].clone(),
         };
-        let fits = |at| given.is_valid(at) && wide.is_none_or(|wide| (i32::MIN.into()..=u32::MAX.into()).contains(&wide.value(at)));
+        let fits = |at| {
+            given.is_valid(at)
+                && wide.is_none_or(|wide| (i32::MIN.into()..=u32::MAX.into()).contains(&wide.value(at)))
+        };
         let mut available = BooleanBufferBuilder::new(classes.total());
         for row in 0..classes.rows() {
             let count = classes.range(row).len();
             if words.range(row).len() < count.div_ceil(32) {
-                status.report(row, &self.0, Fault::Length { found: words.range(row).len(), expected: count.div_ceil(32) });
+                status.report(
+                    row,
+                    &self.0,
+                    Fault::Length { found: words.range(row).len(), expected: count.div_ceil(32) },
+                );
                 available.append_n(count, true);
                 continue;
             }
             if (wide.is_some() || given.null_count() > 0) && !words.range(row).all(fits) {
-                status.report(row, &self.0, Fault::Parameters("each word must be an int32 or a uint32".into()));
+                status.report(
+                    row,
+                    &self.0,
+                    Fault::Parameters("each word must be an int32 or a uint32".into()),
+                );
             }
             available.append_packed_range(32 * words.start(row)..32 * words.start(row) + count, &bytes);
         }
@@ -96,7 +117,11 @@ impl Sample {
 
 impl Adjustments {
     /// `None` if there are none.
-    pub(super) fn bind(settings: &Sample, binder: &mut Binder, leading: &[usize]) -> Result<Option<Self>, SettingError> {
+    pub(super) fn bind(
+        settings: &Sample,
+        binder: &mut Binder,
+        leading: &[usize],
+    ) -> Result<Option<Self>, SettingError> {
         if settings.adjustments().iter().all(|(_, given)| !given) {
             return Ok(None);
         }
@@ -118,8 +143,18 @@ impl Adjustments {
         };
         let counts = history.is_some();
         Ok(Some(Self {
-            repetition: penalty("repetition_penalty", &settings.repetition_penalty, REPETITION, counts || prompt.is_some())?,
-            frequency: penalty("frequency_penalty", &settings.frequency_penalty, Limits::finite(0.0), counts)?,
+            repetition: penalty(
+                "repetition_penalty",
+                &settings.repetition_penalty,
+                REPETITION,
+                counts || prompt.is_some(),
+            )?,
+            frequency: penalty(
+                "frequency_penalty",
+                &settings.frequency_penalty,
+                Limits::finite(0.0),
+                counts,
+            )?,
             presence: penalty("presence_penalty", &settings.presence_penalty, Limits::finite(0.0), counts)?,
             bias,
             history,
@@ -128,7 +163,12 @@ impl Adjustments {
     }
 
     /// The logits as they are to be drawn from. A null map or list changes nothing.
-    pub(super) fn apply(&self, batch: &Batch, logits: &Vectors, status: &mut RowStatus) -> Result<Vectors, ArrowError> {
+    pub(super) fn apply(
+        &self,
+        batch: &Batch,
+        logits: &Vectors,
+        status: &mut RowStatus,
+    ) -> Result<Vectors, ArrowError> {
         let classes = &logits.bounds;
         let count = |row| classes.range(row).len();
         let mut dense = None;
@@ -154,16 +194,28 @@ impl Adjustments {
         for row in 0..classes.rows() {
             touched.make_room(count(row));
             if let Some((keys, amounts)) = &sparse {
-                keys.of(row).filter(|&(at, _)| amounts.is_valid(at)).for_each(|(at, class)| touched.at(class).bias += amounts.value(at));
+                keys.of(row)
+                    .filter(|&(at, _)| amounts.is_valid(at))
+                    .for_each(|(at, class)| touched.at(class).bias += amounts.value(at));
             }
-            prompt.iter().flat_map(|lists| lists.of(row)).for_each(|(_, class)| touched.at(class).is_in_prompt = true);
-            history.iter().flat_map(|lists| lists.of(row)).for_each(|(_, class)| touched.at(class).times += 1);
+            prompt
+                .iter()
+                .flat_map(|lists| lists.of(row))
+                .for_each(|(_, class)| touched.at(class).is_in_prompt = true);
+            history
+                .iter()
+                .flat_map(|lists| lists.of(row))
+                .for_each(|(_, class)| touched.at(class).times += 1);
             touched.drain(count(row), |class, Touch { bias, times, is_in_prompt }| {
                 edits.push(Edit {
                     at: classes.start(row) + class,
                     bias,
                     repetition: if is_in_prompt || times > 0 { repetition.get(row) } else { 1.0 },
-                    penalty: if times > 0 { frequency.get(row) * f64::from(times) + presence.get(row) } else { 0.0 },
+                    penalty: if times > 0 {
+                        frequency.get(row) * f64::from(times) + presence.get(row)
+                    } else {
+                        0.0
+                    },
                 });
             });
         }
@@ -177,7 +229,11 @@ fn bind_bias(binder: &mut Binder, names: &Names, leading: &[usize]) -> Result<Bi
         && let DataType::Map(entries, _) = field.data_type()
     {
         return match entries.data_type() {
-            DataType::Struct(parts) if parts[0].data_type().is_integer() && is_number(parts[1].data_type()) => Ok(Bias::Sparse(name.clone())),
+            DataType::Struct(parts)
+                if parts[0].data_type().is_integer() && is_number(parts[1].data_type()) =>
+            {
+                Ok(Bias::Sparse(name.clone()))
+            }
             _ => Err(Binder::wrong_type("bias", field, "maps from integers to numbers")),
         };
     }
@@ -192,19 +248,28 @@ fn bind_bias(binder: &mut Binder, names: &Names, leading: &[usize]) -> Result<Bi
 fn entries(column: &ArrayRef) -> Result<(ArrayRef, ArrayRef), ArrowError> {
     let maps = column.as_map();
     let item = Field::new_list_field(maps.key_type().clone(), true);
-    let keys = ListArray::try_new(item.into(), maps.offsets().clone(), maps.keys().clone(), maps.nulls().cloned())?;
+    let keys =
+        ListArray::try_new(item.into(), maps.offsets().clone(), maps.keys().clone(), maps.nulls().cloned())?;
     let first = maps.offsets()[0] as usize;
     Ok((Arc::new(keys), maps.values().slice(first, maps.values().len() - first)))
 }
 
-fn dense_bias(input: &VectorInput, batch: &Batch, classes: &Bounds, status: &mut RowStatus) -> Result<Vectors, ArrowError> {
+fn dense_bias(
+    input: &VectorInput,
+    batch: &Batch,
+    classes: &Bounds,
+    status: &mut RowStatus,
+) -> Result<Vectors, ArrowError> {
     let name = &input.names().as_slice()[0];
     let mut own = RowStatus::new(batch.rows());
     let amounts = input.as_lists(batch)?;
     let mut values = parallel(&amounts, name, classes, &mut own)?.values;
     if let Some(nulls) = amounts.nulls() {
         let mut valid = BooleanBufferBuilder::new(classes.total());
-        nulls.iter().enumerate().for_each(|(row, is_valid)| valid.append_n(classes.range(row).len(), is_valid));
+        nulls
+            .iter()
+            .enumerate()
+            .for_each(|(row, is_valid)| valid.append_n(classes.range(row).len(), is_valid));
         values = nested::with_nulls(values, Some(valid.finish().into()))?;
     }
     status.adopt(own, |row| row);

@@ -10,8 +10,8 @@ use arrow::compute::{take, take_arrays};
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use arrow::error::ArrowError;
 
-use super::choice::Given;
 use super::adjustments::is_sparse;
+use super::choice::Given;
 use super::outcome::Output;
 use super::{Labels, Sample, vector};
 use crate::Fault;
@@ -42,7 +42,8 @@ pub(super) fn kernel(
     let labels =
         if let Some(Labels::Column(name)) = &settings.labels { Some(Names::One(name.clone())) } else { None };
     Binder::forbid("group", &settings.for_vectors())?;
-    let is_map = |name: &String| binder.schema.field_with_name(name).is_ok_and(|field| is_sparse(field.data_type()));
+    let is_map =
+        |name: &String| binder.schema.field_with_name(name).is_ok_and(|field| is_sparse(field.data_type()));
     let bias = settings.bias.as_ref().filter(|names| !names.as_slice().iter().any(is_map));
     let mut folded = Vec::new();
     for (setting, names) in [
@@ -84,7 +85,10 @@ pub(super) fn kernel(
         )?;
     }
     if inner.declared.stream.is_none() {
-        Binder::forbid("uniforms", &[("per", inner.declared.per.is_some()), ("seed", inner.declared.seeds.is_some())])?;
+        Binder::forbid(
+            "uniforms",
+            &[("per", inner.declared.per.is_some()), ("seed", inner.declared.seeds.is_some())],
+        )?;
     }
     binder.declared.single_replication = inner.declared.single_replication;
     binder.declared.reads.extend(inner.declared.reads);
@@ -181,8 +185,9 @@ impl Step {
         let random = Random::Keyed(self.stream.read(groups, &mut inner)?);
         let (outcome, _, classes) = self.step.pick(groups, random, &mut inner)?;
         let (mut tallies, mut firsts) = (Vec::new(), Vec::new());
-        let wanted = [Output::Logprob, Output::RawLogprob, Output::Entropy, Output::RawEntropy, Output::Logsumexp]
-            .map(|output| self.step.sampler.wants(output));
+        let wanted =
+            [Output::Logprob, Output::RawLogprob, Output::Entropy, Output::RawEntropy, Output::Logsumexp]
+                .map(|output| self.step.sampler.wants(output));
         let by_slot = wanted[..3].contains(&true);
         for group in 0..groups.rows() {
             // Of many draws, only each class's first and their number matter.

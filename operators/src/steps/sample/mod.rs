@@ -4,6 +4,7 @@
 //! layout, and turn its picks into columns.
 
 mod adjustments;
+mod changing;
 mod choice;
 mod labels;
 mod long;
@@ -11,6 +12,7 @@ mod outcome;
 mod raw;
 mod sampler;
 mod table;
+mod tabulated;
 mod vector;
 
 use self::choice::Given;
@@ -76,6 +78,8 @@ macro_rules! sampling {
                 group: Names,
                 /// The columns whose values pick the table's group
                 r#match: Names,
+                /// For a table that changes, the column of times; each row sees the changes up to its own
+                as_of: String,
                 /// The table's columns to copy from the entry
                 carry: Names,
                 /// The type of indices: int32 (default) or int64
@@ -175,6 +179,9 @@ impl Sample {
             [("match", &self.r#match), ("carry", &self.carry)].iter().find(|(_, names)| names.is_some())
         {
             return Err(Problem::Needs("table").at(setting));
+        }
+        if self.as_of.is_some() {
+            return Err(Problem::Needs("table").at("as_of"));
         }
         if self.group.is_some() {
             return long::kernel(self, binder, choice);

@@ -83,12 +83,19 @@ impl Outcome {
         classes: &Bounds,
         status: &RowStatus,
     ) -> Result<Vec<ArrayRef>, ArrowError> {
-        let Self { slots, top, .. } = &self;
+        let slots = &self.slots;
+        let top = &self.top;
         let counts = outputs.iter().any(|(kind, _)| *kind == Output::Counts);
         let counts = counts.then(|| count_classes(&self.classes, slots, classes, status));
-        let [logprobs, raw_logprobs, entropies, raw_entropies, logsumexps, top_logprobs] =
-            [self.logprobs, self.raw_logprobs, self.entropies, self.raw_entropies, self.logsumexps, top.logprobs.clone()]
-                .map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
+        let [logprobs, raw_logprobs, entropies, raw_entropies, logsumexps, top_logprobs] = [
+            self.logprobs,
+            self.raw_logprobs,
+            self.entropies,
+            self.raw_entropies,
+            self.logsumexps,
+            top.logprobs.clone(),
+        ]
+        .map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
         let picks = named.picks.unwrap_or_else(|| Arc::new(Int32Array::from(self.classes)));
         let top_classes = named.top.unwrap_or_else(|| Arc::new(Int32Array::from(top.classes.clone())));
         let column = |(kind, data_type): &(Output, DataType)| {

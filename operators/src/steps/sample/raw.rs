@@ -21,7 +21,12 @@ pub(super) struct Top {
 
 impl<'a> Raw<'a> {
     /// `known` has the summaries that the draws have left of some rows, in order.
-    pub(super) fn new(vectors: &'a Vectors, scale: Scale, entropies: bool, known: &[(usize, Summary)]) -> Self {
+    pub(super) fn new(
+        vectors: &'a Vectors,
+        scale: Scale,
+        entropies: bool,
+        known: &[(usize, Summary)],
+    ) -> Self {
         let mut normalizers = Normalizers::new(vectors.bounds.rows(), entropies);
         let mut blocks = Blocks::default();
         let mut known = known.iter().peekable();
@@ -43,7 +48,12 @@ impl<'a> Raw<'a> {
     }
 
     pub(super) fn logsumexps(&self) -> Vec<f64> {
-        self.normalizers.maxima.iter().zip(&self.normalizers.log_totals).map(|(max, log_total)| max + log_total).collect()
+        self.normalizers
+            .maxima
+            .iter()
+            .zip(&self.normalizers.log_totals)
+            .map(|(max, log_total)| max + log_total)
+            .collect()
     }
 
     /// The log-probability of each slot's class.
@@ -63,7 +73,13 @@ impl<'a> Raw<'a> {
     /// A row with too few available classes lists them all.
     pub(super) fn top(&self, counts: PerRow) -> Top {
         let one = PerRow::Same(1.0);
-        let truncation = Truncation { temperature: one, top_k: counts, top_p: one, min_p: PerRow::Same(0.0), list_all: false };
+        let truncation = Truncation {
+            temperature: one,
+            top_k: counts,
+            top_p: one,
+            min_p: PerRow::Same(0.0),
+            list_all: false,
+        };
         let mut survivors = Survivors::default();
         let mut ranked = Vec::new();
         let mut classes = Vec::new();

@@ -25,7 +25,8 @@ pub(crate) const TOP_K: Limits = Limits {
     default: 0.0,
 };
 
-const RAW: [Output; 5] = [Output::RawLogprob, Output::RawEntropy, Output::Logsumexp, Output::TopClasses, Output::TopLogprobs];
+const RAW: [Output; 5] =
+    [Output::RawLogprob, Output::RawEntropy, Output::Logsumexp, Output::TopClasses, Output::TopLogprobs];
 
 /// A batch's values.
 pub(super) struct Distributions {
@@ -91,11 +92,9 @@ impl Sampler {
             Ok(if matches!(name, "top_p" | "min_p") { setting.written_as_decimal() } else { setting })
         });
         let bound = bound.collect::<Result<Vec<_>, _>>()?;
-        let truncates = bound
-            .iter()
-            .zip(filters)
-            .skip(1)
-            .any(|(filter, (.., limits))| filter.constant().map(|value| value.max(0.0)) != Some(limits.default));
+        let truncates = bound.iter().zip(filters).skip(1).any(|(filter, (.., limits))| {
+            filter.constant().map(|value| value.max(0.0)) != Some(limits.default)
+        });
         let gumbel = Binder::choice("method", &settings.method, &[("cdf", false), ("gumbel", true)])?
             && choice.is_none();
         let (output, replacement) =
@@ -122,7 +121,11 @@ impl Sampler {
         if gumbel && binder.declared.stream.is_none() {
             return Err(Problem::Invalid("gumbel needs the keyed generator".into()).at("method"));
         }
-        let top = settings.top.as_ref().map(|_| NumberSetting::bind(binder, "top", &settings.top, Limits::count(0.0))).transpose()?;
+        let top = settings
+            .top
+            .as_ref()
+            .map(|_| NumberSetting::bind(binder, "top", &settings.top, Limits::count(0.0)))
+            .transpose()?;
         let [top_classes, top_logprobs] = match (&top, &settings.top_classes, &settings.top_logprobs) {
             (None, Some(_), _) => return Err(Problem::Needs("top").at("top_classes")),
             (None, _, Some(_)) => return Err(Problem::Needs("top").at("top_logprobs")),
@@ -217,7 +220,11 @@ impl Sampler {
         let mut faults = Vec::new();
         if self.truncates {
             let truncation = self.truncation(filters.map(PerRow::Same));
-            faults.extend(values.range().filter(|&row| survivors.push(&values.row(row), self.scale, &truncation, row).is_err()));
+            faults.extend(
+                values
+                    .range()
+                    .filter(|&row| survivors.push(&values.row(row), self.scale, &truncation, row).is_err()),
+            );
         }
         let kept = survivors.bounds();
         let mut cdfs = vec![0.0; values.bounds().total()];
@@ -266,7 +273,13 @@ impl Sampler {
                 let pick = match draws.streams().filter(|_| self.gumbel && batch.rows() > 0) {
                     Some(all) => {
                         let streams = if let Streams::Each(each) = all { Some(&each[..]) } else { None };
-                        Pick::Gumbel(Gumbel { draws: &draws.bounds, stream: all.get(0), streams, ids: &batch.ids, labels })
+                        Pick::Gumbel(Gumbel {
+                            draws: &draws.bounds,
+                            stream: all.get(0),
+                            streams,
+                            ids: &batch.ids,
+                            labels,
+                        })
                     }
                     None => Pick::Cdf(draws.of(batch)),
                 };
@@ -330,12 +343,18 @@ impl Sampler {
             with_real!(vectors, T => vectors.each_row::<T>(scale.unavailable(), |number, row| {
                 faults.extend(survivors.push(row, scale, &truncation, number).err().map(|fault| (number, fault)));
             }));
-            choices.extend(&Rows::all(&survivors.values, &survivors.bounds()), Some(&survivors.classes), &mut faults);
+            choices.extend(
+                &Rows::all(&survivors.values, &survivors.bounds()),
+                Some(&survivors.classes),
+                &mut faults,
+            );
         } else {
             let left = match (pick, &self.device) {
                 (Pick::Cdf(draws), Some(device)) => {
                     let work = (Work::Sample { probabilities: logprobs }, scale.unavailable());
-                    Some(choices.offload(|results| vectors.offload(device.as_ref(), work, (temperature, Some(draws)), results))?)
+                    Some(choices.offload(|results| {
+                        vectors.offload(device.as_ref(), work, (temperature, Some(draws)), results)
+                    })?)
                 }
                 _ => None,
             };

@@ -1,37 +1,31 @@
 //! Rows draw from a shared table.
 
 use std::sync::Arc;
-use std::sync::OnceLock;
 
 use arrow::array::{ArrayRef, Float64Array, UInt32Array};
-use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::compute::take_arrays;
+use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 
-use super::Sample;
 use super::choice::Given;
 use super::labels::PerClass;
 use super::outcome::{Named, Outcome, Output};
 use super::sampler::{Input, Sampler, Source};
+use super::tabulated::Tabulated;
+use super::{Sample, changing};
 use crate::columns::memory::widest_row;
-use crate::columns::{Vectors, batch_of, nested};
-use crate::expression::labels::as_labels;
-use crate::kernels::Rows;
-use crate::kernels::categorical::{Guide, Pick, Scale, first_above, negatives, target};
-use crate::kernels::{Bounds, Draws};
+use crate::columns::{Vectors, is_number, nested, positions};
+use crate::expression::labels::{as_labels, label_type};
+use crate::kernels::Bounds;
+use crate::kernels::categorical::Scale;
 use crate::simd::vectorized;
-use crate::step::{Batch, Binder, Kernel, RowStatus, SettingError, StepError};
-use crate::steps::generator::{Random, RandomStep};
-use crate::steps::matching::{GroupMatch, invalid};
-use crate::{Fault, RowFaults};
+use crate::step::{Batch, Binder, Kernel, Problem, RowStatus, SettingError, StepError, Table};
+use crate::steps::as_of::AsOf;
+use crate::steps::generator::{Generator, Random, RandomStep};
+use crate::steps::matching::{self, GroupMatch, invalid};
 
 /// With more labels than this, a dictionary of them would be too large to work on in each pass of a loop.
 const MOST_LOOP_LABELS: usize = 1024;
-/// A table of at most this many groups has a guide of `GUIDE_CELLS` for each.
-const MOST_GUIDED_GROUPS: usize = 256;
-const GUIDE_CELLS: usize = 1024;
-/// Marks a cell within which the class changes.
-const OPEN: i16 = -1;
 
 pub(super) fn kernel(
     settings: &Sample,
@@ -52,193 +46,210 @@ pub(super) fn kernel(
     )?;
     Binder::forbid("table", &settings.adjustments())?;
     Binder::forbid("table", &settings.for_vectors())?;
-    let table = GroupMatch::bind(binder, name, &settings.r#match)?;
-    let labels = table
-        .table
-        .label
-        .as_ref()
-        .map(|label| table.column(binder, "table", label))
-        .transpose()?
-        .map(|(_, values)| values);
-    let is_looped = |labels: &ArrayRef| {
-        binder.lineage.is_in_loop()
-            && labels.len() <= MOST_LOOP_LABELS
-            && *labels.data_type() == DataType::Utf8
-            && settings.draws.is_none()
-            && settings.uniforms.is_none()
+    let table = binder.any_table(name)?;
+    let failed = |cause| invalid(&table, cause);
+    let carried = settings.carry.iter().flat_map(|names| names.as_slice());
+    let names: Vec<_> = table.label.iter().chain(carried).cloned().collect();
+    let keys = table.keys("sample", &settings.r#match);
+    if let Some(as_of) = AsOf::bind(binder, &table, &keys, &settings.r#match, &settings.as_of)? {
+        let (drawer, generator) = Drawer::bind(settings, binder, &table, choice, false)?;
+        if binder.declared.sequential {
+            return Err(
+                Problem::Invalid("a table that changes needs the keyed generator".into()).at("generator")
+            );
+        }
+        let columns = positions(table.data.schema_ref(), &names).map_err(failed)?;
+        let reads = binder.declared.reads.clone();
+        let adds = binder.declared.adds.clone();
+        return generator.kernel(
+            binder,
+            None,
+            changing::Step { as_of, drawer, columns, reads, adds, kept: Default::default() },
+        );
+    }
+    let groups = GroupMatch::bind(binder, name, &settings.r#match)?;
+    let is_text = |label: &String| {
+        table.data.column_by_name(label).is_some_and(|labels| *labels.data_type() == DataType::Utf8)
     };
-    let labels = labels
-        .map(|labels| if is_looped(&labels) { as_labels(labels) } else { Ok(labels) })
-        .transpose()
-        .map_err(|cause| invalid(&table.table, cause))?;
-    let label_type = labels.as_ref().map(|labels| labels.data_type().clone());
-    if label_type.as_ref().is_some_and(DataType::is_nested) {
-        return Err(invalid(&table.table, "its `label` must be a column of numbers, strings or times"));
+    let is_looped = binder.lineage.is_in_loop()
+        && table.data.num_rows() <= MOST_LOOP_LABELS
+        && table.label.as_ref().is_some_and(is_text)
+        && settings.draws.is_none()
+        && settings.uniforms.is_none();
+    let (drawer, generator) = Drawer::bind(settings, binder, &table, choice, is_looped)?;
+    let mut columns = names
+        .iter()
+        .map(|name| Ok(groups.column(binder, "table", name)?.1))
+        .collect::<Result<Vec<_>, SettingError>>()?;
+    if is_looped {
+        columns[0] = as_labels(columns[0].clone()).map_err(failed)?;
     }
-    let counts = DataType::new_list(DataType::Int64, true);
-    let input =
-        Input { scale: Scale::Weights, float: DataType::Float64, labels: label_type, leading: &[], counts };
-    let (sampler, generator) = Sampler::bind(settings, binder, input, choice)?;
-    let mut carried = Vec::new();
-    for name in settings.carry.iter().flat_map(|names| names.as_slice()) {
-        let (field, values) = table.column(binder, "carry", name)?;
-        let column = sampler.column_type(field.data_type().clone());
-        let field = if column == *field.data_type() {
-            field.as_ref().clone()
-        } else {
-            Field::new(name, column.clone(), true)
-        };
-        binder.add("carry", field)?;
-        carried.push((values, column));
-    }
-    let unchanging =
-        sampler.replacement && !sampler.gumbel && sampler.has_constant_filters() && choice.is_none();
-    let tabulated = unchanging
-        .then(|| Tabulated::new(&table, &sampler))
-        .transpose()
-        .map_err(|cause| invalid(&table.table, cause))?;
-    let copied: Vec<_> = carried.iter().map(|(values, _)| values).chain(&labels).cloned().collect();
-    let entry_bytes = widest_row(&copied);
-    generator.kernel(binder, None, Step { table, sampler, labels, carried, entry_bytes, tabulated })
+    let tabulated = drawer.tabulate(&groups.groups.weights, &groups.groups.bounds).map_err(failed)?;
+    generator.kernel(
+        binder,
+        None,
+        Step { table: groups, drawer, entry_bytes: widest_row(&columns), columns, tabulated },
+    )
 }
 
-/// Each group's distribution, worked out once because no row changes it.
-struct Tabulated {
-    /// With every entry as a pick.
-    all: Outcome,
-    cdf: Vec<f64>,
-    /// If there is only one group.
-    guide: Option<Guide>,
-    /// If there are a few, the class for each group and leading ten bits of a uniform number.
-    cells: OnceLock<Vec<i16>>,
+/// The columns of a table's entries: the labels if it has any, and then those that are carried.
+pub(super) trait EntryColumns {
+    /// Those of all entries.
+    fn labels(&self) -> Result<Option<ArrayRef>, ArrowError>;
+
+    /// All columns of some entries.
+    fn take(&self, positions: &UInt32Array) -> Result<Vec<ArrayRef>, ArrowError>;
 }
 
-impl Tabulated {
-    fn new(table: &GroupMatch, sampler: &Sampler) -> Result<Self, ArrowError> {
-        let (bounds, mut scorer) = (&table.groups.bounds, sampler.clone());
-        scorer.outputs.push((Output::Logprob, DataType::Float64));
-        let groups =
-            Batch::numbered(batch_of(Schema::empty().into(), Vec::new(), bounds.rows())?, Arc::default(), 0);
-        let vectors =
-            Vectors::new(Arc::new(Float64Array::from(table.groups.weights.clone())), bounds.clone(), None)?;
-        let classes: Vec<_> =
-            (0..bounds.rows()).flat_map(|group| 0..bounds.range(group).len() as i32).collect();
-        let (all, impossible) = scorer.pick(
-            &groups,
-            &vectors.into(),
-            Pick::Given(bounds, &classes),
-            &mut RowStatus::new(bounds.rows()),
-        )?;
-        let cdf = sampler.cdfs(&Rows::all(&table.groups.weights, bounds));
-        let mut guide = (bounds.rows() == 1 && impossible.is_empty()).then(Guide::default);
-        guide.iter_mut().for_each(|guide| guide.build(&cdf, usize::MAX));
-        Ok(Self { all, cdf, guide, cells: OnceLock::new() })
-    }
+/// The groups that a batch's rows draw from.
+pub(super) struct Groups<'a> {
+    pub(super) bounds: &'a Bounds,
+    pub(super) weights: &'a dyn Fn(usize) -> &'a [f64],
+    pub(super) tabulated: Option<&'a Tabulated>,
+    pub(super) columns: &'a dyn EntryColumns,
+}
 
-    fn cells(&self) -> &[i16] {
-        let entries = &self.all.slots;
-        self.cells.get_or_init(|| {
-            let cell = |at: usize| {
-                let cdf = &self.cdf[entries.range(at / GUIDE_CELLS)];
-                let total = Some(cdf[cdf.len() - 1]).filter(|&total| total > 0.0)?;
-                let ends =
-                    [at % GUIDE_CELLS, at % GUIDE_CELLS + 1].map(|edge| edge as f64 / GUIDE_CELLS as f64);
-                let [first, last] =
-                    [ends[0], ends[1].next_down()].map(|uniform| first_above(cdf, target(uniform, total)));
-                i16::try_from(first).ok().filter(|_| first == last)
-            };
-            (0..entries.rows() * GUIDE_CELLS).map(|at| cell(at).unwrap_or(OPEN)).collect()
-        })
-    }
+/// The part of the step that is the same for all tables.
+pub(super) struct Drawer {
+    pub(super) sampler: Sampler,
+    weight: String,
+    has_labels: bool,
+    /// The types of the carried columns.
+    carried: Vec<DataType>,
+    /// Whether no row changes its group's distribution.
+    is_fixed: bool,
+}
 
-    /// Writes the one draw of each row that its leading digit settles, and returns the other rows.
-    fn settle(&self, groups: &[u32], draws: &Draws, classes: &mut [i32]) -> Vec<usize> {
-        let cells = self.cells();
-        let mut digits = vec![0; groups.len()];
-        draws.digits(0, 0, &mut digits);
-        for (class, (&group, &digit)) in classes.iter_mut().zip(groups.iter().zip(&digits)) {
-            *class = cells[group as usize * GUIDE_CELLS + usize::from(digit) * GUIDE_CELLS / 65536].into();
+impl Drawer {
+    /// With `is_looped`, labels are given as a dictionary.
+    fn bind(
+        settings: &Sample,
+        binder: &mut Binder,
+        table: &Table,
+        choice: Option<Given>,
+        is_looped: bool,
+    ) -> Result<(Self, Generator), SettingError> {
+        let weight = table.weight.clone().ok_or_else(|| invalid(table, "it needs a `weight`"))?;
+        binder.against(table.data.schema_ref()).read_typed("table", &weight, "numbers", is_number)?;
+        let labels =
+            table.label.as_ref().map(|label| matching::column(binder, table, "table", label)).transpose()?;
+        let labels =
+            labels.map(|(field, _)| if is_looped { label_type() } else { field.data_type().clone() });
+        if labels.as_ref().is_some_and(DataType::is_nested) {
+            return Err(invalid(table, "its `label` must be a column of numbers, strings or times"));
         }
-        let mut open = Vec::new();
-        vectorized!(simd => negatives(simd, classes, |row| open.push(row)));
-        open
-    }
-
-    fn draw(&self, groups: &[u32], draws: &Draws) -> (Outcome, RowFaults) {
-        let (entries, slots) = (&self.all.slots, draws.bounds);
-        let (mut classes, mut faults) = (vec![0; slots.total()], Vec::new());
-        if let Some(guide) = &self.guide {
-            guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes, &mut Default::default(), |_| {});
-        } else {
-            let is_guided = entries.rows() <= MOST_GUIDED_GROUPS
-                && groups.len() >= GUIDE_CELLS
-                && matches!(slots, Bounds::Fixed { width: 1, .. });
-            let rows = if is_guided {
-                self.settle(groups, draws, &mut classes)
+        let counts = DataType::new_list(DataType::Int64, true);
+        let input = Input { scale: Scale::Weights, float: DataType::Float64, labels, leading: &[], counts };
+        let (sampler, generator) = Sampler::bind(settings, binder, input, choice)?;
+        let mut carried = Vec::new();
+        for name in settings.carry.iter().flat_map(|names| names.as_slice()) {
+            let (field, _) = matching::column(binder, table, "carry", name)?;
+            let column = sampler.column_type(field.data_type().clone());
+            let field = if column == *field.data_type() {
+                field.as_ref().clone()
             } else {
-                (0..groups.len()).collect()
+                Field::new(name, column.clone(), true)
             };
-            let mut uniforms =
-                if is_guided { draws.uniforms_at(&rows) } else { draws.uniforms(0..slots.total()) }
-                    .into_iter();
-            for row in rows {
-                let cdf = &self.cdf[entries.range(groups[row] as usize)];
-                let total = cdf[cdf.len() - 1];
-                faults.extend((total == 0.0).then_some((row, Fault::NoPossibleClass)));
-                for (class, uniform) in classes[slots.range(row)].iter_mut().zip(&mut uniforms) {
-                    *class = if total == 0.0 { 0 } else { first_above(cdf, target(uniform, total)) as i32 };
-                }
-            }
+            binder.add("carry", field)?;
+            carried.push(column);
         }
-        (Outcome::new(slots.clone(), classes), faults)
+        let is_fixed =
+            sampler.replacement && !sampler.gumbel && sampler.has_constant_filters() && choice.is_none();
+        Ok((Self { sampler, weight, has_labels: table.label.is_some(), carried, is_fixed }, generator))
     }
 
-    /// Copies the statistics that are wanted.
-    fn describe(&self, outcome: &mut Outcome, groups: &[u32], positions: &[u32], sampler: &Sampler) {
-        let all = &self.all;
-        for (kind, from, to) in [
-            (Output::Logprob, &all.logprobs, &mut outcome.logprobs),
-            (Output::RawLogprob, &all.raw_logprobs, &mut outcome.raw_logprobs),
-        ] {
-            to.extend(positions.iter().take_while(|_| sampler.wants(kind)).map(|&at| from[at as usize]));
-        }
-        let of_groups = |kind, all: &[f64]| -> Vec<f64> {
-            groups.iter().take_while(|_| sampler.wants(kind)).map(|&group| all[group as usize]).collect()
+    /// `None` if rows change their distributions.
+    pub(super) fn tabulate(&self, weights: &[f64], bounds: &Bounds) -> Result<Option<Tabulated>, ArrowError> {
+        self.is_fixed.then(|| Tabulated::new(weights, bounds, &self.sampler)).transpose()
+    }
+
+    /// Whether each row needs a place for every entry of its group, even if those are tabulated.
+    pub(super) fn spreads(&self) -> bool {
+        !self.is_fixed || self.sampler.wants(Output::Counts)
+    }
+
+    /// The step's columns, for rows in these `groups` of a table.
+    pub(super) fn draw(
+        &self,
+        table: &Groups,
+        groups: &[u32],
+        batch: &Batch,
+        random: Random,
+        status: &mut RowStatus,
+    ) -> Result<Vec<ArrayRef>, ArrowError> {
+        let sampler = &self.sampler;
+        let spreads = self.spreads() || table.tabulated.is_none();
+        let spread = groups.iter().take_while(|_| spreads).map(|&group| (table.weights)(group as usize));
+        let classes = Bounds::from_lengths(spread.clone().map(<[_]>::len));
+        let (mut outcome, faults) = match (table.tabulated, &sampler.source) {
+            (Some(tabulated), Source::Draws(source)) => {
+                tabulated.draw(groups, &source.read(batch, random, status)?.of(batch))
+            }
+            (_, source) => {
+                let weights = Vectors::new(
+                    Arc::new(Float64Array::from(spread.collect::<Vec<_>>().concat())),
+                    classes.clone(),
+                    None,
+                )?;
+                let labels = if sampler.gumbel || matches!(source, Source::Choice(_)) {
+                    table.columns.labels()?
+                } else {
+                    None
+                };
+                let starts = groups.iter().map(|&group| table.bounds.start(group as usize));
+                let labels = labels.map(|values| PerClass { values, starts: starts.collect() });
+                sampler.run(batch, &weights.into(), labels.as_ref(), random, status)?
+            }
         };
-        outcome.entropies = of_groups(Output::Entropy, &all.entropies);
-        outcome.logsumexps = of_groups(Output::Logsumexp, &all.logsumexps);
-        outcome.raw_entropies = of_groups(Output::RawEntropy, &all.raw_entropies);
+        status.report_all(&self.weight, faults);
+        let positions = match sampler.outputs.len() > 1 || !self.carried.is_empty() || self.has_labels {
+            true => entries_picked(table.bounds, groups, &outcome, status),
+            false => UInt32Array::new_null(0),
+        };
+        if let Some(tabulated) = table.tabulated {
+            tabulated.describe(&mut outcome, groups, positions.values(), sampler);
+        }
+        let mut picked = table.columns.take(&positions)?.into_iter();
+        let picks = self.has_labels.then(|| picked.next()).flatten();
+        let carried = picked
+            .zip(&self.carried)
+            .map(|(values, column)| nested::wrap(column, values, &outcome.slots, status.nulls()));
+        let carried = carried.collect::<Result<Vec<_>, _>>()?;
+        Ok([outcome.columns(&sampler.outputs, Named { picks, top: None }, &classes, status)?, carried]
+            .concat())
     }
 }
 
+/// The entry of each pick. Those of a row that is not good are null.
+fn entries_picked(entries: &Bounds, groups: &[u32], outcome: &Outcome, status: &RowStatus) -> UInt32Array {
+    let Outcome { slots, classes, .. } = outcome;
+    let position = |group: u32, class: i32| (entries.start(group as usize) as u32).wrapping_add(class as u32);
+    if let Bounds::Fixed { width: 1, .. } = slots {
+        let positions = groups.iter().zip(classes).map(|(&group, &class)| position(group, class));
+        return UInt32Array::new(vectorized!(_ => positions.collect::<Vec<_>>()).into(), status.nulls());
+    }
+    let rows = (0..slots.rows()).flat_map(|row| slots.range(row).map(move |slot| (row, slot)));
+    rows.map(|(row, slot)| status.is_good(row).then(|| position(groups[row], classes[slot]))).collect()
+}
+
+/// The step for a table that does not change.
 struct Step {
     table: GroupMatch,
-    sampler: Sampler,
-    /// In the order of the entries, as are the carried columns.
-    labels: Option<ArrayRef>,
-    carried: Vec<(ArrayRef, DataType)>,
+    drawer: Drawer,
+    /// In the order of the entries.
+    columns: Vec<ArrayRef>,
     /// The most that one pick copies from the table.
     entry_bytes: usize,
     tabulated: Option<Tabulated>,
 }
 
-impl Step {
-    /// Whether each row needs a place for every entry of its group.
-    fn spreads(&self) -> bool {
-        self.tabulated.is_none() || self.sampler.wants(Output::Counts)
+impl EntryColumns for Step {
+    fn labels(&self) -> Result<Option<ArrayRef>, ArrowError> {
+        Ok(self.columns.first().filter(|_| self.drawer.has_labels).cloned())
     }
 
-    /// The entry of each pick. Those of a row that is not good are null.
-    fn positions(&self, groups: &[u32], outcome: &Outcome, status: &RowStatus) -> UInt32Array {
-        let Outcome { slots, classes, .. } = outcome;
-        let entries = &self.table.groups.bounds;
-        let position = |group: u32, class: i32| (entries.start(group as usize) as u32).wrapping_add(class as u32);
-        if let Bounds::Fixed { width: 1, .. } = slots {
-            let positions = groups.iter().zip(classes).map(|(&group, &class)| position(group, class));
-            return UInt32Array::new(vectorized!(_ => positions.collect::<Vec<_>>()).into(), status.nulls());
-        }
-        let rows = (0..slots.rows()).flat_map(|row| slots.range(row).map(move |slot| (row, slot)));
-        rows.map(|(row, slot)| status.is_good(row).then(|| position(groups[row], classes[slot]))).collect()
+    fn take(&self, positions: &UInt32Array) -> Result<Vec<ArrayRef>, ArrowError> {
+        take_arrays(&self.columns, positions, None)
     }
 }
 
@@ -249,52 +260,21 @@ impl RandomStep for Step {
         random: Random,
         status: &mut RowStatus,
     ) -> Result<Vec<ArrayRef>, StepError> {
-        let (groups, entries) = (self.table.read(batch, status)?, &self.table.groups.bounds);
-        let spread = groups.iter().take_while(|_| self.spreads()).map(|&group| entries.range(group as usize));
-        let classes = Bounds::from_lengths(spread.clone().map(|entries| entries.len()));
-        let (mut outcome, faults) = match (&self.tabulated, &self.sampler.source) {
-            (Some(tabulated), Source::Draws(source)) => {
-                tabulated.draw(&groups, &source.read(batch, random, status)?.of(batch))
-            }
-            _ => {
-                let weights = Float64Array::from(
-                    spread.map(|entries| &self.table.groups.weights[entries]).collect::<Vec<_>>().concat(),
-                );
-                let starts = groups.iter().map(|&group| entries.start(group as usize));
-                let labels = self.labels.clone().map(|values| PerClass { values, starts: starts.collect() });
-                self.sampler.run(
-                    batch,
-                    &Vectors::new(Arc::new(weights), classes.clone(), None)?.into(),
-                    labels.as_ref(),
-                    random,
-                    status,
-                )?
-            }
-        };
-        status.report_all(self.table.table.weight.as_deref().unwrap_or_default(), faults);
-        let positions = match self.sampler.outputs.len() > 1 || !self.carried.is_empty() || self.labels.is_some() {
-            true => self.positions(&groups, &outcome, status),
-            false => UInt32Array::new_null(0),
-        };
-        if let Some(tabulated) = &self.tabulated {
-            tabulated.describe(&mut outcome, &groups, positions.values(), &self.sampler);
-        }
-        let carry = |(values, column): &(ArrayRef, DataType)| {
-            nested::wrap(column, take(values, &positions, None)?, &outcome.slots, status.nulls())
-        };
-        let carried = self.carried.iter().map(carry).collect::<Result<Vec<_>, _>>()?;
-        let labels = self.labels.as_ref().filter(|_| self.sampler.wants(Output::Class));
-        let picks = labels.map(|labels| take(labels, &positions, None)).transpose()?;
-        Ok([outcome.columns(&self.sampler.outputs, Named { picks, top: None }, &classes, status)?, carried].concat())
+        let groups = self.table.read(batch, status)?;
+        let bounds = &self.table.groups.bounds;
+        let weights = |group| &self.table.groups.weights[bounds.range(group)];
+        let table = Groups { bounds, weights: &weights, tabulated: self.tabulated.as_ref(), columns: self };
+        Ok(self.drawer.draw(&table, &groups, batch, random, status)?)
     }
 
     fn output_bytes(&self, batch: &Batch) -> usize {
         let entries = &self.table.groups.bounds;
         let spread = self
+            .drawer
             .spreads()
             .then(|| self.table.read(batch, &mut RowStatus::new(batch.rows())).unwrap_or_default());
         let spread: usize =
             spread.iter().flatten().map(|&group| 8 * entries.range(group as usize).len()).sum();
-        self.sampler.output_bytes(batch, self.entry_bytes).saturating_add(spread)
+        self.drawer.sampler.output_bytes(batch, self.entry_bytes).saturating_add(spread)
     }
 }

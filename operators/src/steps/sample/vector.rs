@@ -7,10 +7,10 @@ use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
+use super::adjustments::{Adjustments, AllowBits};
 use super::choice::Given;
 use super::labels::PerClass;
 use super::labels::{Flags, parallel};
-use super::adjustments::{Adjustments, AllowBits};
 use super::outcome::{Named, Outcome, Output};
 use super::sampler::{Distributions, Input, Sampler};
 use super::{Labels, Sample};
@@ -45,7 +45,8 @@ impl Step {
         let leading = input.leading_axes();
         let allow =
             settings.allow.as_ref().map(|names| Flags::bind(binder, "allow", names, leading)).transpose()?;
-        let allow_bits = settings.allow_bits.as_ref().map(|name| AllowBits::bind(binder, name, leading)).transpose()?;
+        let allow_bits =
+            settings.allow_bits.as_ref().map(|name| AllowBits::bind(binder, name, leading)).transpose()?;
         let adjustments = Adjustments::bind(settings, binder, leading)?;
         let (labels, label_type) = match (&settings.labels, names) {
             (None | Some(Labels::ColumnNames(false)), _) => (None, None),

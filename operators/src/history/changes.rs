@@ -1,0 +1,240 @@
+//! Checks batches of changes, and packs them as entries.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+
+use super::Time;
+use super::entries::{Change, Entries};
+use crate::columns::order::sort_keys;
+use crate::columns::{Limits, batch_of, doubles, equality, is_number, keys, nested};
+use crate::step::{Table, Unknown};
+
+/// Why changes, or a table's settings, are refused.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum ChangeError {
+    #[error("a table that changes needs a `label`")]
+    NoLabel,
+    #[error(transparent)]
+    Unknown(#[from] Unknown),
+    #[error("column `{0}` is missing")]
+    Missing(String),
+    #[error("column `{column}` has type {found}, but must hold {expected}")]
+    Type { column: String, found: DataType, expected: String },
+    #[error("row {row}: {problem}")]
+    Row { row: usize, problem: String },
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+}
+
+/// A table's columns, and what they are for.
+pub struct Layout {
+    /// That of its changes.
+    pub schema: SchemaRef,
+    /// The column of their times. Without one, steps see the latest version.
+    pub time: Option<String>,
+    /// The column that marks removals.
+    pub deleted: Option<String>,
+    /// The label, and then the group.
+    names: Vec<String>,
+    weight: Option<String>,
+    /// The columns of each arrangement.
+    pub(super) keys: Vec<Vec<String>>,
+    converter: RowConverter,
+}
+
+/// A batch of changes that has been checked.
+pub struct Changes {
+    /// With the table's columns and types.
+    pub batch: RecordBatch,
+    pub(super) times: Vec<Time>,
+    /// For each arrangement.
+    pub(super) keys: Vec<Vec<u128>>,
+    entries: Arc<Entries>,
+    deletes: BooleanBuffer,
+}
+
+impl Changes {
+    pub(super) fn get(&self, row: usize) -> Change {
+        Change { time: self.times[row], source: self.entries.clone(), row, deletes: self.deletes.value(row) }
+    }
+}
+
+fn wrong_type(column: &str, found: &DataType, expected: impl ToString) -> ChangeError {
+    ChangeError::Type { column: column.into(), found: found.clone(), expected: expected.to_string() }
+}
+
+impl Layout {
+    /// `keys` are the sets of columns that steps will match on.
+    pub fn new(
+        table: &Table,
+        time: Option<String>,
+        deleted: Option<String>,
+        keys: Vec<Vec<String>>,
+    ) -> Result<Self, ChangeError> {
+        let names: Vec<_> = [table.label.clone().ok_or(ChangeError::NoLabel)?]
+            .into_iter()
+            .chain(table.group.clone())
+            .collect();
+        let given = table.data.schema_ref().fields();
+        let check = |name: &String, expected: &str, fits: fn(&DataType) -> bool| {
+            let unknown = || Unknown::new("column", name, given.iter().map(|field| field.name()));
+            let found = given.find(name).ok_or_else(unknown)?.1.data_type();
+            fits(found).then_some(()).ok_or_else(|| wrong_type(name, found, expected))
+        };
+        names.iter().try_for_each(|name| check(name, keys::KEY_TYPES, keys::is_key))?;
+        table.weight.iter().try_for_each(|name| check(name, "numbers", is_number))?;
+        time.iter().try_for_each(|name| check(name, "numbers or times", Time::fits))?;
+        // The first entries of a live table need no column for removals, but its changes do.
+        let added = deleted.iter().filter(|name| time.is_none() && given.find(name).is_none());
+        let added: Vec<_> = added.map(|name| Field::new(name, DataType::Boolean, true)).collect();
+        let is_flag =
+            |found: &DataType| matches!(found, DataType::Boolean | DataType::Null) || found.is_integer();
+        deleted.iter().filter(|_| added.is_empty()).try_for_each(|name| check(name, "booleans", is_flag))?;
+        let fields = given.iter().map(|field| {
+            let data_type = match field.data_type() {
+                // Whole weights at the start must not rule out fractions later.
+                _ if time.is_none() && table.weight.as_ref() == Some(field.name()) => DataType::Float64,
+                _ if deleted.as_ref() == Some(field.name()) => DataType::Boolean,
+                DataType::Dictionary(_, values) => values.as_ref().clone(),
+                other => other.clone(),
+            };
+            Field::new(field.name(), data_type, true)
+        });
+        let schema = Schema::new(fields.chain(added).collect::<Vec<_>>());
+        let converter = RowConverter::new(
+            schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect(),
+        )?;
+        Ok(Self {
+            schema: schema.into(),
+            time,
+            deleted,
+            names,
+            weight: table.weight.clone(),
+            keys,
+            converter,
+        })
+    }
+
+    /// The arrangement by these columns.
+    pub(crate) fn arrangement(&self, columns: &[String]) -> Option<usize> {
+        self.keys.iter().position(|own| own == columns)
+    }
+
+    /// The columns of some entries.
+    pub(crate) fn unpack<'a>(
+        &self,
+        entries: impl Iterator<Item = (&'a Entries, usize)>,
+    ) -> Result<Vec<ArrayRef>, ArrowError> {
+        let parser = self.converter.parser();
+        self.converter.convert_rows(entries.map(|(entries, at)| parser.parse(entries.columns(at))))
+    }
+
+    /// Checks every row, so that a batch is taken whole or not at all.
+    pub fn check(&self, given: &RecordBatch) -> Result<Changes, ChangeError> {
+        let rows = given.num_rows();
+        let deletes = match self.deleted.as_ref().and_then(|name| given.column_by_name(name)) {
+            Some(flags) => nested::rows_that_are(true, &cast(flags, &DataType::Boolean)?),
+            None => BooleanBuffer::new_unset(rows),
+        };
+        let batch = self.conform(given, &deletes)?;
+        let named =
+            |names: &[String]| names.iter().map(|name| batch[name.as_str()].clone()).collect::<Vec<_>>();
+        let refuse = |row, problem| Err(ChangeError::Row { row, problem });
+        for name in &self.names {
+            if let Some(row) =
+                batch[name.as_str()].logical_nulls().and_then(|nulls| nulls.iter().position(|valid| !valid))
+            {
+                return refuse(row, format!("`{name}` is null"));
+            }
+        }
+        let mut times = vec![Time::START; rows];
+        if let Some(name) = &self.time {
+            for (row, time) in Time::of_column(&batch[name.as_str()])?.into_iter().enumerate() {
+                let Some(time) = time else { return refuse(row, format!("`{name}` is null or NaN")) };
+                times[row] = time;
+            }
+        }
+        let mut weights = vec![0.0; rows];
+        if let Some(name) = &self.weight {
+            let limits = Limits::not_negative(0.0);
+            for (row, weight) in
+                doubles(&batch[name.as_str()])?.iter().enumerate().filter(|(row, _)| !deletes.value(*row))
+            {
+                weights[row] = weight.unwrap_or(0.0);
+                if !(limits.accepts)(weights[row]) {
+                    return refuse(row, limits.fault(name, weights[row]).to_string());
+                }
+            }
+        }
+        let mut entries = Entries::default();
+        let packed = self.converter.convert_columns(batch.columns())?;
+        for ((name, columns), weight) in sort_keys(&named(&self.names), &[])?.iter().zip(&packed).zip(weights)
+        {
+            entries.push(name.data(), columns.data(), weight);
+        }
+        let keys = self.keys.iter().map(|columns| {
+            if columns.is_empty() { Ok(vec![0; rows]) } else { equality::codes(&named(columns)) }
+        });
+        Ok(Changes { keys: keys.collect::<Result<_, _>>()?, batch, times, entries: entries.into(), deletes })
+    }
+
+    /// The table's columns in its types. Removals need only their names.
+    fn conform(&self, given: &RecordBatch, deletes: &BooleanBuffer) -> Result<RecordBatch, ChangeError> {
+        let fields = self.schema.fields();
+        if let Some(other) =
+            given.schema_ref().fields().iter().find(|field| fields.find(field.name()).is_none())
+        {
+            return Err(Unknown::new("column", other.name(), fields.iter().map(|field| field.name())).into());
+        }
+        let column = |field: &Arc<Field>| match given.column_by_name(field.name()) {
+            _ if self.deleted.as_ref() == Some(field.name()) => {
+                Ok(Arc::new(BooleanArray::from(deletes.clone())) as ArrayRef)
+            }
+            Some(column) => converted(field, column),
+            None if deletes.count_set_bits() == deletes.len() && !self.names.contains(field.name()) => {
+                Ok(new_null_array(field.data_type(), deletes.len()))
+            }
+            None => Err(ChangeError::Missing(field.name().clone())),
+        };
+        Ok(batch_of(
+            self.schema.clone(),
+            fields.iter().map(column).collect::<Result<_, _>>()?,
+            given.num_rows(),
+        )?)
+    }
+}
+
+/// A column in the field's type, unless that would change a value by more than the rounding of a float.
+fn converted(field: &Field, column: &ArrayRef) -> Result<ArrayRef, ChangeError> {
+    let found = column.data_type();
+    let wanted = field.data_type();
+    let refused = || wrong_type(field.name(), found, wanted);
+    if found == wanted {
+        return Ok(column.clone());
+    }
+    if !(equality::comparable(found, wanted) || (found.is_nested() && wanted.is_nested())) {
+        return Err(refused());
+    }
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let result = cast_with_options(column, wanted, &strict).map_err(|_| refused())?;
+    if !wanted.is_floating() && !wanted.is_nested() {
+        let [before, after] = [column, &result].map(|values| equality::codes(std::slice::from_ref(values)));
+        if before?
+            .into_iter()
+            .zip(after?)
+            .enumerate()
+            .any(|(row, (before, after))| before != after && result.is_valid(row))
+        {
+            return Err(refused());
+        }
+    }
+    Ok(result)
+}

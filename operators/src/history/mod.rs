@@ -1,0 +1,151 @@
+//! Tables that change.
+//!
+//! A table's changes are *arranged* by each set of columns that a step matches on: for every key there
+//! is a timeline, which gives the entries in force at any time, sorted by label. A [`Version`] never
+//! changes, and shares with the one before it all that is the same, so readers need no lock.
+
+mod changes;
+mod entries;
+mod time;
+mod timeline;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+pub use self::changes::{ChangeError, Changes, Layout};
+pub(crate) use self::entries::Entries;
+pub use self::time::Time;
+pub(crate) use self::timeline::Timeline;
+
+/// How often a step that waits for changes asks whether it should go on.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// The changes that are known at one moment.
+#[derive(Clone)]
+pub struct Version {
+    /// How many sets of changes a live table has taken.
+    pub number: i64,
+    arrangements: Vec<imbl::HashMap<u128, Arc<Timeline>>>,
+}
+
+impl Version {
+    pub(crate) fn timeline(&self, arrangement: usize, key: u128) -> Option<&Timeline> {
+        self.arrangements[arrangement].get(&key).map(Arc::as_ref)
+    }
+}
+
+struct State {
+    version: Arc<Version>,
+    /// Changes may still come for this time and later ones.
+    frontier: Option<Time>,
+    failure: Option<String>,
+}
+
+/// A table's changes. Only one thread at a time may add to them.
+pub struct History {
+    /// What the columns are for.
+    pub layout: Arc<Layout>,
+    state: Mutex<State>,
+    advanced: Condvar,
+}
+
+impl std::fmt::Debug for History {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("History")
+    }
+}
+
+impl History {
+    /// With no changes, and none to wait for.
+    pub fn new(layout: Layout) -> Self {
+        let version = Version { number: 0, arrangements: vec![imbl::HashMap::new(); layout.keys.len()] };
+        Self::at(layout.into(), version.into())
+    }
+
+    fn at(layout: Arc<Layout>, version: Arc<Version>) -> Self {
+        Self {
+            layout,
+            state: Mutex::new(State { version, frontier: None, failure: None }),
+            advanced: Condvar::new(),
+        }
+    }
+
+    /// The latest version.
+    pub fn version(&self) -> Arc<Version> {
+        self.state.lock().version.clone()
+    }
+
+    /// A history that stays at a version of this one until it is [pinned](Self::pin) to another.
+    pub fn follower(&self) -> Self {
+        Self::at(self.layout.clone(), self.version())
+    }
+
+    /// Makes this the latest version.
+    pub fn pin(&self, version: Arc<Version>) {
+        // The old one is freed once the lock has been let go.
+        let _old = std::mem::replace(&mut self.state.lock().version, version);
+    }
+
+    /// Adds changes that are no earlier than any before them. Of those at one time the later wins.
+    pub fn extend(&self, changes: &Changes) {
+        self.update(changes, None, |timeline, own| {
+            own.iter().for_each(|&row| timeline.push(changes.get(row)))
+        });
+    }
+
+    /// Makes the version with this number, and forgets all before it, as no row can ask for that any more.
+    pub fn replace(&self, changes: &Changes, number: i64) {
+        self.update(changes, Some(number), |timeline, own| {
+            timeline.fold(own.iter().map(|&row| changes.get(row)).collect(), number)
+        });
+    }
+
+    fn update(&self, changes: &Changes, number: Option<i64>, apply: impl Fn(&mut Timeline, &[usize])) {
+        let mut next = Version::clone(&self.version());
+        next.number = number.unwrap_or(next.number);
+        for (arrangement, keys) in next.arrangements.iter_mut().zip(&changes.keys) {
+            let mut rows: Vec<_> = (0..keys.len()).collect();
+            rows.sort_unstable_by_key(|&row| (keys[row], changes.times[row], row));
+            for own in rows.chunk_by(|&a, &b| keys[a] == keys[b]) {
+                let timeline = Arc::make_mut(arrangement.entry(keys[own[0]]).or_default());
+                apply(timeline, own);
+                if timeline.is_empty() {
+                    arrangement.remove(&keys[own[0]]);
+                }
+            }
+        }
+        self.pin(next.into());
+    }
+
+    /// Says that changes may still come for this time and later ones, or with `None` that no more will.
+    pub fn advance(&self, frontier: Option<Time>) {
+        self.state.lock().frontier = frontier;
+        self.advanced.notify_all();
+    }
+
+    /// Says why no more changes can be read.
+    pub fn fail(&self, cause: String) {
+        self.state.lock().failure = Some(cause);
+        self.advanced.notify_all();
+    }
+
+    /// A version that has all changes up to a time. It waits for one for as long as `goes_on`.
+    pub(crate) fn complete_until(
+        &self,
+        time: Time,
+        goes_on: impl Fn() -> bool,
+    ) -> Result<Arc<Version>, String> {
+        let mut state = self.state.lock();
+        while state.frontier.is_some_and(|frontier| frontier <= time) {
+            if let Some(cause) =
+                state.failure.clone().or_else(|| (!goes_on()).then(|| "it was interrupted".into()))
+            {
+                return Err(cause);
+            }
+            self.advanced.wait_for(&mut state, PATIENCE);
+        }
+        Ok(state.version.clone())
+    }
+}
