@@ -163,6 +163,11 @@ impl Pipeline {
         self
     }
 
+    /// The tables, with their names.
+    pub fn tables(&self) -> &[(String, Table)] {
+        &self.tables
+    }
+
     /// Appends a step.
     pub fn step(self, step: impl Operator) -> Self {
         self.shared_step(Arc::new(step))

@@ -1,6 +1,6 @@
 //! A run whose rows the caller pulls.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
@@ -13,7 +13,7 @@ use sortilege_operators::columns::memory::copy_batch;
 
 use crate::columns::memory::batch_bytes;
 use crate::pipeline::{Destination, SinkEntry};
-use crate::{Checked, Control, Error, Pipeline, Result, RunOptions};
+use crate::{Checked, Control, Error, Pipeline, Result, RunOptions, Summary};
 
 /// `None` says that the run has finished.
 type Message = Result<Option<RecordBatch>>;
@@ -60,6 +60,7 @@ impl Pipeline {
             unstarted: Some((checked, options, sender)),
             receiver: Some(receiver),
             taken_places,
+            summary: Arc::default(),
         })
     }
 }
@@ -105,6 +106,7 @@ pub struct BatchStream {
     /// `None` after the end or an error.
     receiver: Option<Receiver<Message>>,
     taken_places: Receiver<()>,
+    summary: Arc<OnceLock<Summary>>,
 }
 
 impl BatchStream {
@@ -112,8 +114,10 @@ impl BatchStream {
     pub fn wait(&mut self, time: Duration) -> Result<bool> {
         if let Some((checked, options, sender)) = self.unstarted.take() {
             let run = checked.start(&options).inspect(|run| self.control = run.control());
+            let summary = self.summary.clone();
+            let finish = move |own| summary.set(own).ok().and(None);
             let started = std::thread::Builder::new()
-                .spawn(move || sender.send(run.and_then(Run::complete).map(|_| None)).is_ok());
+                .spawn(move || sender.send(run.and_then(Run::complete).map(finish)).is_ok());
             started.map_err(|cause| Error::Worker(cause.to_string()))?;
         }
         Ok(self.receiver.as_ref().is_none_or(|receiver| {
@@ -126,6 +130,11 @@ impl BatchStream {
     /// The bad rows so far under `on_error = "null"`, those that a step has left out included.
     pub fn bad_rows(&self) -> u64 {
         self.control.bad_rows()
+    }
+
+    /// What the run did, once all batches have been taken.
+    pub fn summary(&self) -> Option<&Summary> {
+        self.summary.get().filter(|_| self.receiver.is_none())
     }
 
     /// The next batch, or `None` at the end.

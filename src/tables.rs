@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 #[cfg(feature = "flight")]
 use sortilege_connectors::flight::LiveTable;
-use sortilege_connectors::{ReadOptions, TextOptions, feed_table, open_source};
+use sortilege_connectors::{ColumnTypes, ReadOptions, TextOptions, feed_table, open_source};
 use sortilege_engine::{Source, Step, read_all};
 use sortilege_operators::history::{History, Layout};
 use sortilege_operators::step::{self, Names};
@@ -112,6 +112,24 @@ impl Table {
     /// Says whether a server takes changes to it.
     pub fn live(self, is_live: bool) -> Self {
         Self { is_live, ..self }
+    }
+
+    /// The table's rows, unless they come from a topic.
+    pub fn rows(&self) -> Result<Option<RecordBatch>> {
+        if matches!(&self.data, Data::Path(path) if path.starts_with("kafka://")) {
+            return Ok(None);
+        }
+        self.open("").map(|(table, _)| Some(table.data))
+    }
+
+    /// The same table with other rows.
+    pub fn with_rows(self, rows: RecordBatch) -> Self {
+        Self { data: Data::Batch(rows), ..self }
+    }
+
+    /// Declares the types of columns of text.
+    pub fn types(self, types: ColumnTypes) -> Self {
+        Self { reading: ReadOptions { types, ..self.reading }, ..self }
     }
 
     /// The rows that are known now, and the topic that the others will come from.

@@ -18,10 +18,13 @@ from ._functions import (
     uniform,
     verify,
 )
-from ._native import Stream, set_threads
+from ._generator import Generator
+from ._native import Stream, set_threads, version
 from ._pipeline import Pipeline, Prepared, Summary
 
+__version__ = version()
 __all__ = [
+    "Generator",
     "Pipeline",
     "Prepared",
     "Stream",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._results import named, reworded
 
 # Settings that name a further column in a pipeline; a function takes True for them.
 EXTRA_OUTPUTS = (
@@ -232,7 +233,10 @@ def call(op: str, settings: dict[str, Any], seed: Any, key: Any = None, rows: in
     rows = next(map(len, columns.values()), rows)
     step |= {name: name for name in columns if name not in keys}
     pipeline = _native.Pipeline(seed, [name for name in keys if name in columns], "fail", None)
-    results = _native.apply(pipeline.step(op, step).columns(outputs), columns, rows, arrow)
+    try:
+        results = _native.apply(pipeline.step(op, step).columns(outputs), columns, rows, arrow)
+    except ValueError as error:
+        raise reworded(error, {**settings, **keys}) from None
     arrays = [from_native(result, arrow, single) for result in results]
     if leading is not None and len(leading) > 1 and not arrow:
         arrays = [
@@ -241,4 +245,4 @@ def call(op: str, settings: dict[str, Any], seed: Any, key: Any = None, rows: in
             else array
             for array in arrays
         ]
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+    return arrays[0] if len(arrays) == 1 else named(tuple(outputs), arrays)

@@ -5,6 +5,8 @@ are those of the step with its default output name; with no seed, each call is f
 setting may be an array with one value for each row, and so may `seed`.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,18 +15,20 @@ import numpy as np
 
 from ._arrays import Constant, call, is_arrow, is_empty_list, is_one_seed, key_parts, to_numpy
 from ._native import sample_plain
+from ._signatures import with_settings
 
 Size = int | Sequence[int] | None
 # The parameters that are vectors or matrices, with their numbers of axes.
 VECTOR_AXES = {"dirichlet": {"alpha": 1}, "multivariate_normal": {"mean": 1, "cov": 2}}
 
 
+@with_settings("sample", is_function=True)
 def sample(logits: Any = None, *, seed: Any = None, key: Any = None, **settings: Any) -> Any:
     """Draws a class along the last axis of `logits`, or of `weights=`.
 
     `key` (an array, or a tuple of them) identifies each row, so that its draws do not depend on its position. The settings are
     those of `Pipeline.sample`, such as `temperature`, `top_k`, `top_p`, `draws` and `replacement`.
-    With `logprob=True` (or `raw_logprob`, `entropy`, `logsumexp`, `counts`) the result is a tuple:
+    With `logprob=True` (or `raw_logprob`, `entropy`, `logsumexp`, `counts`) the result is a named tuple:
     the classes, and then those in the order given.
     """
     if (
@@ -37,11 +41,13 @@ def sample(logits: Any = None, *, seed: Any = None, key: Any = None, **settings:
     return call("sample", {"logits": logits, **settings}, seed, key)
 
 
+@with_settings("score", is_function=True)
 def score(logits: Any = None, choice: Any = None, **settings: Any) -> Any:
     """The log-probability with which `sample`, with the same settings, draws `choice`."""
     return call("score", {"logits": logits, "choice": choice, **settings}, 0)
 
 
+@with_settings("verify", is_function=True)
 def verify(logits: Any, draft: Any, *, seed: Any = None, key: Any = None, **settings: Any) -> Any:
     """Speculative decoding: for each row, the accepted part of its `draft` and one more class.
 
@@ -85,6 +91,7 @@ def softmax_cdf(
     return call("softmax_cdf", settings, 0)
 
 
+@with_settings("multinomial", is_function=True)
 def multinomial(cdf: Any, uniforms: Any = None, *, seed: Any = None, key: Any = None, **settings: Any) -> Any:
     """The first class whose entry is above u x the last entry, for `uniforms` or for `draws=` new ones."""
     return call("multinomial", {"cdf": cdf, "uniforms": uniforms, **settings}, seed, key)
@@ -112,6 +119,7 @@ def spread(parameter: Any, shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(array, shape).reshape(-1) if array.ndim else array
 
 
+@with_settings("poisson", is_function=True)
 def poisson(rate: Any, size: Size = None, *, seed: Any = None, key: Any = None, **settings: Any) -> Any:
     """Poisson counts in the shape `size`, or that of `rate`. Each element is one row of the step."""
     if is_arrow(rate) or "draws" in settings:
@@ -122,6 +130,7 @@ def poisson(rate: Any, size: Size = None, *, seed: Any = None, key: Any = None, 
     )[()]
 
 
+@with_settings("uniform", is_function=True, without=["shape"])
 def uniform(
     size: Size = None,
     low: Any = 0,
@@ -141,6 +150,7 @@ def uniform(
     return np.reshape(call("uniform", settings, seed, key, math.prod(shape[:1])), shape)[()]
 
 
+@with_settings("random", is_function=True)
 def random(
     distribution: str, size: Size = None, *, seed: Any = None, key: Any = None, **settings: Any
 ) -> Any:
@@ -180,8 +190,8 @@ def scan(op: str, x: Any, axis: int, **settings: Any) -> Any:
         return result
     shape = np.shape(x)
     return (
-        tuple(part.reshape(shape)[()] for part in result)
-        if isinstance(result, tuple)
+        result._make(part.reshape(shape)[()] for part in result)
+        if hasattr(result, "_make")
         else result.reshape(shape)[()]
     )
 

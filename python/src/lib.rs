@@ -37,7 +37,7 @@ mod _native {
     #[pymodule_export]
     use crate::arrays::{apply, sample_plain};
     #[pymodule_export]
-    use crate::pipeline::{Pipeline, Prepared, read_ipc};
+    use crate::pipeline::{Pipeline, Prepared, read_ipc, toml_text};
     #[pymodule_export]
     use crate::stream::Stream;
 
@@ -54,6 +54,18 @@ mod _native {
     #[pyfunction]
     fn set_threads(count: usize) {
         sortilege::direct::set_threads(count);
+    }
+
+    #[pyfunction]
+    fn version() -> &'static str {
+        env!("CARGO_PKG_VERSION")
+    }
+
+    /// The name and the kind of each of a step's settings.
+    #[pyfunction]
+    fn settings(op: &str) -> Vec<(&'static str, String)> {
+        let settings = sortilege::steps::find(op).map_or(&[][..], |step| step.settings);
+        settings.iter().map(|setting| (setting.name(), format!("{:?}", setting.kind))).collect()
     }
 
     /// A step's help, with its settings.

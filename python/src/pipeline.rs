@@ -11,12 +11,14 @@ use pyo3::types::PyDict;
 use pyo3_arrow::PyTable;
 use pyo3_arrow::input::AnyRecordBatch;
 use pyo3_arrow::{PyRecordBatch, PySchema};
+use sortilege::arrow::array::RecordBatch;
 use sortilege::arrow::ipc::reader::StreamReader;
+use sortilege::arrow::ipc::writer::StreamWriter;
 use sortilege::columns::join_batches;
-use sortilege::connectors::TextOptions;
+use sortilege::connectors::ColumnTypes;
 use sortilege::connectors::{MemorySource, ReaderSource};
 use sortilege::step::Binder;
-use sortilege::{Error, OnError, RunOptions, Table};
+use sortilege::{Error, OnError, RunOptions};
 
 use crate::stream::Stream;
 use crate::stream::warn_of_bad_rows;
@@ -96,29 +98,90 @@ impl Pipeline {
         Self(self.0.clone().columns(names))
     }
 
-    fn table(
-        &self,
-        name: &str,
-        data: &Bound<PyAny>,
-        weight: Option<String>,
-        label: Option<String>,
-        group: Vec<String>,
-        text: HashMap<String, String>,
-    ) -> PyResult<Self> {
-        let mut options = TextOptions::default();
-        for (setting, value) in &text {
-            options
-                .set(setting, value)
-                .map_err(|error| raised(Error::invalid(format!("table `{name}`"), error)))?;
+    /// `settings` are those of a pipeline file's table, but for its path.
+    fn table(&self, name: &str, data: &Bound<PyAny>, settings: &Bound<PyDict>) -> PyResult<Self> {
+        let mut settings = settings::table(settings, 0)?;
+        let path = data.extract::<PathBuf>().ok();
+        settings.insert(
+            "path".into(),
+            path.as_ref().map_or("".into(), |path| path.to_string_lossy()).as_ref().into(),
+        );
+        let file = toml::Table::from_iter([(
+            "table".into(),
+            toml::Table::from_iter([(name.into(), settings.into())]).into(),
+        )]);
+        let table = file.to_string().parse::<sortilege::Pipeline>().map_err(raised)?.tables()[0].1.clone();
+        let table = if path.is_some() { table } else { table.with_rows(whole(name, data)?) };
+        Ok(Self(self.0.clone().table(name, table)))
+    }
+
+    /// Each table's rows as an Arrow IPC stream, but for those of topics.
+    fn table_rows(&self) -> PyResult<HashMap<String, Vec<u8>>> {
+        let mut all = HashMap::new();
+        for (name, table) in self.0.tables() {
+            let Some(rows) = table.rows().map_err(raised)? else { continue };
+            let written = StreamWriter::try_new(Vec::new(), rows.schema_ref())
+                .and_then(|mut writer| writer.write(&rows).and_then(|()| writer.into_inner()));
+            all.insert(name.clone(), written.map_err(|cause| raised(Error::write(name, cause)))?);
         }
-        let table = match data.extract::<PathBuf>() {
-            Ok(path) => Table::read(path).text(options),
-            Err(_) => {
-                let (batches, schema) = data.extract::<AnyRecordBatch>()?.into_table()?.into_inner();
-                Table::of(join_batches(&schema, &batches).map_err(|cause| raised(Error::read(name, cause)))?)
-            }
-        };
-        Ok(Self(self.0.clone().table(name, table.roles(weight, label, group))))
+        Ok(all)
+    }
+
+    fn with_table_rows(&self, name: &str, data: &Bound<PyAny>) -> PyResult<Self> {
+        let rows = whole(name, data)?;
+        let tables = self.0.tables().iter().filter(|(own, _)| own == name);
+        Ok(Self(tables.fold(self.0.clone(), |pipeline, (_, table)| {
+            pipeline.table(name, table.clone().with_rows(rows.clone()))
+        })))
+    }
+
+    /// Reads a pipeline from its settings, as [`toml_text`] writes them.
+    #[staticmethod]
+    fn parse(text: &str) -> PyResult<Self> {
+        text.parse().map(Self).map_err(raised)
+    }
+
+    fn explain(&self, py: Python) -> PyResult<String> {
+        py.detach(|| self.0.explain()).map_err(raised)
+    }
+
+    fn input_format(&self, name: &str) -> PyResult<Self> {
+        Ok(Self(
+            self.0.clone().input_format(
+                name.parse().map_err(|unknown| raised(Error::pipeline("input_format", unknown)))?,
+            ),
+        ))
+    }
+
+    fn format(&self, name: &str) -> PyResult<Self> {
+        Ok(Self(
+            self.0
+                .clone()
+                .format(name.parse().map_err(|unknown| raised(Error::pipeline("format", unknown)))?),
+        ))
+    }
+
+    fn types(&self, declared: Vec<(String, String)>) -> PyResult<Self> {
+        let mut types = ColumnTypes::default();
+        let all = declared.iter().try_for_each(|(column, name)| types.declare(column, name));
+        all.map_err(|unknown| raised(Error::pipeline("types", unknown)))?;
+        Ok(Self(self.0.clone().types(types)))
+    }
+
+    fn trickle(&self, trickle: bool) -> Self {
+        Self(self.0.clone().trickle(trickle))
+    }
+
+    fn kafka(&self, setting: &str, value: &str) -> Self {
+        Self(self.0.clone().kafka(setting, value))
+    }
+
+    fn after(&self, step: &str) -> Self {
+        Self(self.0.clone().after(step))
+    }
+
+    fn redirect(&self, path: PathBuf) -> PyResult<Self> {
+        self.0.clone().redirect(path).map(Self).map_err(raised)
     }
 
     fn text_setting(&self, setting: &str, value: &str) -> PyResult<Self> {
@@ -154,16 +217,12 @@ impl Pipeline {
     fn write(
         &self,
         py: Python,
-        path: Option<PathBuf>,
         overwrite: bool,
         how: Options,
         checkpoint: Option<PathBuf>,
         every: Option<Duration>,
     ) -> PyResult<(u64, u64, Vec<u64>, u64)> {
-        let pipeline = path
-            .into_iter()
-            .try_fold(self.0.clone().overwrite(overwrite), sortilege::Pipeline::redirect)
-            .map_err(raised)?;
+        let pipeline = self.0.clone().overwrite(overwrite);
         let options = RunOptions { checkpoint, checkpoint_every: every, ..options(how) };
         let (running, ended) = mpsc::channel::<()>();
         let control = options.control.clone();
@@ -187,6 +246,18 @@ impl Pipeline {
             .map(|prepared| Prepared(prepared.into()))
             .map_err(raised)
     }
+}
+
+/// All rows of an Arrow table or stream.
+fn whole(name: &str, data: &Bound<PyAny>) -> PyResult<RecordBatch> {
+    let (batches, schema) = data.extract::<AnyRecordBatch>()?.into_table()?.into_inner();
+    join_batches(&schema, &batches).map_err(|cause| raised(Error::read(name, cause)))
+}
+
+/// Settings as the text of a pipeline file.
+#[pyfunction]
+pub(crate) fn toml_text(settings: &Bound<PyDict>) -> PyResult<String> {
+    Ok(settings::table(settings, 0)?.to_string())
 }
 
 /// The table in the bytes of an Arrow IPC stream.

@@ -6,7 +6,7 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use toml::{Table, Value};
 
 /// Deeper than any setting, so that a list which contains itself is refused.
-const MAX_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 32;
 
 /// A setting that is `None` is left out.
 pub(crate) fn table(settings: &Bound<PyDict>, depth: usize) -> PyResult<Table> {
@@ -28,6 +28,14 @@ fn value(setting: &Bound<PyAny>, depth: usize) -> PyResult<Value> {
             .map(|item| value(&item?, depth + 1))
             .collect::<PyResult<Vec<_>>>()
             .map(Value::from);
+    }
+    if setting.hasattr("isoformat")? {
+        return setting
+            .call_method0("isoformat")?
+            .extract::<String>()?
+            .parse()
+            .map(Value::Datetime)
+            .map_err(|_| unusable());
     }
     (setting.extract::<String>().map(Value::from))
         .or_else(|_| setting.extract::<bool>().map(Value::from))

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use pyo3::exceptions::PyUserWarning;
+use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use pyo3_arrow::PyRecordBatchReader;
-use pyo3_arrow::PySchema;
 use pyo3_arrow::ffi::to_schema_pycapsule;
+use pyo3_arrow::{PyRecordBatch, PySchema, PyTable};
 use sortilege::BatchStream;
 use sortilege::arrow::array::{Array, ArrayRef};
 use sortilege::arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
@@ -38,11 +39,7 @@ impl Stream {
 /// The reader may hold the interpreter, which a source written in Python needs, so it is released.
 fn next(py: Python, batches: &Mutex<BatchStream>) -> PyResult<Option<RecordBatch>> {
     loop {
-        if let Err(interrupt) = py.check_signals() {
-            // The reader will turn our error into its own, so the signal is raised again for after.
-            py.import("_thread")?.call_method0("interrupt_main")?;
-            return Err(interrupt);
-        }
+        py.check_signals()?;
         if py.detach(|| batches.lock().wait(SIGNAL_CHECK)).map_err(raised)? {
             let batch = py.detach(|| batches.lock().next_batch()).map_err(raised)?;
             if batch.is_none() {
@@ -87,8 +84,68 @@ fn converted(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, Arro
     batch_of(schema.clone(), columns.collect::<Result<_, _>>()?, batch.num_rows())
 }
 
+const READ: &str = "the stream has been read; run the pipeline again";
+
+/// The batches of a [`Stream`], one at a time.
+#[pyclass(frozen, module = "sortilege")]
+pub(crate) struct Batches(Arc<Mutex<BatchStream>>);
+
+#[pymethods]
+impl Batches {
+    fn __iter__(this: Bound<Self>) -> Bound<Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        next(py, &self.0)?.map(|batch| PyRecordBatch::new(batch).into_pyarrow(py)).transpose()
+    }
+}
+
+impl Stream {
+    fn collect(&self, py: Python) -> PyResult<PyTable> {
+        let Batches(batches) = self.__iter__()?;
+        let all = std::iter::from_fn(|| next(py, &batches).transpose()).collect::<PyResult<_>>()?;
+        PyTable::try_new(all, self.schema.clone())
+    }
+}
+
 #[pymethods]
 impl Stream {
+    /// Gives pyarrow batches.
+    fn __iter__(&self) -> PyResult<Batches> {
+        match self.started.swap(true, Relaxed) {
+            true => Err(PyValueError::new_err(READ)),
+            false => Ok(Batches(self.batches.clone())),
+        }
+    }
+
+    /// All rows as a pyarrow table.
+    fn to_arrow<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import("pyarrow")?.call_method1("table", (self.collect(py)?,))
+    }
+
+    /// All rows as a Polars data frame.
+    fn to_polars<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import("polars")?.call_method1("DataFrame", (self.collect(py)?,))
+    }
+
+    /// All rows as a pandas data frame.
+    fn to_pandas<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.to_arrow(py)?.call_method0("to_pandas")
+    }
+
+    /// What the run did, once the stream has been read to its end; until then None.
+    #[getter]
+    fn summary<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let fields = py.detach(|| {
+            self.batches
+                .lock()
+                .summary()
+                .map(|own| (own.seed, own.rows_read, own.rows_written.clone(), own.bad_rows))
+        });
+        fields.map(|fields| py.import("sortilege")?.call_method1("Summary", fields)).transpose()
+    }
+
     fn __arrow_c_schema__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         Ok(to_schema_pycapsule(py, self.schema.as_ref())?)
     }
@@ -104,8 +161,14 @@ impl Stream {
         let pulled = std::iter::from_fn(move || {
             mine = mine || !started.swap(true, Relaxed);
             let batch = Python::try_attach(|py| match mine {
-                true => next(py, &batches).map_err(|error| error.value(py).to_string()),
-                false => Err("the stream has been read; run the pipeline again".into()),
+                true => next(py, &batches).map_err(|error| {
+                    // The reader will turn our error into its own, so the signal is raised again for after.
+                    if !error.is_instance_of::<PyException>(py) {
+                        let _ = py.import("_thread").and_then(|thread| thread.call_method0("interrupt_main"));
+                    }
+                    error.value(py).to_string()
+                }),
+                false => Err(READ.into()),
             });
             batch?.map_err(|message| ArrowError::ExternalError(message.replace('\0', "").into())).transpose()
         });

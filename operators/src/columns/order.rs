@@ -33,10 +33,40 @@ pub(crate) fn prefix(key: &[u8]) -> u128 {
     number >> 32 << 32
 }
 
+/// Deals numbers into buckets by their leading bits for as long as that beats comparing them.
+fn sort_numbers(numbers: &mut [u128], room: &mut Vec<u128>) {
+    const FEW: usize = 64;
+    const MOST_BITS: u32 = 10;
+    if numbers.len() <= FEW || numbers.is_sorted() {
+        return numbers.sort_unstable();
+    }
+    let (least, greatest) = numbers
+        .iter()
+        .fold((u128::MAX, 0), |(least, greatest), &number| (least.min(number), greatest.max(number)));
+    let bits = (numbers.len() / 4).ilog2().min(MOST_BITS);
+    let shift = ((greatest - least).ilog2() + 1).saturating_sub(bits);
+    let bucket = |number: u128| ((number - least) >> shift) as usize;
+    let mut ends = vec![0; 1 << bits];
+    numbers.iter().for_each(|&number| ends[bucket(number)] += 1);
+    let mut start = 0;
+    ends.iter_mut().for_each(|count| start += std::mem::replace(count, start));
+    room.clear();
+    room.extend_from_slice(numbers);
+    for &number in room.iter() {
+        let next = &mut ends[bucket(number)];
+        numbers[*next] = number;
+        *next += 1;
+    }
+    let mut start = 0;
+    for end in ends {
+        sort_numbers(&mut numbers[std::mem::replace(&mut start, end)..end], room);
+    }
+}
+
 /// The rows' positions in sorted order. Those with equal keys stay in their order.
 pub(crate) fn stable_order(keys: &Rows) -> Vec<u32> {
     let mut entries: Vec<_> = keys.iter().zip(0..).map(|(key, row)| prefix(key.data()) | row).collect();
-    entries.sort_unstable();
+    sort_numbers(&mut entries, &mut Vec::new());
     if keys.lengths().any(|length| length > 12) {
         for tied in entries.chunk_by_mut(|a, b| a >> 32 == b >> 32) {
             tied.sort_by_key(|&entry| keys.row(entry as u32 as usize));

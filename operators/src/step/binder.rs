@@ -200,6 +200,15 @@ impl<'a> Binder<'a> {
         keys
     }
 
+    /// As [`within_replication`](Self::within_replication), for a step that holds the rows of all at once.
+    pub(crate) fn in_each_replication(&mut self, mut keys: Vec<String>) -> Vec<String> {
+        if self.lineage.replications == Replications::ByBatch && !keys.iter().any(|key| key == REPLICATION) {
+            self.declared.reads.push(REPLICATION.into());
+            keys.push(REPLICATION.into());
+        }
+        self.within_replication(keys)
+    }
+
     /// The name of the step's main column.
     pub fn output_name(&self, output: &Option<String>) -> String {
         output.clone().unwrap_or_else(|| self.op.into())

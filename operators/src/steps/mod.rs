@@ -20,12 +20,14 @@ mod poisson;
 mod random;
 mod regroup;
 mod repeat;
+mod reservoir;
 mod running;
 mod sample;
 mod scan;
 mod softmax;
 mod sort;
 mod state;
+mod take;
 mod uniform;
 mod verify;
 
@@ -47,7 +49,8 @@ pub use running::{Cummax, Cummin, Cumsum};
 pub use sample::{Labels, Sample, Score};
 pub use scan::Scan;
 pub use softmax::{Softmax, SoftmaxCdf};
-pub use sort::Sort;
+pub use sort::{Shuffle, Sort};
+pub use take::Take;
 pub use uniform::{Diag, Shape, Uniform};
 pub use verify::Verify;
 
@@ -80,6 +83,8 @@ pub const REGISTRY: &[StepInfo] = &[
     Cross::INFO,
     Sort::INFO,
     Limit::INFO,
+    Take::INFO,
+    Shuffle::INFO,
 ];
 
 /// The built-in step with this name.

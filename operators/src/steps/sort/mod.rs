@@ -1,12 +1,16 @@
-//! `sort`.
+//! `sort`, and `shuffle`, which sorts by a random number.
 
 mod packing;
 mod sorter;
 
 use std::sync::Arc;
 
-use self::packing::Packing;
+use arrow::array::{ArrayRef, UInt64Array};
+
+pub(super) use self::packing::Packing;
 use self::sorter::{SortKey, Sorter};
+use super::per;
+use super::take::Lots;
 use crate::columns::groups;
 use crate::step::{
     Batch, BatchSize, Binder, Kernel, Names, Problem, RowStatus, Serial, SerialStep, SettingError, Spill,
@@ -29,6 +33,39 @@ settings! {
     }
 }
 
+settings! {
+    /// Put all rows in a random order
+    ///
+    /// Every order is as likely. Rows that do not fit in memory go to disk.
+    ///
+    /// ```sh
+    /// sortilege shuffle people.csv
+    /// ```
+    Shuffle as "shuffle" {
+        /// Draw as if these columns were the key, so that rows which are equal in them stay together
+        per: Names,
+        /// A column of integers; each row draws as in a job with that seed
+        seed: String,
+        /// The name of the random stream (default: shuffle)
+        stream: String,
+    }
+}
+
+/// The column of the rows' uniform numbers.
+const LOT: &str = "\0lot";
+
+impl Shuffle {
+    fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
+        per::declare(binder, &self.per, &self.seed)?;
+        let lots = Some(Lots::bind(binder, &self.stream, "shuffle"));
+        let mut columns = binder.in_each_replication(Vec::new());
+        columns.push(LOT.into());
+        binder.lineage.reorder_rows();
+        let key = SortKey { columns, descending: Vec::new() };
+        Ok(Kernel::Serial(Arc::new(Step { key, lots, packing: Packing::new(binder.schema) })))
+    }
+}
+
 impl Sort {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
         let columns = groups::bind(binder, "by", &self.by)?;
@@ -41,6 +78,7 @@ impl Sort {
         let descending = columns.iter().map(|name| descending.contains(name)).collect();
         Ok(Kernel::Serial(Arc::new(Step {
             key: SortKey { columns, descending },
+            lots: None,
             packing: Packing::new(binder.schema),
         })))
     }
@@ -48,6 +86,7 @@ impl Sort {
 
 struct Step {
     key: SortKey,
+    lots: Option<Lots>,
     packing: Packing,
 }
 
@@ -64,8 +103,15 @@ struct State {
 }
 
 impl Serial for State {
-    fn push(&mut self, batch: &Batch, _: &mut RowStatus) -> Result<(), StepError> {
-        self.sorter.push(self.step.packing.pack(batch)?)
+    fn push(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
+        let mut notes = Vec::new();
+        if let Some(lots) = &self.step.lots {
+            let uniforms = lots.read(batch, status)?.draws().uniforms(0..batch.rows());
+            // As integers they are spread evenly, which makes them quicker to sort.
+            let lots = uniforms.into_iter().map(|uniform| (uniform * (1u64 << 53) as f64) as i64 as u64);
+            notes.push((LOT, Arc::new(UInt64Array::from_iter_values(lots)) as ArrayRef));
+        }
+        self.sorter.push(self.step.packing.pack(batch, notes)?)
     }
 
     fn close(&mut self) -> Result<(), StepError> {

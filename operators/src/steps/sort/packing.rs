@@ -15,17 +15,22 @@ use crate::step::Batch;
 /// No user's column is likely to have this name.
 const IDENTITY: &str = "\0identity";
 
-pub(super) struct Packing {
+pub(crate) struct Packing {
     /// That of the step's input.
     schema: Schema,
 }
 
 impl Packing {
-    pub(super) fn new(schema: &Schema) -> Self {
+    pub(crate) fn new(schema: &Schema) -> Self {
         Self { schema: schema.clone() }
     }
 
-    pub(super) fn pack(&self, batch: &Batch) -> Result<RecordBatch, ArrowError> {
+    /// `notes` are further columns, whose names begin as that of the identities does.
+    pub(crate) fn pack(
+        &self,
+        batch: &Batch,
+        notes: Vec<(&str, ArrayRef)>,
+    ) -> Result<RecordBatch, ArrowError> {
         let mut columns = Vec::new();
         for (field, column) in batch.columns() {
             let column = match column.data_type() {
@@ -37,13 +42,14 @@ impl Packing {
             };
             columns.push((field.name().clone(), memory::detach(&column)?, true));
         }
+        columns.extend(notes.into_iter().map(|(name, column)| (name.into(), column, true)));
         let ids = (0..batch.rows()).map(|row| batch.ids.get(row)).collect();
         columns.push((IDENTITY.into(), Arc::new(UInt64Array::new(ids, batch.identified.clone())), true));
         RecordBatch::try_from_iter_with_nullable(columns)
     }
 
     /// The rows as those of `origin` from `first_row` on.
-    pub(super) fn unpack(
+    pub(crate) fn unpack(
         &self,
         mut rows: RecordBatch,
         origin: &str,
@@ -52,7 +58,13 @@ impl Packing {
         let ids = rows.remove_column(rows.num_columns() - 1);
         let mut fields = Vec::new();
         let mut columns = Vec::<ArrayRef>::new();
-        for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        for (field, column) in rows
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(rows.columns())
+            .filter(|(field, _)| !field.name().starts_with('\0'))
+        {
             let field = self.schema.field_with_name(field.name())?;
             // A dictionary whose values no longer fit its own keys keeps the wider ones.
             let column = groups::as_declared(column, field.data_type()).unwrap_or_else(|_| column.clone());
