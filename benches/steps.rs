@@ -97,7 +97,8 @@ fn steps(criterion: &mut Criterion) {
 }
 
 fn generator(criterion: &mut Criterion) {
-    let (stream, mut digits) = (Stream::new(1, "bench", 0), vec![0; 4096]);
+    let stream = Stream::new(1, "bench", 0);
+    let mut digits = vec![0; 4096];
     let mut group = criterion.benchmark_group("philox");
     group.throughput(Throughput::Bytes(2 * digits.len() as u64));
     group.bench_function("digits", |bencher| {

@@ -15,7 +15,8 @@ use sortilege_engine::Pace;
 use sortilege_engine::{Job, Meters, Output, OutputColumns, Place, Plan, Sink, Source, Step};
 use sortilege_operators::columns::{join_batches, memory};
 use sortilege_operators::step::Unknown;
-use sortilege_operators::step::{Names, Operator};
+use sortilege_operators::step::{Names, Operator, Problem};
+use sortilege_operators::steps;
 
 use crate::{Checked, Error, OnError, Prepared, Result, RunOptions, Summary, Table};
 
@@ -181,8 +182,7 @@ impl Pipeline {
     /// assert!(error.to_string().contains("did you mean `logits`?"));
     /// ```
     pub fn step_named(self, op: &str, settings: toml::Table) -> Result<Self> {
-        let operator =
-            crate::pipeline_file::parse_step(self.job.steps.len(), op, settings, &Place::default())?;
+        let operator = parse_step(self.job.steps.len(), op, settings, &Place::default())?;
         Ok(self.shared_step(operator))
     }
 
@@ -241,7 +241,8 @@ impl Pipeline {
                 "the pipeline has several sinks, so one path cannot replace them",
             ));
         }
-        let (sink, path) = (self.last_sink(), path.into());
+        let sink = self.last_sink();
+        let path = path.into();
         if sink.destination.is_some() && Format::of_path(&path).is_ok() {
             sink.format = None;
         }
@@ -325,7 +326,8 @@ impl Pipeline {
 
     /// Plans, adapting the columns of text files to what the steps need.
     fn plan(&self, mut source: Arc<dyn Source>) -> Result<(Plan, Arc<dyn Source>)> {
-        let (mut job, mut tried) = (self.job()?, HashSet::new());
+        let mut job = self.job()?;
+        let mut tried = HashSet::new();
         if job.key.is_empty() {
             job.key = source.key();
         }
@@ -447,6 +449,19 @@ impl Pipeline {
     pub fn prepare(&self, schema: &Schema) -> Result<Prepared> {
         prepared(self.job()?, schema, &self.outputs().pop().unwrap_or_default())
     }
+}
+
+pub(crate) fn parse_step(
+    index: usize,
+    op: &str,
+    settings: toml::Table,
+    place: &Place,
+) -> Result<Arc<dyn Operator>> {
+    let unknown = |unknown| place.blame(&format!("step {}", index + 1), Problem::Unknown(unknown).at("op"));
+    steps::find(op)
+        .map_err(unknown)?
+        .parse(settings)
+        .map_err(|error| place.blame(&Step::label(index, op), error))
 }
 
 fn mentions(text: &str, parameter: &str) -> bool {

@@ -1,17 +1,15 @@
 //! Reads a pipeline from TOML, keeping each setting's line for messages.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use sortilege_connectors::{ReadOptions, TextOptions};
 use sortilege_engine::{Output, OutputColumns, Place, Step};
-use sortilege_operators::step::{Binder, Names, Operator, Problem, SettingError, Unknown};
-use sortilege_operators::steps;
+use sortilege_operators::step::{Binder, Names, Problem, SettingError, Unknown};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use crate::pipeline::{Destination, SinkEntry};
+use crate::pipeline::{Destination, SinkEntry, parse_step};
 use crate::{Error, Format, OnError, Pipeline, Result, Table};
 
 /// Far above any real pipeline; a larger file is data that was named by mistake.
@@ -43,19 +41,6 @@ impl std::str::FromStr for Pipeline {
     fn from_str(text: &str) -> Result<Self> {
         Document::new("pipeline", text, Path::new("")).pipeline()
     }
-}
-
-pub(crate) fn parse_step(
-    index: usize,
-    op: &str,
-    settings: toml::Table,
-    place: &Place,
-) -> Result<Arc<dyn Operator>> {
-    let unknown = |unknown| place.blame(&format!("step {}", index + 1), Problem::Unknown(unknown).at("op"));
-    steps::find(op)
-        .map_err(unknown)?
-        .parse(settings)
-        .map_err(|error| place.blame(&Step::label(index, op), error))
 }
 
 struct Document<'a> {
@@ -216,7 +201,9 @@ impl<'a> Document<'a> {
         let destination = sink.take::<String>("path")?.map(|path| Destination::Path(self.path(&path)));
         let columns =
             sink.take::<Names>("columns")?.map(|names| OutputColumns::Listed(names.as_slice().to_vec()));
-        let (format, after, kafka) = (sink.format()?, sink.take("after")?, sink.pairs("kafka")?);
+        let format = sink.format()?;
+        let after = sink.take("after")?;
+        let kafka = sink.pairs("kafka")?;
         let escape_formulas = sink.take("escape_formulas")?;
         let pace = sink.take("pace")?;
         sink.finish()?;

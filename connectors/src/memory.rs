@@ -81,10 +81,9 @@ impl Source for ReaderSource {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let (reader, wanted) = (
-            self.reader.lock().take().ok_or_else(|| Error::read(NAME, "it can be read only once"))?,
-            wanted.clone(),
-        );
+        let reader =
+            self.reader.lock().take().ok_or_else(|| Error::read(NAME, "it can be read only once"))?;
+        let wanted = wanted.clone();
         Ok(Split::chain(
             reader.map(move |batch| slices(&batch.map_err(|cause| Error::read(NAME, cause))?, &wanted, size)),
         ))

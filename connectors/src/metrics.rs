@@ -88,7 +88,8 @@ impl MetricsServer {
             Error::invalid(address, format!("cannot serve metrics there: {cause}"))
         };
         let server = Arc::new(tiny_http::Server::http(address).map_err(|cause| refuse(&cause))?);
-        let (mut registry, requests) = (Registry::default(), server.clone());
+        let mut registry = Registry::default();
+        let requests = server.clone();
         registry.register_collector(Box::new(Readings(meters)));
         served.iter().for_each(|served| served.register(&mut registry));
         let answering = std::thread::Builder::new().spawn(move || {

@@ -25,7 +25,8 @@ impl Source for RowsSource {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let (schema, wanted) = (self.schema(), wanted.clone());
+        let schema = self.schema();
+        let wanted = wanted.clone();
         Ok(Split::ranges("the rows".into(), self.0, size.rows_of(8), move |rows| {
             let numbers = Int64Array::from_iter_values(rows.start as i64..rows.end as i64);
             let batch = RecordBatch::try_new(schema.clone(), vec![Arc::new(numbers)]);

@@ -55,7 +55,8 @@ impl Meters {
 
 impl StepMeter {
     pub(crate) fn time<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (started, result) = (Instant::now(), work());
+        let started = Instant::now();
+        let result = work();
         self.busy_nanoseconds.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
         result
     }

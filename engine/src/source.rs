@@ -104,7 +104,8 @@ impl Split {
     ) -> Splits {
         let decode = Arc::new(decode);
         Box::new((0..rows).step_by(batch_rows).map(move |first_row| {
-            let (decode, rows) = (decode.clone(), (rows - first_row).min(batch_rows as u64));
+            let decode = decode.clone();
+            let rows = (rows - first_row).min(batch_rows as u64);
             let batches = Box::new(std::iter::once_with(move || decode(first_row..first_row + rows)));
             Ok(Self { origin: origin.clone(), first_row, rows, decoding_bytes: 0, batches })
         }))
@@ -148,7 +149,8 @@ impl Split {
         let change = Arc::new(change);
         Box::new(splits.map(move |split| {
             let split = split?;
-            let (change, origin) = (change.clone(), split.origin.clone());
+            let change = change.clone();
+            let origin = split.origin.clone();
             Ok(Self { batches: Box::new(split.batches.map(move |batch| change(&origin, batch?))), ..split })
         }))
     }
@@ -179,7 +181,8 @@ pub fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch, A
             found if found == field.data_type() => Ok(column.clone()),
             found if found.equals_datatype(field.data_type()) => cast(column, field.data_type()),
             found => {
-                let (name, expected) = (field.name(), field.data_type());
+                let name = field.name();
+                let expected = field.data_type();
                 Err(ArrowError::SchemaError(format!(
                     "column `{name}` has type {found}, but {expected} was expected"
                 )))
@@ -191,7 +194,8 @@ pub fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch, A
 
 /// All of a source, read on this thread.
 pub fn read_all(source: &dyn Source) -> Result<RecordBatch> {
-    let (schema, mut batches) = (source.schema(), Vec::new());
+    let schema = source.schema();
+    let mut batches = Vec::new();
     for split in source.splits(&schema, BatchSize { rows: 1 << 16, bytes: 1 << 24 })? {
         batches.extend(split?.batches.collect::<Result<Vec<_>>>()?);
     }

@@ -20,7 +20,8 @@ impl Source for Dice {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let (schema, wanted) = (self.schema(), wanted.clone());
+        let schema = self.schema();
+        let wanted = wanted.clone();
         Ok(Split::ranges("the dice".into(), self.0, size.rows_of(8), move |rows| {
             let sides = Int64Array::from_iter_values(rows.map(|row| 4 + 2 * (row % 9) as i64));
             let batch = RecordBatch::try_new(schema.clone(), vec![Arc::new(sides)]);

@@ -15,6 +15,7 @@ import numpy as np
 
 from ._arrays import Constant, call, is_arrow, is_empty_list, is_one_seed, key_parts, to_numpy
 from ._native import sample_plain
+from ._results import reworded
 from ._signatures import with_settings
 
 Size = int | Sequence[int] | None
@@ -31,13 +32,12 @@ def sample(logits: Any = None, *, seed: Any = None, key: Any = None, **settings:
     With `logprob=True` (or `raw_logprob`, `entropy`, `logsumexp`, `counts`) the result is a named tuple:
     the classes, and then those in the order given.
     """
-    if (
-        not settings
-        and key is None
-        and is_one_seed(seed)
-        and (classes := sample_plain(logits, seed)) is not None
-    ):
-        return classes
+    if not settings and key is None and is_one_seed(seed):
+        try:
+            if (classes := sample_plain(logits, seed)) is not None:
+                return classes
+        except ValueError as error:
+            raise reworded(error, {"logits": logits}) from None
     return call("sample", {"logits": logits, **settings}, seed, key)
 
 

@@ -212,7 +212,8 @@ fn sample_typed<T: Real + Element>(
         .filter(|array| array.is_c_contiguous())?
         .try_readonly()
         .ok()?;
-    let (values, classes) = (view.as_slice().ok().filter(|values| !values.is_empty())?, view.shape()[1]);
+    let values = view.as_slice().ok().filter(|values| !values.is_empty())?;
+    let classes = view.shape()[1];
     let sample = || direct::sample(values, classes, seed);
     Some(if values.len() <= SMALL { sample() } else { logits.py().detach(sample) })
 }

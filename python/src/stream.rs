@@ -157,7 +157,9 @@ impl Stream {
         py: Python<'py>,
         requested_schema: Option<Bound<'py, PyCapsule>>,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        let (batches, started, mut mine) = (self.batches.clone(), self.started.clone(), false);
+        let batches = self.batches.clone();
+        let started = self.started.clone();
+        let mut mine = false;
         let pulled = std::iter::from_fn(move || {
             mine = mine || !started.swap(true, Relaxed);
             let batch = Python::try_attach(|py| match mine {

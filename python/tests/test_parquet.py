@@ -127,3 +127,27 @@ def test_long_strings_in_a_dictionary_stay_within_the_budget(tmp_path):
     ]
     # The limit is on the heap and the stacks. The whole column takes 480 MB.
     subprocess.run(["prlimit", f"--data={200 << 20}", *job, "--workers", "2"], check=True)
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.list_(pa.float32()), pa.large_list(pa.float64()), pa.list_(pa.float32(), 70)]
+)
+@pytest.mark.parametrize("odd", [[], [None], [[None] * 70]])
+@pytest.mark.parametrize(
+    "how",
+    [
+        {},
+        {"use_dictionary": False, "data_page_version": "2.0", "write_page_index": True},
+        {"dictionary_pagesize_limit": 5000, "write_page_index": True, "row_group_size": 1100},
+        {"use_dictionary": False, "use_byte_stream_split": ["x.list.element"], "compression": "zstd"},
+    ],
+)
+def test_lists_of_floats_are_read_from_any_pages(tmp_path, kind, odd, how):
+    rng = np.random.default_rng(1)
+    lengths = [70] * 3000 if pa.types.is_fixed_size_list(kind) else rng.integers(1, 140, 3000)
+    rows = [rng.random(length).round(4).tolist() for length in lengths]
+    table = pa.table({"x": pa.array(rows[:2000] + odd + rows[2000:], kind), "n": range(3000 + len(odd))})
+    pq.write_table(table, tmp_path / "a.parquet", data_page_size=9000, **how)
+    for memory in [1 << 20, None]:
+        found = sl.Pipeline().run(tmp_path / "a.parquet", memory=memory, batch_rows=77).to_arrow()
+        assert found.to_pylist() == table.to_pylist()

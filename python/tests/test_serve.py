@@ -20,9 +20,10 @@ PICK = ROOT / "examples/serving/pick.toml"
 
 
 @contextlib.contextmanager
-def serving(pipeline=PICK, *flags, token=""):
+def serving(pipeline=PICK, *flags, token="", write_token=""):
     call = [COMMAND, "serve", pipeline, "--listen", "127.0.0.1:0", *flags]
-    with subprocess.Popen(call, stderr=subprocess.PIPE, text=True, env={"SORTILEGE_TOKEN": token}) as server:
+    tokens = {"SORTILEGE_TOKEN": token, "SORTILEGE_WRITE_TOKEN": write_token}
+    with subprocess.Popen(call, stderr=subprocess.PIPE, text=True, env=tokens) as server:
         try:
             server.urls = [server.stderr.readline().split()[-1] for _ in range(1 + ("--metrics" in flags))]
             yield server

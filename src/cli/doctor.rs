@@ -49,7 +49,8 @@ pub(super) struct DoctorFlags {
 
 pub(super) fn run(flags: &DoctorFlags) -> Result<()> {
     let chosen = simd::chosen().map_err(|cause| Error::invalid("environment", cause))?;
-    let (cores, offered) = (RunOptions::default().workers, simd::available().join(", "));
+    let cores = RunOptions::default().workers;
+    let offered = simd::available().join(", ");
     print(&format!(
         "sortilege {}\ncpu: {cores} cores, using {chosen} (of {offered})\n",
         env!("CARGO_PKG_VERSION")
@@ -148,7 +149,8 @@ fn self_test(device: Device, gpus: &Gpus, devices: usize) -> Result<()> {
 }
 
 fn benchmark(device: Device, gpus: &Gpus, cores: usize) -> Result<()> {
-    let ((rows, width), copy_rate) = (BENCHMARK, gpus.copy_rate().map_err(|cause| failure(gpus, cause))?);
+    let (rows, width) = BENCHMARK;
+    let copy_rate = gpus.copy_rate().map_err(|cause| failure(gpus, cause))?;
     let values = Arc::new(Float32Array::from(logits(64 * width).repeat(rows / 64)));
     let input = lists(values, &Bounds::Fixed { rows, width })
         .and_then(|logits| RecordBatch::try_from_iter([("x", logits)]));
@@ -157,7 +159,8 @@ fn benchmark(device: Device, gpus: &Gpus, cores: usize) -> Result<()> {
     let job = job.step(Sample::new().logits("x")).columns("sample");
     print(&format!("{}: pinned copies to the first device: {:.2} GB/s\n", gpus.name(), copy_rate / 1e9))?;
     for (name, device) in [(gpus.name(), device), ("cpu", Device::Cpu)] {
-        let (job, mut best) = (job.clone().device(device), f64::INFINITY);
+        let job = job.clone().device(device);
+        let mut best = f64::INFINITY;
         for _ in 0..5 {
             let started = Instant::now();
             job.collect(&device.options(cores)).map(drop)?;

@@ -131,7 +131,8 @@ fn run_with_progress(run: Run, rows: Option<u64>, control: &Control) -> Result<S
 
 fn describe(summary: &Summary, previewed: bool) -> String {
     let written: Vec<_> = summary.rows_written.iter().map(|&rows| count(rows, "row")).collect();
-    let (read, written) = (count(summary.rows_read, "row"), written.join(" and "));
+    let read = count(summary.rows_read, "row");
+    let written = written.join(" and ");
     let hint = if previewed { "; pass -o PATH to save them" } else { "" };
     let exchanged = match summary.bytes_exchanged {
         0 => String::new(),

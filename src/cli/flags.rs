@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Args;
-use sortilege::columns::parse_duration;
 use sortilege::connectors::ColumnTypes;
 use sortilege::connectors::TextOptions;
-use sortilege::step::Problem;
 use sortilege::{Device, Error, Format, Pipeline, Result, RunOptions};
 
+use super::duration::duration;
 use super::processes::ProcessFlags;
 
 #[derive(Args)]
@@ -138,12 +137,6 @@ impl TextFlags {
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected name=value")
-}
-
-/// Such as `500ms` or `2min`, or a number of seconds.
-pub(super) fn duration(text: &str) -> Result<Duration, Problem> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.map_or_else(|| parse_duration(text), Ok)
 }
 
 impl RunFlags {

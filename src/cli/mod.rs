@@ -1,10 +1,12 @@
 //! The command line.
 
 mod doctor;
+mod duration;
 mod execute;
 mod flags;
 mod inspect;
 mod one_step;
+mod plot;
 mod processes;
 pub(crate) mod restarts;
 #[cfg(feature = "flight")]
@@ -51,6 +53,11 @@ enum Command {
     /// Show a file's columns, its stored seed and pipeline, and summaries and histograms
     #[command(after_help = "Example:\n  sortilege inspect logits.parquet")]
     Inspect(inspect::InspectFlags),
+    /// Draw a histogram, an exceedance curve, a line or a fan, in the terminal or as SVG
+    #[command(
+        after_help = "Example:\n  sortilege plot paths.parquet --x day --y price --kind fan -o paths.svg"
+    )]
+    Plot(plot::PlotFlags),
     /// Print a shell's completions
     #[command(after_help = "Example:\n  sortilege completions bash > sortilege.bash")]
     Completions { shell: clap_complete::Shell },
@@ -97,6 +104,7 @@ pub(crate) fn main() -> Result<()> {
         #[cfg(feature = "flight")]
         Command::Serve(flags) => serve::run(flags),
         Command::Inspect(flags) => inspect::run(&flags),
+        Command::Plot(flags) => plot::run(&flags),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), "sortilege", &mut script);

@@ -85,9 +85,14 @@ pub(super) fn command(step: &StepInfo) -> Command {
         .aliases((dashed != step.op).then_some(dashed))
 }
 
+/// `--seed` is the job's, so a step's column of seeds goes by another name.
+fn flag_name(setting: &SettingInfo) -> &'static str {
+    if setting.name() == "seed" { "seed_column" } else { setting.name() }
+}
+
 fn flag(setting: &SettingInfo) -> Arg {
-    let arg = Arg::new(setting.name())
-        .long(setting.name().replace('_', "-"))
+    let arg = Arg::new(flag_name(setting))
+        .long(flag_name(setting).replace('_', "-"))
         .help(setting.help.trim())
         .help_heading("Settings");
     match setting.kind {
@@ -108,7 +113,7 @@ pub(super) fn run(step: &StepInfo, matches: &ArgMatches) -> Result<()> {
     flags.run.inputs.append(&mut flags.files);
     let mut settings = Table::new();
     for setting in step.settings {
-        if let Some(texts) = matches.get_many::<String>(setting.name()) {
+        if let Some(texts) = matches.get_many::<String>(flag_name(setting)) {
             settings.insert(setting.name().into(), value(setting, texts.map(String::as_str).collect())?);
         }
     }

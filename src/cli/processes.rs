@@ -12,7 +12,7 @@ use clap::Args;
 use sortilege::engine::fresh_seed;
 use sortilege::{Cluster, Control, Error, Result};
 
-use super::flags::duration;
+use super::duration::duration;
 use super::restarts::same_command;
 
 const TOKEN: &str = "SORTILEGE_TOKEN";
@@ -118,7 +118,8 @@ impl Copies {
                     .stdin(OwnedFd::from(listener))
                     .stderr(Stdio::piped())
                     .spawn()?;
-                let (messages, control) = (copy.stderr.take(), control.clone());
+                let messages = copy.stderr.take();
+                let control = control.clone();
                 self.0.push(copy);
                 // A copy that fails before it joins would otherwise only be missed, and later.
                 std::thread::Builder::new().spawn(move || {

@@ -13,7 +13,8 @@ use sortilege::connectors::flight::{Pipelines, ServeOptions};
 use sortilege::engine::Meters;
 use sortilege::{Control, Error, Pipeline, Result};
 
-use super::flags::{ParamFlags, duration};
+use super::duration::duration;
+use super::flags::ParamFlags;
 use super::{execute, processes};
 
 #[derive(Args)]

@@ -32,8 +32,8 @@ impl Dense {
     pub(super) fn new(schema: &SchemaRef, rows: usize) -> Option<Self> {
         let column = |field: &arrow::datatypes::FieldRef| {
             let values: usize = nested::shape(field).into_iter().product::<Option<_>>()?;
-            let (width, count) =
-                (nested::leaf_type(field.data_type()).primitive_width()?, values.checked_mul(rows)?);
+            let width = nested::leaf_type(field.data_type()).primitive_width()?;
+            let count = values.checked_mul(rows)?;
             // As a vector of the right alignment, the buffer can be handed on with no copy.
             fn room<T: arrow::datatypes::ArrowNativeType>(count: usize) -> Option<MutableBuffer> {
                 let mut values = Vec::<T>::new();

@@ -90,7 +90,8 @@ fn tasks(rows: usize, bytes: usize) -> (Vec<usize>, usize) {
 /// ```
 pub fn apply(pipeline: &Pipeline, batch: &RecordBatch) -> Result<Vec<RecordBatch>> {
     let prepared = pipeline.prepare(batch.schema_ref())?;
-    let (rows, bytes) = (batch.num_rows(), prepared.divisible_bytes(batch).unwrap_or(0));
+    let rows = batch.num_rows();
+    let bytes = prepared.divisible_bytes(batch).unwrap_or(0);
     if bytes > MAX_BYTES {
         return Err(Error::invalid(
             "the result",
@@ -139,16 +140,15 @@ pub fn sample<T: Real>(logits: &[T], classes: usize, seed: Option<u64>) -> Resul
             format!("{} values are not whole rows of {classes} classes", logits.len()),
         ));
     }
-    let (stream, rows) =
-        (Stream::new(seed.map_or_else(fresh_seed, Ok)?, "sample", 0), logits.len() / classes);
+    let stream = Stream::new(seed.map_or_else(fresh_seed, Ok)?, "sample", 0);
+    let rows = logits.len() / classes;
     let draw = |first: usize, rows: usize| {
-        let (bounds, slots, ids) = (
-            Bounds::Fixed { rows, width: classes },
-            Bounds::Fixed { rows, width: 1 },
-            RowNumbers::From(first as u64),
-        );
+        let bounds = Bounds::Fixed { rows, width: classes };
+        let slots = Bounds::Fixed { rows, width: 1 };
+        let ids = RowNumbers::From(first as u64);
         let draws = Draws { bounds: &slots, uniforms: Uniforms::Keyed(stream, &ids) };
-        let (mut out, mut faults) = (vec![0; rows], Vec::new());
+        let mut out = vec![0; rows];
+        let mut faults = Vec::new();
         categorical::sample(
             &Rows::all(&logits[first * classes..], &bounds),
             Scale::Logits,
@@ -158,7 +158,9 @@ pub fn sample<T: Real>(logits: &[T], classes: usize, seed: Option<u64>) -> Resul
             &mut faults,
         );
         faults.into_iter().next().map_or(Ok(out), |(row, fault)| {
-            let (step, column, input) = ("step 1 (sample)".into(), "logits".into(), "the input".into());
+            let step = "step 1 (sample)".into();
+            let column = "logits".into();
+            let input = "the input".into();
             Err(Error::BadRow { step, column, input, row: (first + row) as u64, fault: fault.into() })
         })
     };

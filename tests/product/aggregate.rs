@@ -34,7 +34,8 @@ fn recomputed(values: &[Option<f64>]) -> Vec<f64> {
 
 #[test]
 fn windows_and_groups_match_recomputation() {
-    let (mut noise, mut time) = (Noise(12), -40);
+    let mut noise = Noise(12);
+    let mut time = -40;
     let mut row = |at: usize| {
         time += if at.is_multiple_of(97) { 60 } else { noise.below(2) as i64 };
         (time, noise.below(3) as i64, (noise.below(4) > 0).then_some(noise.below(40) as f64 / 4.0 - 5.0))
@@ -77,7 +78,8 @@ fn windows_and_groups_match_recomputation() {
 fn each_quantile_is_right_whichever_others_are_asked_for() {
     let mut noise = Noise(13);
     let values: Vec<_> = (0..301).map(|_| [-2.0, -0.0, 0.0, 0.0, noise.uniform()][noise.below(5)]).collect();
-    let (input, mut sorted) = (table([("x", floats(values.clone()))]), values);
+    let input = table([("x", floats(values.clone()))]);
+    let mut sorted = values;
     sorted.sort_by(f64::total_cmp);
     for ranks in [[0, 0], [75, 75], [150, 150], [150, 225], [75, 300], [300, 300]] {
         let [low, high] = ranks.map(|rank| rank as f64 / 300.0);
@@ -134,10 +136,8 @@ fn float_sums_are_exact_and_recover_when_a_row_leaves() {
 #[test]
 fn a_row_for_a_closed_window_is_bad_and_disorder_within_one_is_not() {
     let times = typed(&integers([70, 65, 130, 119, 125]), DataType::Timestamp(TimeUnit::Second, None));
-    let (input, step) = (
-        table([("t", times)]),
-        "op = 'aggregate', window = { time = 't', size = '1min' }, columns = { n = 'count()', last = 'max(t)' }",
-    );
+    let input = table([("t", times)]);
+    let step = "op = 'aggregate', window = { time = 't', size = '1min' }, columns = { n = 'count()', last = 'max(t)' }";
     assert_contains(&failure(&[step], &input), &["column `t`, row 3", "closed"]);
     let result = same_from_the_command_line(&pipeline_text("on_error = 'null'", &[step]), &input);
     assert_eq!(texts(&result["window_end"]), ["1970-01-01T00:02:00", "1970-01-01T00:03:00"]);

@@ -14,7 +14,8 @@ fn filtered(logits: &[f64], [temperature, top_k, top_p, min_p, epsilon]: [f64; 5
         .iter()
         .skip(if top_k > 0.0 { top_k as usize } else { usize::MAX })
         .for_each(|&class| kept[class] = -INF);
-    let (probabilities, mut mass) = (softmax(&kept, temperature), 0.0);
+    let probabilities = softmax(&kept, temperature);
+    let mut mass = 0.0;
     for &class in &order {
         if (mass >= top_p && top_p < 1.0) || probabilities[class] < min_p * probabilities[order[0]] {
             kept[class] = -INF;

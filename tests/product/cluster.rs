@@ -47,7 +47,8 @@ fn many_stripes_and_no_rows_keep_their_order_and_columns() {
 
 #[test]
 fn hosts_agree_on_a_fresh_seed_and_on_workers_while_strangers_call() {
-    let (scratch, job) = (Scratch::new(), "uniform --rows 300000");
+    let scratch = Scratch::new();
+    let job = "uniform --rows 300000";
     let addresses = hosts(&scratch, 3);
     let start = |process| {
         host(&scratch, &format!("{job} -o out/ --format arrows --workers {}", process + 1), process, "secret")
@@ -80,7 +81,8 @@ fn the_token_is_not_sent_and_a_false_peer_is_not_believed() {
     let scratch = Scratch::new();
     let listener = TcpListener::bind(&hosts(&scratch, 2)[0]).unwrap();
     let caller = host(&scratch, ENDLESS, 1, "open sesame");
-    let (mut socket, mut heard) = (listener.accept().unwrap().0, Vec::new());
+    let mut socket = listener.accept().unwrap().0;
+    let mut heard = Vec::new();
     socket.write_all(&[&b"sortilege peer 1"[..], &[7; 64]].concat()).unwrap();
     socket.read_to_end(&mut heard).unwrap();
     assert!(heard.len() == 88 && !String::from_utf8_lossy(&heard).contains("sesame"));
@@ -89,7 +91,8 @@ fn the_token_is_not_sent_and_a_false_peer_is_not_believed() {
 
 #[test]
 fn processes_that_were_given_different_jobs_all_say_so() {
-    let (scratch, job) = (Scratch::new(), "uniform --rows 9 --seed 1 -o out/");
+    let scratch = Scratch::new();
+    let job = "uniform --rows 9 --seed 1 -o out/";
     for (other, cause) in [
         (job.replace("seed 1", "seed 2"), "the seed is not the same"),
         (job.replace("rows 9", "rows 8"), "input `rows` is not the same"),
@@ -132,7 +135,8 @@ fn a_dead_frozen_or_missing_process_ends_the_others_with_its_name() {
         );
     }
     let scratch = Scratch::new();
-    let (addresses, job) = (hosts(&scratch, 3), ENDLESS.replace("2s", "500ms"));
+    let addresses = hosts(&scratch, 3);
+    let job = ENDLESS.replace("2s", "500ms");
     for (_, message) in [0, 2].map(|process| host(&scratch, &job, process, "")).map(Running::end) {
         assert_contains(&message, &[&addresses[1], "did not join within 1s 500ms"]);
     }

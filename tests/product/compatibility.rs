@@ -12,7 +12,8 @@ fn sizes(value: &serde_json::Value) -> Vec<usize> {
 #[test]
 fn mt19937_gives_the_uniforms_and_draws_of_migraphx() {
     for case in recorded("mt19937-multinomial") {
-        let (scratch, seed) = (Scratch::new(), &case["seed"]);
+        let scratch = Scratch::new();
+        let seed = &case["seed"];
         let draws = case["draws"][0].as_array().unwrap().len();
         scratch.write("in.arrow", &[table([("x", json_rows(&case["logits"]))])]);
         let uniforms = scratch
@@ -40,8 +41,10 @@ fn mt19937_64_gives_the_uniforms_of_paddle() {
         };
         let shape: Vec<_> = shape.iter().map(usize::to_string).collect();
         let shape = if shape.is_empty() { String::new() } else { format!("--shape {}", shape.join(",")) };
-        let (low, high, seed, dtype) =
-            (&case["low"], &case["high"], &case["seed"], case["dtype"].as_str().unwrap());
+        let low = &case["low"];
+        let high = &case["high"];
+        let seed = &case["seed"];
+        let dtype = case["dtype"].as_str().unwrap();
         let settings =
             format!("--rows {rows} {shape} {diag} --low {low} --high {high} --dtype {dtype} --seed {seed}");
         let result = Scratch::new().reproducibly(&format!("uniform --generator mt19937_64 {settings}"));
@@ -55,8 +58,9 @@ fn running_extremes_are_those_of_paddle() {
         values.into_iter().map(|x| if x.is_nan() { 1 } else { x.to_bits() }).collect::<Vec<_>>()
     };
     for case in recorded("paddle-cummax") {
-        let (scratch, op, dtype) =
-            (Scratch::new(), case["op"].as_str().unwrap(), case["dtype"].as_str().unwrap());
+        let scratch = Scratch::new();
+        let op = case["op"].as_str().unwrap();
+        let dtype = case["dtype"].as_str().unwrap();
         let dtype: DataType = dtype.replace("float", "Float").replace("int", "Int").parse().unwrap();
         let values = typed(&floats(json_numbers(&case["input"])), dtype);
         scratch.write("in.arrow", &[tensors(values, &sizes(&case["shape"])[1..])]);
@@ -71,7 +75,8 @@ fn running_extremes_are_those_of_paddle() {
 fn poisson_counts_are_those_of_rocrand() {
     let scratch = Scratch::new();
     for case in recorded("rocrand-poisson") {
-        let (rate, seed) = (&case["rate"], &case["seed"]);
+        let rate = &case["rate"];
+        let seed = &case["seed"];
         for (recorded, settings) in [
             ("philox_alias", "--rows 32 --generator rocrand_philox"),
             ("philox_cdf", "--rows 32 --generator rocrand_philox --method cdf"),

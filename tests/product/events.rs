@@ -8,7 +8,8 @@ use crate::support::*;
 #[test]
 fn counts_are_poisson_and_times_are_uniform_and_ascending() {
     let result = run_rows(&["op = 'events', rate = 1.5, start = 10, end = 12"], 100_000);
-    let (rows, times) = (numbers(&result["row"]), numbers(&result["events"]));
+    let rows = numbers(&result["row"]);
+    let times = numbers(&result["events"]);
     let mut counts = vec![0.0; 100_000];
     rows.iter().for_each(|&row| counts[row as usize] += 1.0);
     assert_fits(&counts, &(0..30).map(|count| Poisson::new(3.0).unwrap().pmf(count)).collect::<Vec<_>>());

@@ -20,12 +20,13 @@ fn the_main_job_gives_a_token_for_each_row() {
 
 #[test]
 fn rollouts_track_the_least_likely_token() {
-    let (result, logits) =
-        (example("rollouts/rollouts"), number_rows(&data("logits/distilgpt2.parquet")["logits"]));
+    let result = example("rollouts/rollouts");
+    let logits = number_rows(&data("logits/distilgpt2.parquet")["logits"]);
     let [tokens, logprobs, raw, worst, at] =
         ["token", "logprob", "raw_logprob", "worst", "worst_at"].map(|name| numbers(&result[name]));
     for row in 0..6 {
-        let (token, so_far) = (tokens[row] as usize, &logprobs[row / 3 * 3..=row]);
+        let token = tokens[row] as usize;
+        let so_far = &logprobs[row / 3 * 3..=row];
         assert_close(&[raw[row]], &[softmax(&logits[row], 1.0)[token].ln()], 1e-6);
         assert_close(
             &[softmax(&logits[row], [0.7, 1.2][row / 3])[token] / logprobs[row].exp()],
@@ -40,7 +41,8 @@ fn rollouts_track_the_least_likely_token() {
 
 #[test]
 fn travellers_move_only_to_the_better_bus() {
-    let (result, people) = (example("travel/modes"), data("travel/people.csv"));
+    let result = example("travel/modes");
+    let people = data("travel/people.csv");
     let [base, scenario, trips, gain] =
         ["base", "scenario", "trips", "gain"].map(|name| numbers(&result[name]));
     assert!(

@@ -76,8 +76,8 @@ fn a_truncated_or_damaged_file_never_gives_part_of_an_answer() {
         if name != "in.npy" {
             scratch.write(name, &[rows.clone(), rows.clone()]);
         }
-        let (bytes, call) =
-            (scratch.bytes(name), format!("sample {name} --logits values --seed 1 -o out.arrow"));
+        let bytes = scratch.bytes(name);
+        let call = format!("sample {name} --logits values --seed 1 -o out.arrow");
         for length in (0..bytes.len()).step_by(97).chain([bytes.len() - 8, bytes.len() - 1]) {
             scratch.put(name, &bytes[..length]);
             assert_contains(&scratch.fails(&call, 1), &["cannot read", name]);

@@ -75,7 +75,8 @@ pub fn npy(dtype: &str, fortran: bool, shape: &str, data: impl Iterator<Item = u
 
 #[test]
 fn npy_files_are_read_in_any_order_of_bytes_and_axes() {
-    let (scratch, values) = (Scratch::new(), numbers(&input()["x"]));
+    let scratch = Scratch::new();
+    let values = numbers(&input()["x"]);
     let by_column = (0..values.len()).map(|at| values[at % 120 * 300 + at / 120]);
     scratch
         .put("c.npy", npy("<f4", false, "(120, 300)", values.iter().flat_map(|&x| (x as f32).to_le_bytes())));

@@ -41,8 +41,10 @@ const TOKENS: &[&[u8]] = &[
 fn mutated(sample: &[u8], noise: &mut Noise) -> Vec<u8> {
     let mut bytes = sample.to_vec();
     for _ in 0..1 + noise.below(3) {
-        let (at, token) = (noise.below(bytes.len()), TOKENS[noise.below(TOKENS.len())]);
-        let (end, other) = (bytes.len().min(at + token.len()), noise.below(sample.len()));
+        let at = noise.below(bytes.len());
+        let token = TOKENS[noise.below(TOKENS.len())];
+        let end = bytes.len().min(at + token.len());
+        let other = noise.below(sample.len());
         match noise.below(8) {
             0 => drop(bytes.drain(at..end)),
             1 => drop(bytes.splice(at..at, token.to_vec())),
@@ -86,14 +88,16 @@ fn records_that_leave_most_columns_out_need_little_memory() {
 /// Runs `arguments` on mutations of the file `name`, which is also its standard input.
 fn survives(scratch: &Scratch, name: &str, arguments: &str) -> Vec<String> {
     let count = std::env::var("SORTILEGE_TEST_MUTATIONS").map_or(60, |count| count.parse().unwrap());
-    let (sample, mut failures) = (scratch.bytes(name), Vec::new());
+    let sample = scratch.bytes(name);
+    let mut failures = Vec::new();
     for seed in 0..=count {
         scratch.put(
             name,
             if seed == count { sample.clone() } else { mutated(&sample, &mut Noise(seed * 0x9E37_79B9)) },
         );
         let output = capped(scratch, name, &format!("{arguments} --workers 1 --seed 1 -o - --format jsonl"));
-        let (status, message) = (output.status.code(), stderr(&output));
+        let status = output.status.code();
+        let message = stderr(&output);
         assert!(seed < count || status == Some(0), "{message}");
         if !matches!(status, Some(0..=2)) || message.contains("a worker failed") {
             failures.push(format!(
@@ -108,7 +112,8 @@ fn survives(scratch: &Scratch, name: &str, arguments: &str) -> Vec<String> {
 
 #[test]
 fn damaged_files_end_in_a_result_or_an_error() {
-    let (scratch, mut failures) = (Scratch::new(), Vec::new());
+    let scratch = Scratch::new();
+    let mut failures = Vec::new();
     scratch.write("rows.arrow", &[visits(6)]);
     for extension in ["arrow", "arrows", "parquet", "csv", "jsonl"] {
         scratch.ok(&format!("derive rows.arrow --columns half=at/2 -o in.{extension}"));

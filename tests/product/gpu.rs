@@ -37,7 +37,8 @@ impl Machine {
     }
 
     fn command(&self, arguments: &str, devices: &str) -> Command {
-        let (mut command, root) = (self.0.command(arguments), self.0.path(""));
+        let mut command = self.0.command(arguments);
+        let root = self.0.path("");
         command.envs([("ROCM_PATH", &root), ("CUDA_PATH", &root), ("GPU_LOG", &root.join("log"))]);
         command.env("GPU_CACHE", env!("CARGO_TARGET_TMPDIR")).env("GPU_DEVICES", devices);
         command
@@ -103,7 +104,8 @@ fn the_real_compilers_build_the_kernels_and_refuse_what_they_do_not_know() {
 
 #[test]
 fn a_missing_runtime_or_device_is_an_error_even_if_no_step_needs_it() {
-    let (machine, job) = (Machine::with(&[]), "uniform --rows 1 --seed 1 -o out.csv --device rocm");
+    let machine = Machine::with(&[]);
+    let job = "uniform --rows 1 --seed 1 -o out.csv --device rocm";
     if !std::fs::exists("/dev/kfd").unwrap() {
         assert_contains(
             &fails(machine.0.command(job).env("ROCM_PATH", tools())),
@@ -147,7 +149,8 @@ fn the_self_test_passes_on_both_runtimes_and_catches_other_arithmetic() {
 
 #[test]
 fn edges_extremes_and_bad_rows_have_the_bits_of_the_cpu() {
-    let (machine, below_one) = (Machine::new(), 1f64.next_down());
+    let machine = Machine::new();
+    let below_one = 1f64.next_down();
     let masked: Vec<_> =
         (0..60).map(|class| if class % 4 == 1 { f64::from(class) / 20.0 } else { -INF }).collect();
     let edges = numbers(
@@ -188,7 +191,8 @@ fn edges_extremes_and_bad_rows_have_the_bits_of_the_cpu() {
 
 #[test]
 fn every_type_and_layout_has_the_bits_of_the_cpu() {
-    let (machine, mut noise) = (Machine::new(), Noise(5));
+    let machine = Machine::new();
+    let mut noise = Noise(5);
     // Every float16 and bfloat16, in rows of eight.
     let codes = || UInt16Array::from_iter_values(0..=u16::MAX);
     let halves = sortilege::arrow::array::Float16Array::new(codes().into_parts().1.into_inner().into(), None);

@@ -90,7 +90,8 @@ fn every_row_arrives_with_its_one_draw_through_kills_and_outages() {
     if ran_alone("every_row_arrives_with_its_one_draw_through_kills_and_outages") {
         return;
     }
-    let (broker, mut draws) = (Broker::start(), BTreeMap::new());
+    let broker = Broker::start();
+    let mut draws = BTreeMap::new();
     let job = format!(
         "uniform {} -o {} --checkpoint saved --kafka reconnect.backoff.max.ms=100",
         broker.url("in"),
@@ -168,7 +169,8 @@ fn parts_hold_each_message_once_and_scans_carry_on_after_a_kill() {
 fn arrow_messages_keep_their_types_and_large_batches_are_divided() {
     let broker = Broker::start();
     broker.cluster.create_topic("one", 1, 1).unwrap();
-    let (scratch, rows) = (&broker.scratch, visits(30_000));
+    let scratch = &broker.scratch;
+    let rows = visits(30_000);
     scratch.write("in.arrow", std::slice::from_ref(&rows));
     scratch.ok(&format!(
         "filter in.arrow --where true -o {} --format arrows --kafka compression.type=zstd",
@@ -231,7 +233,8 @@ fn a_failed_login_gives_its_cause() {
 fn a_message_that_does_not_fit_is_named_or_gives_nulls() {
     let broker = Broker::start();
     broker.send([" \u{feff}{\"n\": 1}", r#"{"n": 2.5, "note": "a"}"#, "not JSON"]);
-    let (scratch, job) = (&broker.scratch, format!("cummax {}?until=end --input n", broker.url("in")));
+    let scratch = &broker.scratch;
+    let job = format!("cummax {}?until=end --input n", broker.url("in"));
     assert_contains(
         &scratch.fails(&format!("{job} --types n=float64"), 1),
         &["partition 2, offset 0", "not one JSON object"],
@@ -251,7 +254,8 @@ fn wrong_settings_and_lost_deliveries_are_errors() {
         return;
     }
     let broker = Broker::start();
-    let (scratch, url) = (&broker.scratch, broker.url("out"));
+    let scratch = &broker.scratch;
+    let url = broker.url("out");
     let message =
         scratch.fails(&format!("uniform --rows 1 --seed 1 -o {url} --kafka sasl.pasword=hunter2"), 2);
     assert!(message.contains("sasl.pasword") && !message.contains("hunter2"), "{message}");
@@ -263,10 +267,37 @@ fn wrong_settings_and_lost_deliveries_are_errors() {
 
     let endless =
         format!("uniform --rows {} --batch-rows 1 -o {url} --kafka message.timeout.ms=500", i64::MAX);
-    let (run, consumer) = (Running::start(&mut scratch.command(&endless)), broker.listen());
+    let run = Running::start(&mut scratch.command(&endless));
+    let consumer = broker.listen();
     wait_until("it writes", || consumer.poll(Duration::ZERO).is_some());
     broker.cluster.broker_down(1).unwrap();
     let (status, message) = run.end();
     assert_eq!(status, Some(1));
     assert_contains(&message, &["cannot write", &url, "timed out"]);
+}
+
+#[test]
+fn a_row_waits_until_every_partition_of_its_table_has_passed_its_time() {
+    let broker = Broker::start();
+    let change =
+        |offer: &str, since: i64| format!("{{\"offer\": {offer}, \"w\": {since}, \"since\": {since}}}");
+    broker.send([change("7", 1), change("7", 4), change("null", 2)]);
+    let types = "types = { offer = 'int64', w = 'float64', since = 'int64' }";
+    let table = format!(
+        "source.rows = 3\ntable.t = {{ path = '{}', label = 'offer', time = 'since', {types} }}",
+        broker.url("in")
+    );
+    let steps = [
+        "op = 'derive', columns = { wanted = '7' }",
+        "op = 'lookup', table = 't', match = 'wanted', as_of = '1 + 2 * row'",
+    ];
+    broker.scratch.put("job.toml", pipeline_text(&table, &steps));
+    let mut job = Running::start(&mut broker.scratch.command("run job.toml -o out.arrow"));
+    broker.send([change("7", 3), change("null", 9), change("null", 9)]);
+    std::thread::sleep(Duration::from_millis(500));
+    assert!(!job.has_ended());
+    broker.send([change("7", 5)]);
+    broker.send([change("7", 6)]);
+    job.succeeds();
+    assert_eq!(numbers(&broker.scratch.read("out.arrow")["w"]), [1.0, 3.0, 5.0]);
 }

@@ -12,7 +12,8 @@ use crate::support::*;
 /// A command between two pipes. A read that waited for more input would hang the test.
 fn piped(scratch: &Scratch, arguments: &str) -> (Running, ChildStdin, BufReader<ChildStdout>) {
     let mut run = Running::start(scratch.command(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()));
-    let (input, output) = (run.0.stdin.take().unwrap(), run.0.stdout.take().unwrap());
+    let input = run.0.stdin.take().unwrap();
+    let output = run.0.stdout.take().unwrap();
     (run, input, BufReader::new(output))
 }
 
@@ -34,7 +35,8 @@ fn converse(arguments: &str, turns: &[(&str, &str)], last: &str) -> (Option<i32>
 
 #[test]
 fn each_arrow_batch_is_answered_before_the_next_is_sent() {
-    let (scratch, rows) = (Scratch::new(), table([("x", integers([3, 1, 4, 1, 5]))]));
+    let scratch = Scratch::new();
+    let rows = table([("x", integers([3, 1, 4, 1, 5]))]);
     let (run, input, output) = piped(&scratch, "cumsum - --input x -o - --workers 3 --checkpoint-every 1ms");
     let mut writer = StreamWriter::try_new(input, &rows.schema()).unwrap();
     writer.flush().unwrap();
@@ -156,7 +158,8 @@ fn an_interrupted_stream_keeps_its_rows_but_not_over_an_earlier_output() {
 }
 
 fn scrape(address: &str) -> String {
-    let (mut socket, mut text) = (TcpStream::connect(address).unwrap(), String::new());
+    let mut socket = TcpStream::connect(address).unwrap();
+    let mut text = String::new();
     socket
         .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
         .and_then(|()| socket.read_to_string(&mut text))
@@ -166,7 +169,8 @@ fn scrape(address: &str) -> String {
 
 #[test]
 fn metrics_count_each_step_and_logs_tell_of_checkpoints() {
-    let (scratch, address) = (Scratch::new(), free_address());
+    let scratch = Scratch::new();
+    let address = free_address();
     let job =
         format!("poisson - --rate x --on-error null --input-format csv --format csv --metrics {address}");
     let (_run, mut input, output) = piped(&scratch, &job);

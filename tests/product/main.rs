@@ -24,6 +24,7 @@ mod manual;
 mod memory;
 mod models;
 mod order;
+mod plot;
 mod poisson;
 mod random;
 mod recovery;

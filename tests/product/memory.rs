@@ -51,7 +51,9 @@ pub fn assert_streams_within_limit(arguments: &str) {
 
 #[test]
 fn one_huge_row_group_or_batch_fits_the_budget() {
-    let (scratch, classes, rows) = (Scratch::new(), 50_000, 1000);
+    let scratch = Scratch::new();
+    let classes = 50_000;
+    let rows = 1000;
     let values = Arc::new(Float32Array::from_iter_values((0..classes * rows).map(|at| (at % 7) as f32)));
     let item = Arc::new(Field::new_list_field(DataType::Float32, true));
     let input = table([

@@ -18,7 +18,8 @@ fn counts(rate: f64) -> Vec<f64> {
 #[test]
 fn counts_fit_on_both_sides_of_each_change_of_method() {
     for rate in [0.01, 1.0, 9.999, 10.0, 47.3, 499.9, 500.0, 1.99e6, 2.01e6] {
-        let (oracle, first) = (Poisson::new(rate).unwrap(), (rate - 7.0 * rate.sqrt()).max(0.0).floor());
+        let oracle = Poisson::new(rate).unwrap();
+        let first = (rate - 7.0 * rate.sqrt()).max(0.0).floor();
         let probabilities: Vec<_> =
             (first as u64..(rate + 7.0 * rate.sqrt()) as u64 + 9).map(|count| oracle.pmf(count)).collect();
         assert_fits(&counts(rate).iter().map(|count| count - first).collect::<Vec<_>>(), &probabilities);

@@ -38,7 +38,9 @@ fn interrupted(arguments: &str) -> Scratch {
 #[test]
 fn killed_at_random_moments_every_job_resumes_to_the_same_output() {
     let wanted = std::env::var("SORTILEGE_TEST_KILLS").map_or(0, |kills| kills.parse().unwrap());
-    let (scratch, mut noise, mut kills) = (Scratch::new(), Noise(3), 0);
+    let scratch = Scratch::new();
+    let mut noise = Noise(3);
+    let mut kills = 0;
     let jobs = jobs(&scratch);
     for (done, job) in jobs.iter().cycle().enumerate() {
         if done >= jobs.len() && kills >= wanted {
@@ -49,8 +51,10 @@ fn killed_at_random_moments_every_job_resumes_to_the_same_output() {
             let shape = format!("--workers {workers} --processes {processes} --checkpoint-every 3ms");
             Running::start(&mut scratch.command(&format!("{job} {KEEP} {shape}")))
         };
-        let (started, _) = (Instant::now(), attempt(2, 1).succeeds());
-        let (whole, mut workers) = (started.elapsed(), noise.below(4));
+        let started = Instant::now();
+        let _ = attempt(2, 1).succeeds();
+        let whole = started.elapsed();
+        let mut workers = noise.below(4);
         scratch.remove(&["out", "saved"]);
         for last in [false, false, false, false, true] {
             workers = (workers + 1 + noise.below(3)) % 4;
@@ -99,7 +103,8 @@ fn a_crash_at_any_stage_of_a_commit_is_finished_by_the_next_run() {
 #[test]
 fn a_full_disk_fails_the_run_and_loses_nothing() {
     let scratch = scratch_with_jobs();
-    let (expected, job) = (scratch.undisturbed(STATEFUL), format!("{STATEFUL} {KEEP}"));
+    let expected = scratch.undisturbed(STATEFUL);
+    let job = format!("{STATEFUL} {KEEP}");
     for n in 1.. {
         scratch.remove(&["out", "saved"]);
         let output = scratch
@@ -188,7 +193,8 @@ fn a_part_that_is_damaged_in_place_is_refused() {
 
 #[test]
 fn other_column_types_are_refused_and_a_checkpoint_may_lie_in_the_output() {
-    let (scratch, job) = (Scratch::new(), "cumsum in.csv --input x -o out/ --checkpoint out/saved");
+    let scratch = Scratch::new();
+    let job = "cumsum in.csv --input x -o out/ --checkpoint out/saved";
     scratch.put("in.csv", "x\n1\n");
     scratch.ok(job);
     assert_contains(

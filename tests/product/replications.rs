@@ -6,7 +6,8 @@ use crate::support::*;
 
 /// With missing classes and bad rows.
 fn people() -> RecordBatch {
-    let (mut noise, rows) = (Noise(3), 0..200i64);
+    let mut noise = Noise(3);
+    let rows = 0..200i64;
     let mut utilities = |odd: i64, value: Option<f64>| {
         floats(rows.clone().map(|row| if row % odd == 1 { value } else { Some(noise.uniform()) }))
     };
@@ -64,7 +65,8 @@ fn steps_of_one_stream_draw_as_each_does_alone() {
     for (at, step) in steps.iter().enumerate() {
         // With a log-probability, the draw is made as it is defined.
         let alone = pipeline_text("on_error = 'null'", &[&format!("{step}, logprob = 'lp'")]);
-        let (alone, name) = (try_run(alone.parse().unwrap(), &people()).unwrap(), format!("c{at}"));
+        let alone = try_run(alone.parse().unwrap(), &people()).unwrap();
+        let name = format!("c{at}");
         assert_eq!(&together[&name], &alone[&name], "{step}");
     }
 }

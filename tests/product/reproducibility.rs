@@ -20,6 +20,9 @@ const STEPS: &[&str] = &[
     "op = 'sample', logits = 'x', top_k = 'n', top_p = 0.9, min_p = 0.01, logprob = 'lp', entropy = 'h', logsumexp = 'lse', output = 'cut'",
     "op = 'sample', logits = 'x', method = 'gumbel', draws = 3, replacement = false, at_most = true, output = 'slate'",
     "op = 'score', logits = 'x', choice = 'slate', replacement = false, epsilon = 0.1",
+    "op = 'divergence', logits = 'x', reference = 'softmax', temperature = 0.5",
+    "op = 'derive', columns = { stack = '[x, x]', draft = '[0]' }",
+    "op = 'verify', logits = 'stack', draft = 'draft', top_k = 'n'",
     "op = 'sample', table = 'perils', temperature = 't', output = 'peril'",
     "op = 'lookup', table = 'perils', match = 'peril', carry = 'mu'",
     "op = 'random', distribution = 'gamma', shape = 'mu', draws = 2",
@@ -47,6 +50,8 @@ const GATHERING_STEPS: &[&str] = &[
     "op = 'totals', by = 'n', columns = { share = 'mean(u)' }",
     "op = 'cross', table = 'perils', carry = 'sigma'",
     "op = 'filter', where = 'sigma > share and sigma = 1'",
+    "op = 'take', n = 100, by = 'n', weight = 't'",
+    "op = 'shuffle'",
     "op = 'sort', by = ['n', 'u'], descending = 'n'",
     "op = 'limit', n = 200",
     "op = 'aggregate', by = 'user', columns = { total = 'sum(y)', n = 'sum(times)', q = 'median(u)', l = 'last(id)' }",
@@ -55,7 +60,8 @@ const GATHERING_STEPS: &[&str] = &[
 
 /// Rows of every length that has a path of its own, with bad ones among them.
 fn mixed_input() -> RecordBatch {
-    let (mut noise, rows) = (Noise(1), 0..300i64);
+    let mut noise = Noise(1);
+    let rows = 0..300i64;
     let logits = rows.clone().map(|row| {
         let classes = if row % 50 == 49 { 3000 } else { 1 + noise.below(if row < 150 { 6 } else { 90 }) };
         let mut logits = noise.logits(classes);
@@ -137,7 +143,8 @@ fn a_keyed_row_draws_the_same_alone_among_others_and_shuffled() {
 
 #[test]
 fn equal_keys_draw_the_same_in_any_type() {
-    let (numbers, words) = (integers([5, -3, 100]), strings(["a", "", "a long key that is not inlined"]));
+    let numbers = integers([5, -3, 100]);
+    let words = strings(["a", "", "a long key that is not inlined"]);
     for data_type in [DataType::Int8, DataType::Int32, DataType::Float64, DataType::Decimal128(9, 2)] {
         assert_eq!(keyed_draws(typed(&numbers, data_type)), keyed_draws(numbers.clone()));
     }
@@ -153,8 +160,8 @@ fn neighbouring_seeds_rows_streams_and_replications_are_uncorrelated() {
     let input = table([("x", lists(vec![[0.0; 16]; rows]))]);
     let job = pipeline(&["op = 'sample', logits = 'x'", "op = 'sample', logits = 'x', output = 'other'"]);
     let first = try_run(job.clone().replications(2), &input).unwrap();
-    let (draws, next_seed) =
-        (numbers(&first["sample"]), numbers(&try_run(job.seed(2), &input).unwrap()["sample"]));
+    let draws = numbers(&first["sample"]);
+    let next_seed = numbers(&try_run(job.seed(2), &input).unwrap()["sample"]);
     assert_uncorrelated(&draws[1..rows], &next_seed[..rows - 1]);
     assert_uncorrelated(&draws[1..], &draws[..2 * rows - 1]);
     assert_uncorrelated(&draws, &numbers(&first["other"]));
@@ -185,7 +192,8 @@ fn steps_share_a_stream_only_if_both_name_it() {
 
 #[test]
 fn a_fresh_seed_is_printed_and_stored_and_repeats_the_run() {
-    let (scratch, call) = (Scratch::new(), format!("sample {REAL_LOGITS} --logits logits --draws 9"));
+    let scratch = Scratch::new();
+    let call = format!("sample {REAL_LOGITS} --logits logits --draws 9");
     let printed = stderr(&scratch.ok(&format!("{call} -o first.arrow")));
     let first = scratch.read("first.arrow");
     let seed = &first.schema_ref().metadata()["sortilege.seed"];

@@ -17,7 +17,8 @@ struct Server {
 
 impl Server {
     fn start() -> Self {
-        let (scratch, mut command) = (Scratch::new(), command("weed"));
+        let scratch = Scratch::new();
+        let mut command = command("weed");
         scratch.put("s3.json", IDENTITY);
         command
             .current_dir(scratch.path(""))
@@ -48,7 +49,8 @@ impl Server {
     }
 
     fn transfer(&self, direction: &str, file: &str, key: &str) -> bool {
-        let (mut curl, url) = (Command::new("curl"), format!("{}/buckets/data/{key}", self.filer));
+        let mut curl = Command::new("curl");
+        let url = format!("{}/buckets/data/{key}", self.filer);
         curl.current_dir(self.scratch.path(""))
             .args(["-sf", "--noproxy", "*", direction, file, &url])
             .output()
@@ -143,7 +145,8 @@ fn every_format_is_read(server: &Server) {
 }
 
 fn files_are_written_whole_and_kept(server: &Server) {
-    let (scratch, job) = (&server.scratch, "uniform --rows 2500000 --seed 1");
+    let scratch = &server.scratch;
+    let job = "uniform --rows 2500000 --seed 1";
     server.ok(&format!("{job} -o s3://data/large.arrow"));
     assert!(server.transfer("-o", "large.arrow", "large.arrow"));
     assert!(scratch.read("large.arrow") == scratch.undisturbed(job));

@@ -115,7 +115,8 @@ fn every_axis_of_a_tensor_matches_the_oracle() {
 
 #[test]
 fn groups_of_any_key_type_match_the_oracle() {
-    let (values, mut noise) = (values(600, 0.1), Noise(8));
+    let values = values(600, 0.1);
+    let mut noise = Noise(8);
     let keys: Vec<_> =
         (0..600).map(|_| [None, Some(0), Some(7), Some(-3), Some(1 << 40)][noise.below(5)]).collect();
     let expected = oracle(&values, |row| format!("{:?}", keys[row]));

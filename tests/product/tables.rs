@@ -92,7 +92,8 @@ fn empty_periods_draw_nothing_and_count_for_nothing() {
     ];
     let result =
         with_offers(&steps, &table([("year", integers(0..20_000)), ("r", integers([1; 20_000]))])).unwrap();
-    let (counts, totals) = (numbers(&result["n"]), numbers(&result["total"]));
+    let counts = numbers(&result["n"]);
+    let totals = numbers(&result["total"]);
     assert_eq!((result.num_rows(), &result["n"]), (20_000, &result["drawn"]));
     assert!(counts.iter().zip(&totals).all(|(count, total)| (*count == 0.0) == (*total == 0.0)));
     assert_close(&[mean(&counts), mean(&totals)], &[1.0, 2.5], 0.03);

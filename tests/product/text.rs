@@ -77,8 +77,10 @@ fn a_long_file_has_the_same_rows_and_lines_whatever_its_blocks_hold() {
 /// Workers share the pass that finds the types, and each of these lies in the middle of a share.
 #[test]
 fn types_and_lines_do_not_depend_on_the_workers() {
-    let (scratch, rows) = (Scratch::new(), 100_000);
-    let (wide, odd) = ("x".repeat(60), [(41_000, "2.5"), (63_000, "\"ten\"")]);
+    let scratch = Scratch::new();
+    let rows = 100_000;
+    let wide = "x".repeat(60);
+    let odd = [(41_000, "2.5"), (63_000, "\"ten\"")];
     let cell = |row: usize, (at, odd): (usize, &str)| if row == at { odd.into() } else { row.to_string() };
     let csv = (0..rows).map(|row| format!("{},{},{wide}\n", cell(row, odd[0]), cell(row, odd[1])));
     let json = (0..rows).map(|row| {

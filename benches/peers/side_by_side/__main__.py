@@ -17,6 +17,7 @@ from . import (  # noqa: F401 (they register their workloads)
     interfaces,
     jobs,
     language,
+    live,
     models,
     scaling,
     scans,
@@ -49,4 +50,5 @@ def main() -> None:
             )
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import sortilege as sl
 import torch
 
@@ -74,6 +76,24 @@ def whole_job() -> Iterator[Result]:
     yield Result("the same, two workers against one", two * 1e9 / units, "one worker", one * 1e9 / units, 1.7)
     more, single = peak_heap("sample", *tenfold(large), *SAMPLE), peak_heap("sample", large, *SAMPLE)
     yield Result("peak heap at 20 GB", more, "at 2 GB", single, 1 / 1.2, "MiB")
+
+
+@workload
+def parquet_job() -> Iterator[Result]:
+    """Real logits from a Parquet file with pyarrow's defaults, in four row groups."""
+    if THREADS == 1:
+        return
+    path = WORK / "logits.parquet"
+    table = pa.table({"logits": column(real_logits())})
+    pq.write_table(pa.concat_tables([table] * 4), path, row_group_size=len(table))
+    peers = {"Polars, only reading": lambda: pl.read_parquet(path)}
+    yield compare(
+        "Parquet to tokens, per logit",
+        4 * real_logits().size,
+        1,
+        timed_command("sample", path, *SAMPLE),
+        peers,
+    )
 
 
 @workload

@@ -67,6 +67,32 @@ def sharded_state() -> Iterator[Result]:
     yield compare("sort in memory, per row", ROWS, 0.7, ours, sorts)
 
 
+@workload
+def sampled_rows() -> Iterator[Result]:
+    """From memory, on two cores."""
+    if THREADS == 1:
+        return
+    rows = keyed_rows()
+    table = pa.table({"t": rows["t"], "x": rows["x"], "key": rows["few"].to_numpy() % 100})
+    frame = pl.DataFrame(table)
+    rng = np.random.default_rng(1)
+
+    def polars_take() -> object:
+        raced = frame.with_columns(time=pl.Series(rng.standard_exponential(ROWS)) / pl.col("x"))
+        return raced.group_by("key").agg(pl.col("t", "x").bottom_k_by("time", 1000))
+
+    text = "select key, arg_min((t, x), -ln(1 - random()) / x, 1000) from rows group by key"
+    ours = partial(collect, sl.Pipeline(seed=1).take(n=1000, by="key", weight="x"), table)
+    peers = {"Polars": polars_take, "DuckDB": partial(query, table, text)}
+    yield compare("take 1,000 for each of 100 keys, weighted, per row", ROWS, 4, ours, peers)
+    peers = {
+        "Polars": partial(frame.sample, fraction=1.0, shuffle=True),
+        "DuckDB": partial(query, table, "select * from rows order by random()"),
+    }
+    shuffled = best(partial(collect, sl.Pipeline(seed=1).shuffle(), table, memory=8 << 30), runs=3)
+    yield compare("shuffle in memory, per row", ROWS, 1, shuffled, peers)
+
+
 def in_parts(*arguments: object) -> tuple[float, float]:
     """A fresh run's best time, and the bytes that its processes exchange for each row."""
     call = [part for part in command(*arguments, "-o", f"{WORK}/parts/") if part != "--quiet"]

@@ -47,7 +47,8 @@ pub(crate) fn merge(so_far: &Schema, next: &Schema) -> Result<Schema, Failure> {
         let other = next
             .field_with_name(name)
             .map_err(|_| format!("it lacks column `{name}`, which the files before it have"))?;
-        let (before, now) = (field.data_type(), other.data_type());
+        let before = field.data_type();
+        let now = other.data_type();
         let tensors = [field.as_ref(), other]
             .iter()
             .any(|field| nested::shape(field).len() > 1 && field.extension_type_name().is_some());

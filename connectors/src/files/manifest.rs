@@ -67,7 +67,8 @@ pub(super) fn listed(store: &dyn Store, directory: &Path) -> io::Result<Option<V
         return Ok(None);
     };
     let staging = directory.join(staging.file_name().unwrap_or_default());
-    let (hidden, visible) = (sizes(store, &staging)?, sizes(store, directory)?);
+    let hidden = sizes(store, &staging)?;
+    let visible = sizes(store, directory)?;
     let find = |(at, part): (usize, &String)| {
         let staged = (at + staged.len()).checked_sub(parts.len()).map_or(part, |at| &staged[at]);
         match (hidden.contains_key(OsStr::new(staged)), visible.contains_key(OsStr::new(part))) {

@@ -38,9 +38,8 @@ pub(super) fn of(files: &[(PathBuf, PathBuf)]) -> Vec<Partitions> {
         .map(|(name, _)| name)
         .collect();
     let column = |(name, value): (&str, &str)| {
-        let (value, decoded) = (Some(value).filter(|value| !NULLS.contains(value)), |text| {
-            percent_decode_str(text).decode_utf8_lossy()
-        });
+        let value = Some(value).filter(|value| !NULLS.contains(value));
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
         let value: ArrayRef = match texts.contains(name) {
             true => Arc::new(StringArray::from_iter([value.map(decoded)])),
             false => Arc::new(Int64Array::from_iter([value.and_then(integer)])),
@@ -86,7 +85,8 @@ impl Source for Partitioned {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let (columns, wanted) = (self.columns.clone(), wanted.clone());
+        let columns = self.columns.clone();
+        let wanted = wanted.clone();
         let stored = wanted
             .fields()
             .iter()
@@ -94,8 +94,8 @@ impl Source for Partitioned {
             .cloned();
         let splits = self.file.splits(&Arc::new(Schema::new(stored.collect::<Vec<_>>())), size)?;
         Ok(Split::map_batches(splits, move |origin, batch| {
-            let (mut stored, firsts) =
-                (batch.columns().iter().cloned(), UInt32Array::from_value(0, batch.num_rows()));
+            let mut stored = batch.columns().iter().cloned();
+            let firsts = UInt32Array::from_value(0, batch.num_rows());
             let column = |field: &Arc<Field>| match columns.iter().find(|(name, _)| name == field.name()) {
                 Some((_, value)) => Some(take(value, &firsts, None)),
                 None => stored.next().map(Ok),

@@ -65,7 +65,8 @@ impl Parts {
     ) -> Result<Self> {
         let failed = |cause| Error::write(directory.display(), cause);
         let refuse = |problem: &str| Err(Error::invalid(directory.display(), problem));
-        let (prefix, made) = (fresh_seed()?, !directory.exists());
+        let prefix = fresh_seed()?;
+        let made = !directory.exists();
         let id = if run.id.is_empty() { format!("{prefix:x}") } else { run.id.clone() };
         let staging = directory.join(format!("{STAGING_PREFIX}{id}"));
         let manifest = Manifest::read(store.as_ref(), directory).map_err(failed)?;
@@ -74,7 +75,8 @@ impl Parts {
             .is_some_and(|manifest| Some(manifest.staging.as_os_str()) == staging.file_name());
         let sealed =
             run.resumed.as_ref().map_or(0, |written| written.published + written.staged.len() as u64);
-        let (directory, own) = (directory.to_path_buf(), Own { sealed, fresh: Vec::new() }.into());
+        let directory = directory.to_path_buf();
+        let own = Own { sealed, fresh: Vec::new() }.into();
         let lock = (!run.follows && !crate::store::is_remote(&directory) && (!made || run.resumed.is_none()))
             .then(|| {
                 store.make_directory(&directory)?;
@@ -152,8 +154,8 @@ impl Parts {
 
     /// The parts that are still hidden, by number; or what is wrong with one.
     fn hidden<'a>(&self, written: &'a Written) -> io::Result<Result<Vec<(u64, &'a Part)>, String>> {
-        let (staged, visible) =
-            (sizes(self.store.as_ref(), &self.staging)?, sizes(self.store.as_ref(), &self.directory)?);
+        let staged = sizes(self.store.as_ref(), &self.staging)?;
+        let visible = sizes(self.store.as_ref(), &self.directory)?;
         // Under another job's manifest, no visible part is ours.
         let ours = self.committed.load(SeqCst) || !visible.contains_key(OsStr::new(MANIFEST));
         let mut hidden = Vec::new();

@@ -14,7 +14,8 @@ use crate::store::{self, Store};
 pub(super) fn expand(paths: &[PathBuf], format: Option<Format>) -> Result<Vec<(PathBuf, PathBuf)>> {
     let mut files = Vec::new();
     for path in paths {
-        let (before, store) = (files.len(), store::of(path)?);
+        let before = files.len();
+        let store = store::of(path)?;
         let matches = match store::is_remote(path) {
             true => {
                 remote_matches(store.as_ref(), path).map_err(|cause| Error::read(path.display(), cause))?

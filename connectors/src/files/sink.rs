@@ -47,7 +47,9 @@ impl FileSink {
     }
 
     fn target(&self, staging: &Staging) -> Result<(Format, Box<dyn Target>)> {
-        let (path, name, store) = (&self.path, self.name(), store::of(&self.path)?);
+        let path = &self.path;
+        let name = self.name();
+        let store = store::of(&self.path)?;
         let named = self.format.map_or_else(|| Format::of_path(path), Ok);
         let failed = |cause| Error::write(&name, cause);
         if let Ok(format @ (Format::Npz | Format::Safetensors)) = named {
@@ -74,7 +76,8 @@ impl FileSink {
                 true => io::stdout().as_fd().try_clone_to_owned().map(File::from),
                 false => File::options().write(true).open(path),
             };
-            let (file, format) = (file.map_err(failed)?, named.unwrap_or(Format::ArrowStream));
+            let file = file.map_err(failed)?;
+            let format = named.unwrap_or(Format::ArrowStream);
             if file.is_terminal() && !format.is_text() {
                 return Err(Error::invalid(name, "it is a terminal, and the format is binary; redirect it"));
             }
@@ -85,7 +88,8 @@ impl FileSink {
         }
         let format = named.map_err(|unknown| Error::pipeline(format!("the extension of {name}"), unknown))?;
         if store::is_remote(path) {
-            let (file, path) = (store.create(path).map_err(failed)?, path.clone());
+            let file = store.create(path).map_err(failed)?;
+            let path = path.clone();
             return Ok((format, Box::new(Upload { store, path, overwrite: self.overwrite, file })));
         }
         if !target::parent(path).is_dir() {
@@ -101,7 +105,8 @@ impl Sink for FileSink {
     }
 
     fn open_staged(&self, schema: &SchemaRef, staging: &Staging) -> Result<Arc<dyn Writer>> {
-        let ((format, target), name) = (self.target(staging)?, self.name());
+        let (format, target) = self.target(staging)?;
+        let name = self.name();
         match format {
             Format::Arrow => FileWriter::open(name, target, IpcFileEncoding::new(schema)),
             Format::ArrowStream => FileWriter::open(name, target, IpcStreamEncoding::new(schema)),

@@ -25,7 +25,9 @@ pub fn open_files(paths: &[PathBuf], format: Option<Format>) -> Result<Arc<dyn S
 }
 
 pub(crate) fn open_with(paths: &[PathBuf], options: &ReadOptions) -> Result<Arc<dyn Source>> {
-    let (mut files, mut fingerprinted, mut schema) = (Vec::new(), Vec::new(), None::<Schema>);
+    let mut files = Vec::new();
+    let mut fingerprinted = Vec::new();
+    let mut schema = None::<Schema>;
     let found = paths::expand(paths, options.format)?;
     for ((path, _), partitions) in found.iter().zip(partitions::of(&found)) {
         let object = store::of(path)?.object(path).map_err(|cause| Error::read(path.display(), cause))?;

@@ -72,7 +72,8 @@ impl Exchange {
                 .then(|| FlightData::new().with_app_metadata(message.app_metadata));
             return Ok(echo.into_iter().collect());
         }
-        let (bytes, quick_below) = (message.data_body.len(), self.quick_below);
+        let bytes = message.data_body.len();
+        let quick_below = self.quick_below;
         let answer = || {
             let start = Instant::now();
             let answer = catch_panic(|| self.decode(message));
@@ -152,7 +153,8 @@ impl Exchange {
             .prepared
             .as_mut()
             .ok_or_else(|| Status::invalid_argument("a batch came before its schema"))?;
-        let (mut answer, limit) = (prepared.begin(batch).map_err(refusal)?, self.max_answer);
+        let mut answer = prepared.begin(batch).map_err(refusal)?;
+        let limit = self.max_answer;
         if answer.advance(Some(QUICK_BYTES.min(limit))).map_err(refusal)? {
             return answer.finish().map_err(refusal);
         }

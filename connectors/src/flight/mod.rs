@@ -226,10 +226,8 @@ impl Server {
             let (door, mut sockets) = mpsc::unbounded_channel();
             let incoming =
                 stream::poll_fn(move |context| sockets.poll_recv(context)).map(TcpStream::from_std);
-            let (router, draining) = (
-                self.builder.clone().add_service(service).add_service(health_service.clone()),
-                reached(phase.clone(), Phase::Draining),
-            );
+            let router = self.builder.clone().add_service(service).add_service(health_service.clone());
+            let draining = reached(phase.clone(), Phase::Draining);
             (door, workers.spawn(home, router.serve_with_incoming_shutdown(incoming, draining)))
         };
         let (doors, servers): (Vec<_>, Vec<_>) = (0..workers.count()).map(start).unzip();
@@ -268,7 +266,8 @@ async fn accept(
     doors: Vec<mpsc::UnboundedSender<std::net::TcpStream>>,
 ) {
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let (mut sockets, mut next) = (incoming.map(spoken).buffer_unordered(SILENT_CONNECTIONS), 0);
+    let mut sockets = incoming.map(spoken).buffer_unordered(SILENT_CONNECTIONS);
+    let mut next = 0;
     while let Some(socket) = sockets.next().await {
         let Some(Ok(socket)) = socket.map(TcpStream::into_std) else { continue };
         let worker = workers.least_busy(next);

@@ -5,7 +5,8 @@ use std::ptr::null;
 
 use super::GpuError;
 use super::driver::Handle;
-use super::vendor::{Names, Vendor, call, text};
+use super::driver::{Names, Vendor};
+use super::symbols::{call, text};
 
 const CREATE: Names = ["hiprtcCreateProgram", "nvrtcCreateProgram"];
 const COMPILE: Names = ["hiprtcCompileProgram", "nvrtcCompileProgram"];
@@ -19,7 +20,8 @@ const CODE: [Names; 2] = [["hiprtcGetCodeSize", "nvrtcGetCUBINSize"], ["hiprtcGe
 pub(super) fn compile(vendor: &dyn Vendor, source: &str, architecture: &str) -> Result<Vec<u8>, GpuError> {
     let library = &vendor.compiler()?;
     let terminated = |text: &str| CString::new(text).unwrap_or_default();
-    let (source, options) = (terminated(source), vendor.options(library, architecture)?);
+    let source = terminated(source);
+    let options = vendor.options(library, architecture)?;
     let options: Vec<_> = options.iter().map(|option| terminated(option)).collect();
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
     let check = |names, status| match status {

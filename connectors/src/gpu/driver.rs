@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libloading::Library;
 
-use super::vendor::{Vendor, symbol, text};
+use super::symbols::{symbol, text};
 use super::{DeviceInfo, GpuError};
 
 /// A pointer that only the runtime or a device follows.
@@ -12,6 +12,28 @@ pub(super) type Handle = usize;
 
 /// `hipErrorNoDevice` and `CUDA_ERROR_NO_DEVICE`.
 const NO_DEVICE: c_int = 100;
+
+/// A function's name in ROCm and in CUDA.
+pub(super) type Names = [&'static str; 2];
+
+/// What differs between the runtimes.
+pub(super) trait Vendor: Send + Sync {
+    /// As `--device` has it.
+    fn name(&self) -> &'static str;
+    fn pick(&self, names: Names) -> &'static str;
+    fn runtime(&self) -> Result<Library, GpuError>;
+    fn compiler(&self) -> Result<Library, GpuError>;
+    fn status_name(&self, driver: &Driver, status: c_int) -> Option<String>;
+    fn architecture(&self, driver: &Driver, device: c_int) -> Result<String, GpuError>;
+    /// Options that forbid fused operations and flushing to zero, if the compiler knows the architecture.
+    fn options(&self, compiler: &Library, architecture: &str) -> Result<Vec<String>, GpuError>;
+    /// What [`select`](Self::select) needs for a device.
+    fn context(&self, driver: &Driver, device: c_int) -> Result<Handle, GpuError>;
+    /// The one that this thread's calls go to.
+    fn current(&self, driver: &Driver) -> Result<Handle, GpuError>;
+    /// Directs this thread's calls to a device.
+    fn select(&self, driver: &Driver, context: Handle) -> Result<(), GpuError>;
+}
 
 macro_rules! driver {
     ($($method:ident = $names:tt($($argument:ident: $type:ty),*);)*) => {
@@ -84,7 +106,8 @@ impl Driver {
     /// Does work that selects devices, and leaves the thread with the one that it had. The caller's
     /// own GPU code relies on that.
     pub(super) fn visiting<T>(&self, work: impl FnOnce() -> Result<T, GpuError>) -> Result<T, GpuError> {
-        let (before, result) = (self.vendor.current(self)?, work());
+        let before = self.vendor.current(self)?;
+        let result = work();
         let restored = self.vendor.select(self, before);
         result.and_then(|result| restored.map(|()| result))
     }
@@ -107,7 +130,8 @@ impl Driver {
         }
         started.and(counted)?;
         let describe = |ordinal| {
-            let (device, mut name) = (self.device_at(ordinal)?, [0u8; 256]);
+            let device = self.device_at(ordinal)?;
+            let mut name = [0u8; 256];
             // SAFETY: it writes no more than the length given.
             unsafe { self.device_name(name.as_mut_ptr().cast(), name.len() as c_int, device) }?;
             Ok(DeviceInfo { name: text(&name), architecture: self.vendor.architecture(self, device)? })

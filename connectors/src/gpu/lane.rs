@@ -96,8 +96,8 @@ impl Lane {
         // SAFETY: nothing is under way, and each allocation is forgotten before it is freed.
         unsafe {
             if mirrored > self.pinned.1 {
-                let (Memory(old, _), mut new) =
-                    (std::mem::take(&mut self.pinned), Memory(0, mirrored + mirrored / 4));
+                let Memory(old, _) = std::mem::take(&mut self.pinned);
+                let mut new = Memory(0, mirrored + mirrored / 4);
                 if old != 0 {
                     driver.free_pinned(old)?;
                 }
@@ -106,7 +106,8 @@ impl Lane {
                 self.pinned = new;
             }
             if all > self.device.1 {
-                let (Memory(old, _), mut new) = (std::mem::take(&mut self.device), Memory(0, all + all / 4));
+                let Memory(old, _) = std::mem::take(&mut self.device);
+                let mut new = Memory(0, all + all / 4);
                 if old != 0 {
                     driver.free(old)?;
                 }
@@ -140,7 +141,8 @@ impl Lane {
         mut parameters: Parameters,
         outputs: Range<usize>,
     ) -> Result<(), GpuError> {
-        let (driver, Self { stream, event, pinned, device, .. }) = (self.loaded.select()?, &*self);
+        let driver = self.loaded.select()?;
+        let Self { stream, event, pinned, device, .. } = &*self;
         let mut arguments = [std::ptr::from_mut(&mut parameters).cast()];
         // SAFETY: as the caller promises. A launch copies its parameters, and all has ended on return,
         // or else is waited for when the lane is dropped.
@@ -149,8 +151,8 @@ impl Lane {
                 driver.upload(device.0 + inputs.start, pinned.0 + inputs.start, inputs.len(), *stream)?;
             }
             for &(kernel, threads) in kernels.iter().filter(|(_, threads)| *threads > 0) {
-                let (function, blocks) =
-                    (self.loaded.kernels[kernel as usize], threads.div_ceil(BLOCK) as c_uint);
+                let function = self.loaded.kernels[kernel as usize];
+                let blocks = threads.div_ceil(BLOCK) as c_uint;
                 driver.launch(
                     function,
                     blocks,

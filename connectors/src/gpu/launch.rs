@@ -19,7 +19,8 @@ const ALIGNMENT: usize = 256;
 
 /// The rows of each launch.
 pub(super) fn pieces(task: &Task) -> impl Iterator<Item = Range<usize>> {
-    let (bounds, slots) = (task.values.bounds, task.draws.map_or(task.values.bounds, |draws| draws.bounds));
+    let bounds = task.values.bounds;
+    let slots = task.draws.map_or(task.values.bounds, |draws| draws.bounds);
     let few_rows = |rows: Range<usize>| {
         rows.clone().step_by(MOST / 8).map(move |first| first..rows.end.min(first + MOST / 8))
     };
@@ -58,7 +59,8 @@ pub(super) fn run(
     bad: &mut Vec<usize>,
 ) -> Result<(), GpuError> {
     let Task { work, ref values, temperature, draws } = *task;
-    let (span, size) = (values.bounds.span(&rows), values.element.bytes());
+    let span = values.bounds.span(&rows);
+    let size = values.element.bytes();
     let slots = draws.map_or(0..0, |draws| draws.bounds.span(&rows));
     let mut parameters = Parameters {
         work: source::number(work),
@@ -74,9 +76,12 @@ pub(super) fn run(
     let mut stored =
         &values.bytes[(span.start - values.bounds.start(values.rows.start)) * size..][..span.len() * size];
     if work == Work::SharedCdf {
-        (stored, parameters.width) = (values.bytes, values.bytes.len() / size);
+        stored = values.bytes;
+        parameters.width = values.bytes.len() / size;
     }
-    let (mut temperatures, mut ids, mut uniforms) = (&[][..], &[][..], &[][..]);
+    let mut temperatures = &[][..];
+    let mut ids = &[][..];
+    let mut uniforms = &[][..];
     match temperature {
         PerRow::Same(temperature) => parameters.temperature = temperature.to_bits() as usize,
         PerRow::Each(each) => temperatures = cast_slice(&each[rows.clone()]),
@@ -85,7 +90,8 @@ pub(super) fn run(
     match draws.map(|draws| draws.uniforms) {
         Some(Uniforms::Given(given)) => uniforms = cast_slice(&given[slots.clone()]),
         Some(Uniforms::Keyed(stream, numbers)) => {
-            (parameters.key, parameters.first_id) = (stream.key() as usize, numbers.get(rows.start) as usize);
+            parameters.key = stream.key() as usize;
+            parameters.first_id = numbers.get(rows.start) as usize;
             if let RowNumbers::Listed(numbers) = numbers {
                 ids = cast_slice(&numbers[rows.clone()]);
             }
@@ -102,7 +108,8 @@ pub(super) fn run(
             (Some(Kernel::Weigh), bytes_of(&slots, if probabilities { 8 } else { 0 }))
         }
         Work::Cdf { normalize, single } => {
-            (parameters.normalize, parameters.single) = (normalize.into(), single.into());
+            parameters.normalize = normalize.into();
+            parameters.single = single.into();
             (Some(Kernel::Weigh), bytes_of(&span, if single { 4 } else { 8 }))
         }
         Work::Multinomial => (Some(Kernel::Check), 0..0),
@@ -111,19 +118,21 @@ pub(super) fn run(
     // About one thread for each group of a row.
     parameters.team = (span.len() / rows.len()).div_ceil(GROUP).next_power_of_two().min(BLOCK);
 
-    let (mut layout, inputs) =
-        (Layout::default(), [stored, row_starts, slot_starts, temperatures, ids, uniforms]);
-    let (placed, uploaded) = (inputs.map(|bytes| layout.place(bytes.len())), layout.0);
+    let mut layout = Layout::default();
+    let inputs = [stored, row_starts, slot_starts, temperatures, ids, uniforms];
+    let placed = inputs.map(|bytes| layout.place(bytes.len()));
+    let uploaded = layout.0;
     let outputs = [if first.is_some() { rows.len() } else { 0 }, 4 * slots.len(), floats.len()]
         .map(|bytes| layout.place(bytes));
     let downloaded = outputs[0].start..layout.0;
-    let (weighed, groups) = (matches!(first, Some(Kernel::Weigh)), span.len() / GROUP + rows.len());
+    let weighed = matches!(first, Some(Kernel::Weigh));
+    let groups = span.len() / GROUP + rows.len();
     let scratch = [span.len(), groups, groups, rows.len()]
         .map(|count| layout.place(if weighed { 8 * count } else { 0 }));
 
     let base = lane.reserve(downloaded.end, layout.0)?;
-    let (address, to) =
-        (|place: &Range<usize>| if place.is_empty() { 0 } else { base + place.start }, &mut parameters);
+    let address = |place: &Range<usize>| if place.is_empty() { 0 } else { base + place.start };
+    let to = &mut parameters;
     [to.values, to.starts, to.slot_starts, to.temperatures, to.ids, to.uniforms] =
         placed.each_ref().map(address);
     [to.bad, to.classes, to.floats] = outputs.each_ref().map(address);

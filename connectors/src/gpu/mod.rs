@@ -8,6 +8,7 @@ mod error;
 mod lane;
 mod launch;
 mod source;
+mod symbols;
 mod vendor;
 
 use std::fmt;
@@ -17,10 +18,10 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use sortilege_operators::offload::{DeviceError, Offload, Results, Task};
 
-use self::driver::Driver;
+use self::driver::{Driver, Vendor};
 pub use self::error::GpuError;
 use self::lane::{Lane, Loaded};
-use self::vendor::{Cuda, Rocm, Vendor};
+use self::vendor::{Cuda, Rocm};
 
 /// What a runtime says of one device.
 #[derive(Debug, Clone)]
@@ -105,7 +106,8 @@ impl Offload for Gpus {
     fn run(&self, task: &Task, results: &mut Results) -> Result<Vec<usize>, DeviceError> {
         let devices = self.devices()?;
         let ordinal = self.turn.fetch_add(1, Relaxed) % devices.len();
-        let (device, mut bad) = (&devices[ordinal], Vec::new());
+        let device = &devices[ordinal];
+        let mut bad = Vec::new();
         let run = || {
             let idle = device.idle.lock().pop();
             let mut lane = idle.map_or_else(|| Lane::new(device.loaded.clone()), Ok)?;

@@ -6,45 +6,8 @@ use std::path::PathBuf;
 use libloading::Library;
 
 use super::GpuError;
-use super::driver::{Driver, Handle};
-
-/// A function's name in ROCm and in CUDA.
-pub(super) type Names = [&'static str; 2];
-
-pub(super) trait Vendor: Send + Sync {
-    /// As `--device` has it.
-    fn name(&self) -> &'static str;
-    fn pick(&self, names: Names) -> &'static str;
-    fn runtime(&self) -> Result<Library, GpuError>;
-    fn compiler(&self) -> Result<Library, GpuError>;
-    fn status_name(&self, driver: &Driver, status: c_int) -> Option<String>;
-    fn architecture(&self, driver: &Driver, device: c_int) -> Result<String, GpuError>;
-    /// Options that forbid fused operations and flushing to zero, if the compiler knows the architecture.
-    fn options(&self, compiler: &Library, architecture: &str) -> Result<Vec<String>, GpuError>;
-    /// What [`select`](Self::select) needs for a device.
-    fn context(&self, driver: &Driver, device: c_int) -> Result<Handle, GpuError>;
-    /// The one that this thread's calls go to.
-    fn current(&self, driver: &Driver) -> Result<Handle, GpuError>;
-    /// Directs this thread's calls to a device.
-    fn select(&self, driver: &Driver, context: Handle) -> Result<(), GpuError>;
-}
-
-/// Calls a function of a library that returns a status, given its parameters' types and values.
-macro_rules! call {
-    ($library:expr, $name:expr, $($type:ty: $value:expr),*) => {
-        $crate::gpu::vendor::symbol::<unsafe extern "C" fn($($type),*) -> std::ffi::c_int>($library, $name)
-            .map(|function| function($($value),*))
-    };
-}
-pub(super) use call;
-
-/// # Safety
-///
-/// `T` must be the function's type, and it must not be called once the library is dropped.
-pub(super) unsafe fn symbol<T: Copy>(library: &Library, name: &'static str) -> Result<T, GpuError> {
-    // SAFETY: as the caller promises.
-    unsafe { library.get::<T>(name) }.map(|symbol| *symbol).map_err(|_| GpuError::Symbol(name))
-}
+use super::driver::{Driver, Handle, Names, Vendor};
+use super::symbols::{call, symbol, text};
 
 /// The file of a library that this process has loaded, whatever its version.
 fn loaded(name: &str) -> Option<PathBuf> {
@@ -99,11 +62,6 @@ impl Search {
     }
 }
 
-/// The text before the first zero.
-pub(super) fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
-}
-
 /// # Safety
 ///
 /// `pointer` must be null, or point to a C string.
@@ -126,7 +84,9 @@ impl Rocm {
     /// hiprtc crashes on an architecture that its code object manager does not list.
     fn knows(architecture: &str) -> Result<bool, GpuError> {
         let manager = Self::load(&["libamd_comgr.so.3", "libamd_comgr.so.2", "libamd_comgr.so"])?;
-        let (mut count, mut name, suffix) = (0, std::ptr::null(), format!("--{architecture}"));
+        let mut count = 0;
+        let mut name = std::ptr::null();
+        let suffix = format!("--{architecture}");
         // SAFETY: these are the functions' types in amd_comgr.h, and each name is a static C string.
         unsafe {
             call!(&manager, "amd_comgr_get_isa_count", *mut usize: &mut count)?;
@@ -168,7 +128,8 @@ impl Vendor for Rocm {
     }
 
     fn architecture(&self, driver: &Driver, device: c_int) -> Result<String, GpuError> {
-        let (name, mut properties) = ("hipGetDevicePropertiesR0600", [0u64; Self::PROPERTIES_BYTES / 8]);
+        let name = "hipGetDevicePropertiesR0600";
+        let mut properties = [0u64; Self::PROPERTIES_BYTES / 8];
         // SAFETY: the layout that R0600 names is fixed, and the buffer is larger and as aligned.
         driver.check(name, unsafe {
             call!(&driver.library, name, *mut u64: properties.as_mut_ptr(), c_int: device)
@@ -195,7 +156,8 @@ impl Vendor for Rocm {
     }
 
     fn current(&self, driver: &Driver) -> Result<Handle, GpuError> {
-        let (name, mut device) = ("hipGetDevice", 0);
+        let name = "hipGetDevice";
+        let mut device = 0;
         // SAFETY: this is the function's type.
         driver
             .check(name, unsafe { call!(&driver.library, name, *mut c_int: &mut device) }?)
@@ -263,7 +225,8 @@ impl Vendor for Cuda {
     }
 
     fn architecture(&self, driver: &Driver, device: c_int) -> Result<String, GpuError> {
-        let (name, mut version) = ("cuDeviceGetAttribute", [0; 2]);
+        let name = "cuDeviceGetAttribute";
+        let mut version = [0; 2];
         for (part, attribute) in version.iter_mut().zip(Self::CAPABILITY) {
             // SAFETY: this is the function's type.
             driver.check(name, unsafe {
@@ -289,7 +252,8 @@ impl Vendor for Cuda {
     }
 
     fn context(&self, driver: &Driver, device: c_int) -> Result<Handle, GpuError> {
-        let (name, mut context) = ("cuDevicePrimaryCtxRetain", 0);
+        let name = "cuDevicePrimaryCtxRetain";
+        let mut context = 0;
         // SAFETY: this is the function's type.
         driver
             .check(name, unsafe { call!(&driver.library, name, *mut Handle: &mut context, c_int: device) }?)
@@ -297,7 +261,8 @@ impl Vendor for Cuda {
     }
 
     fn current(&self, driver: &Driver) -> Result<Handle, GpuError> {
-        let (name, mut context) = ("cuCtxGetCurrent", 0);
+        let name = "cuCtxGetCurrent";
+        let mut context = 0;
         // SAFETY: this is the function's type.
         driver
             .check(name, unsafe { call!(&driver.library, name, *mut Handle: &mut context) }?)

@@ -36,7 +36,8 @@ impl Decoder {
 
     /// The splits of a record batch; a dictionary has none, and is kept for later batches.
     pub(super) fn splits(&mut self, header: Header, body: Region) -> Result<Splits, Failure> {
-        let (message, decoding_bytes) = (header.message()?, header.decoded_bytes(&body.bytes)?);
+        let message = header.message()?;
+        let decoding_bytes = header.decoded_bytes(&body.bytes)?;
         if let Some(dictionary) = message.header_as_dictionary_batch() {
             let dictionaries = Arc::make_mut(&mut self.dictionaries);
             read_dictionary(&body.bytes, dictionary, &self.schema, dictionaries, &message.version())?;
@@ -62,8 +63,9 @@ impl Decoder {
         rows: u64,
         fetch: impl FnOnce() -> std::io::Result<Region> + Send + 'static,
     ) -> Splits {
-        let (mut decoder, origin, decoding_bytes) =
-            (self.clone(), self.name.clone(), header.body_bytes as usize);
+        let mut decoder = self.clone();
+        let origin = self.name.clone();
+        let decoding_bytes = header.body_bytes as usize;
         let splits =
             std::iter::once_with(move || guard(&decoder.name.clone(), || decoder.splits(header, fetch()?)));
         let batches = splits.flat_map(Split::or_failure).flat_map(|split| {
@@ -103,7 +105,8 @@ impl Decoder {
         let entry_bytes: usize =
             self.dictionaries.values().map(|values| memory::bytes(values) / values.len().max(1)).sum();
         let batch_rows = self.size.rows_of((header.body_bytes / rows.max(1)) as usize + entry_bytes);
-        let (name, pages) = (self.name.clone(), body.clone());
+        let name = self.name.clone();
+        let pages = body.clone();
         let batch = LazyLock::new(move || self.decode(&header, &body));
         Split::ranges(name, rows, batch_rows, move |rows| {
             if (rows.start / batch_rows as u64 + 1).is_multiple_of(SLICES_RESIDENT) {

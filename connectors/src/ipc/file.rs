@@ -65,7 +65,8 @@ fn from_footer(opened: &Opened) -> Result<(Schema, Vec<u64>), Failure> {
 fn from_stream(opened: &Opened) -> Result<(Schema, Vec<u64>), Failure> {
     let mut reader = opened.reader(0);
     let schema = message::read_schema(&mut reader)?;
-    let (mut start, mut messages) = (reader.stream_position()?, Vec::new());
+    let mut start = reader.stream_position()?;
+    let mut messages = Vec::new();
     while let Some((header, body)) = header_at(opened, start)? {
         messages.push(start);
         start = body + header.body_bytes;
@@ -86,14 +87,16 @@ impl Source for IpcFile {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let (file, messages) = (self.file.clone(), self.messages.clone());
+        let file = self.file.clone();
+        let messages = self.messages.clone();
         let opened = file.guard(|| file.open())?;
         let mut decoder = Decoder::new(file.name.clone(), self.schema(), wanted, size);
         Ok(Split::chain((0..messages.len()).map(move |index| {
             file.guard(|| {
                 let (header, body) =
                     header_at(&opened, messages[index])?.ok_or("it changed during the run")?;
-                let (opened, length) = (opened.clone(), header.body_bytes);
+                let opened = opened.clone();
+                let length = header.body_bytes;
                 match header.rows.filter(|_| opened.is_remote()) {
                     Some(rows) => Ok(decoder.deferred(header, rows, move || opened.region(body, length))),
                     None => decoder.splits(header, opened.region(body, length)?),

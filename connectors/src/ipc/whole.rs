@@ -84,7 +84,9 @@ impl WholeMessages {
     /// The schema and batches of a stream that is all in `bytes`.
     #[cfg(feature = "kafka")]
     pub(crate) fn all(mut self, mut bytes: &[u8]) -> Result<(SchemaRef, Vec<RecordBatch>)> {
-        let (name, mut schema, mut batches) = (self.name.clone(), None, Vec::new());
+        let name = self.name.clone();
+        let mut schema = None;
+        let mut batches = Vec::new();
         while let message::Frame::Message(header) = guard(&name, || message::next_frame(&mut bytes))? {
             let body = guard(&name, || {
                 Ok(bytes.split_off(..header.body_bytes as usize).ok_or(message::TRUNCATED)?)

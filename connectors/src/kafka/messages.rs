@@ -75,13 +75,17 @@ impl Columns {
         let all =
             fields.iter().cloned().chain(identity.iter().map(|name| Field::new(name, DataType::Int64, true)));
         let schema = Arc::new(Schema::new(all.collect::<Vec<_>>()));
-        let (url, declared, lenient) = (topic.url.clone(), !options.types.is_empty(), options.lenient);
+        let url = topic.url.clone();
+        let declared = !options.types.is_empty();
+        let lenient = options.lenient;
         Ok(Self { url, json, declared, lenient, payload: Arc::new(Schema::new(fields)), identity, schema })
     }
 
     /// The rows of the messages, with all columns.
     pub(super) fn decode(&self, messages: &[Message]) -> Result<RecordBatch> {
-        let (mut lines, mut batches, mut places) = (Vec::new(), Vec::new(), [const { Vec::new() }; 3]);
+        let mut lines = Vec::new();
+        let mut batches = Vec::new();
+        let mut places = [const { Vec::new() }; 3];
         for message in messages {
             let rows = match &self.json {
                 Some(json) => {

@@ -52,8 +52,8 @@ impl ProducerContext for Deliveries {
 
 impl Sink for TopicSink {
     fn open(&self, schema: &SchemaRef) -> Result<Arc<dyn Writer>> {
-        let (topic, defaults) =
-            (self.topic.clone(), [("enable.idempotence", "true"), ("queue.buffering.max.kbytes", "65536")]);
+        let topic = self.topic.clone();
+        let defaults = [("enable.idempotence", "true"), ("queue.buffering.max.kbytes", "65536")];
         let producer = topic.config(&defaults, &self.settings).create_with_context(Deliveries::default());
         let producer: ThreadedProducer<_> = producer.map_err(|error| topic.refuse(error))?;
         match topic.partitions(producer.client(), PATIENCE) {
@@ -82,7 +82,8 @@ struct TopicWriter {
 }
 
 fn arrow_messages(batch: RecordBatch, messages: &mut Vec<Vec<u8>>) -> Result<(), Failure> {
-    let (message, rows) = (Stored(batch.clone()).encode()?, batch.num_rows());
+    let message = Stored(batch.clone()).encode()?;
+    let rows = batch.num_rows();
     if message.len() <= MESSAGE_BYTES || rows == 1 {
         messages.push(message);
         return Ok(());

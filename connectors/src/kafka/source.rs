@@ -138,7 +138,9 @@ impl Reader {
             }
             self.refreshed = Instant::now();
         }
-        let (mut messages, mut bytes, mut wait) = (Vec::new(), 0, QUIET);
+        let mut messages = Vec::new();
+        let mut bytes = 0;
+        let mut wait = QUIET;
         while messages.len() < size.rows
             && bytes < size.bytes
             && let Some(event) = self.consumer.poll(std::mem::take(&mut wait))
@@ -152,7 +154,8 @@ impl Reader {
                     }
                 }
                 Ok(message) => {
-                    let (partition, offset) = (message.partition(), message.offset());
+                    let partition = message.partition();
+                    let offset = message.offset();
                     self.offsets.insert(partition, offset + 1);
                     bytes += message.payload_len();
                     // A message with no value marks a deletion.
@@ -192,7 +195,8 @@ impl Reader {
 
     /// The first message of the first partition that has any, so that it is the same in each run.
     fn first_message(&mut self, finite: bool) -> Result<Message, Failure> {
-        let (start, one) = (self.offsets.clone(), BatchSize { rows: 1, bytes: usize::MAX });
+        let start = self.offsets.clone();
+        let one = BatchSize { rows: 1, bytes: usize::MAX };
         for partitions in start.iter().map(|(&partition, &offset)| Offsets::from([(partition, offset)])) {
             self.offsets = partitions;
             self.assign()?;
@@ -309,17 +313,20 @@ impl Source for TopicSource {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let (url, finite) = (Arc::<str>::from(self.topic.url.as_str()), self.topic.has("until=end"));
+        let url = Arc::<str>::from(self.topic.url.as_str());
+        let finite = self.topic.has("until=end");
         let mut reader =
             self.reader.lock().take().ok_or_else(|| Error::read(&url, "it can be read only once"))?;
         guard(&url, || reader.assign())?;
-        let (columns, marks, wanted, mut rows) =
-            (self.columns.clone(), self.marks.clone(), wanted.clone(), 0);
+        let columns = self.columns.clone();
+        let marks = self.marks.clone();
+        let wanted = wanted.clone();
+        let mut rows = 0;
         Ok(Box::new(std::iter::from_fn(move || {
             (!finite || !reader.is_exhausted()).then(|| {
                 let batch = columns.decode(&guard(&url, || reader.poll(size))?)?;
-                let (batch, first_row) =
-                    (conform(&batch, &wanted).map_err(|cause| Error::read(&url, cause))?, rows);
+                let batch = conform(&batch, &wanted).map_err(|cause| Error::read(&url, cause))?;
+                let first_row = rows;
                 rows += batch.num_rows() as u64;
                 let mut marks = marks.lock();
                 marks.pop_back_if(|&mut (earlier, _)| earlier == rows);

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
@@ -15,9 +16,11 @@ use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
 use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 use sortilege_engine::{Result, Source, Split, Splits, conform};
+use sortilege_operators::columns::batch_of;
 use sortilege_operators::step::BatchSize;
 
 use super::chunks::Windowed;
+use super::float_lists::FloatLists;
 use super::footer::{self, load, refuse_intervals};
 use crate::Failure;
 use crate::codec::{InputFile, Opened};
@@ -83,7 +86,9 @@ impl Reading {
     fn splits(self: Arc<Self>, group: usize) -> Result<Splits, Failure> {
         let metadata = self.metadata.metadata().row_group(group);
         let rows = usize::try_from(metadata.num_rows())?;
-        let (mut group_bytes, mut decoding_bytes, mut page_rows) = (0usize, 0usize, 0);
+        let mut group_bytes = 0usize;
+        let mut decoding_bytes = 0usize;
+        let mut page_rows = 0;
         let mut indexed = true;
         for (_, column) in
             metadata.columns().iter().enumerate().filter(|(leaf, _)| self.mask.leaf_included(*leaf))
@@ -105,8 +110,16 @@ impl Reading {
             if indexed && page_rows > 0 { SPLIT_LENGTH * batch_rows.max(page_rows) } else { rows.max(1) };
         Ok(Box::new((0..rows).step_by(split_rows).map(move |first| {
             let rows = first..rows.min(first + split_rows);
-            let (origin, count) = (self.file.name.clone(), rows.len() as u64);
-            let batches = Box::new(Batches { reading: self.clone(), group, rows, batch_rows, reader: None });
+            let origin = self.file.name.clone();
+            let count = rows.len() as u64;
+            let batches = Box::new(Batches {
+                reading: self.clone(),
+                group,
+                rows,
+                batch_rows,
+                reader: None,
+                lists: None,
+            });
             Ok(Split { origin, first_row: 0, rows: count, decoding_bytes, batches })
         })))
     }
@@ -141,9 +154,10 @@ impl Reading {
         group: usize,
         rows: &Range<usize>,
         batch_rows: usize,
+        mask: ProjectionMask,
     ) -> Result<ParquetRecordBatchReader, Failure> {
         if !self.opened.is_remote() {
-            return self.reader_of(self.opened.clone(), group, rows, batch_rows);
+            return self.reader_of(self.opened.clone(), group, rows, batch_rows, mask);
         }
         let columns = self.metadata.metadata().row_group(group).columns().iter().enumerate();
         let chunks =
@@ -155,6 +169,7 @@ impl Reading {
             group,
             rows,
             batch_rows,
+            mask,
         )
     }
 
@@ -164,15 +179,49 @@ impl Reading {
         group: usize,
         rows: &Range<usize>,
         batch_rows: usize,
+        mask: ProjectionMask,
     ) -> Result<ParquetRecordBatchReader, Failure> {
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
             .with_row_groups(vec![group])
-            .with_projection(self.mask.clone())
+            .with_projection(mask)
             .with_batch_size(batch_rows);
         if rows.len() as i64 != self.metadata.metadata().row_group(group).num_rows() {
             builder = builder.with_offset(rows.start).with_limit(rows.len());
         }
         Ok(builder.build()?)
+    }
+
+    /// Readers from a row on for the columns that are lists of floats, each with its leaf.
+    fn float_lists(&self, group: usize, first: usize) -> Vec<ListColumn> {
+        let file = self.metadata.metadata();
+        let chunks = file.row_group(group);
+        let open = |leaf: usize| {
+            let chunk = chunks.column(leaf);
+            let field = self
+                .wanted
+                .fields()
+                .find(self.metadata.parquet_schema().get_column_root(leaf).name())?
+                .1
+                .clone();
+            FloatLists::suits(chunk.column_descr(), field.data_type()).then_some(())?;
+            let index = file.page_index_for_row_group(group).page_locations(leaf).cloned();
+            let pages = SerializedPageReader::new(
+                Arc::new(self.opened.clone()),
+                chunk,
+                chunks.num_rows() as usize,
+                index,
+            )
+            .ok()?;
+            Some(ListColumn {
+                leaf,
+                reader: FloatLists::new(Box::new(pages), chunk.column_descr(), field.data_type(), first)?,
+                field,
+            })
+        };
+        (0..chunks.num_columns())
+            .filter(|&leaf| self.mask.leaf_included(leaf) && !self.opened.is_remote())
+            .filter_map(open)
+            .collect()
     }
 
     /// An estimate from the first page's header, since the footer does not say.
@@ -204,33 +253,63 @@ fn decoded_bytes(column: &ColumnChunkMetaData) -> usize {
     fixed.max(column.uncompressed_size()).max(0) as usize
 }
 
+struct ListColumn {
+    leaf: usize,
+    field: FieldRef,
+    reader: FloatLists,
+}
+
 struct Batches {
     reading: Arc<Reading>,
     group: usize,
     /// The group's rows that are still to come.
     rows: Range<usize>,
     batch_rows: usize,
+    /// Those columns that the library's reader leaves out.
+    lists: Option<Vec<ListColumn>>,
     reader: Option<ParquetRecordBatchReader>,
 }
 
+impl Batches {
+    fn read(&mut self) -> Result<RecordBatch, Failure> {
+        let reading = &self.reading;
+        let count = self.batch_rows.min(self.rows.len());
+        let lists = self.lists.get_or_insert_with(|| reading.float_lists(self.group, self.rows.start));
+        let own: Option<Vec<_>> = lists.iter_mut().map(|list| list.reader.next(count)).collect();
+        if own.is_none() {
+            lists.clear();
+            self.reader = None;
+        }
+        if self.reader.is_none() {
+            let schema = reading.metadata.parquet_schema();
+            let others = (0..schema.num_columns()).filter(|&leaf| {
+                reading.mask.leaf_included(leaf) && lists.iter().all(|list| list.leaf != leaf)
+            });
+            self.reader = Some(reading.reader(
+                self.group,
+                &self.rows,
+                self.batch_rows,
+                ProjectionMask::leaves(schema, others),
+            )?);
+        }
+        let batch = self.reader.as_mut().and_then(Iterator::next).transpose()?;
+        let batch = batch.filter(|batch| batch.num_rows() <= self.rows.len());
+        let batch = batch.ok_or("it is damaged: a row group does not have the rows that it states")?;
+        self.rows.start += batch.num_rows();
+        let fields = batch.schema_ref().fields().iter().chain(lists.iter().map(|list| &list.field));
+        let columns = [batch.columns(), &own.unwrap_or_default()].concat();
+        let whole =
+            batch_of(Schema::new(fields.cloned().collect::<Vec<_>>()).into(), columns, batch.num_rows())?;
+        Ok(conform(&whole, &reading.wanted)?)
+    }
+}
+
 impl Iterator for Batches {
-    type Item = Result<arrow::array::RecordBatch>;
+    type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let reading = &self.reading;
-        (!self.rows.is_empty()).then(|| {
-            reading.file.guard(|| {
-                if self.reader.is_none() {
-                    self.reader = Some(reading.reader(self.group, &self.rows, self.batch_rows)?);
-                }
-                let batch = self.reader.as_mut().and_then(Iterator::next).transpose()?;
-                let batch = batch.filter(|batch| batch.num_rows() <= self.rows.len());
-                let batch =
-                    batch.ok_or("it is damaged: a row group does not have the rows that it states")?;
-                self.rows.start += batch.num_rows();
-                Ok(conform(&batch, &reading.wanted)?)
-            })
-        })
+        let reading = self.reading.clone();
+        (!self.rows.is_empty()).then(|| reading.file.guard(|| self.read()))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -192,8 +192,8 @@ impl Store for Bucket {
         let files = listed.objects.into_iter().map(|object| (object.location, Some(object.size)));
         let all = files.chain(listed.common_prefixes.into_iter().map(|prefix| (prefix, None)));
         // Consoles mark a folder with an empty object of its own name.
-        let (own, entry) =
-            (key(directory)?, |(key, bytes): (Key, _)| Some(Entry { name: key.filename()?.into(), bytes }));
+        let own = key(directory)?;
+        let entry = |(key, bytes): (Key, _)| Some(Entry { name: key.filename()?.into(), bytes });
         Ok(all.filter(|(key, _)| *key != own).filter_map(entry).collect())
     }
 

@@ -104,13 +104,16 @@ impl Tensor {
 
     /// Gathers rows from a Fortran-order array, in which axis 0 varies fastest.
     fn transposed(&self, all: &Region, rows: Range<u64>) -> Buffer {
-        let (size, width) = (self.element_bytes, self.width());
+        let size = self.element_bytes;
+        let width = self.width();
 
         let mut out = vec![0u8; (rows.end - rows.start) as usize * width * size];
         for element in 0..width {
-            let (mut rest, mut lane) = (element, 0);
+            let mut rest = element;
+            let mut lane = 0;
             for &axis in self.shape.iter().rev() {
-                (lane, rest) = (lane * axis + rest % axis, rest / axis);
+                lane = lane * axis + rest % axis;
+                rest /= axis;
             }
             let lane = &all.bytes[(lane * self.rows as usize + rows.start as usize) * size..];
             for (row, value) in out.chunks_exact_mut(width * size).zip(lane.chunks_exact(size)) {

@@ -82,13 +82,19 @@ impl Source for TextFile {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let (file, blocks, decode, wanted, end) =
-            (self.file.clone(), self.blocks.clone(), self.decode.clone(), wanted.clone(), self.end);
+        let file = self.file.clone();
+        let blocks = self.blocks.clone();
+        let decode = self.decode.clone();
+        let wanted = wanted.clone();
+        let end = self.end;
         let opened = file.guard(|| file.open())?;
         Ok(Split::chain((0..blocks.all.len()).map(move |index| {
-            let ((start, length), rows) = (blocks.span(index, end), blocks.all[index].1);
-            let (own, opened, decode, wanted) =
-                (file.clone(), opened.clone(), decode.clone(), wanted.clone());
+            let (start, length) = blocks.span(index, end);
+            let rows = blocks.all[index].1;
+            let own = file.clone();
+            let opened = opened.clone();
+            let decode = decode.clone();
+            let wanted = wanted.clone();
             let split = Split::decoded_whole(file.name.clone(), rows, size, move || {
                 own.guard(|| {
                     let batch = decode(&opened.copy(start, length)?, &wanted)?;

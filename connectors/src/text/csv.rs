@@ -30,7 +30,8 @@ pub(super) fn open(
     options: &ReadOptions,
     whole: bool,
 ) -> Result<TextFile, Failure> {
-    let (opened, types) = (file.open()?, &options.types);
+    let opened = file.open()?;
+    let types = &options.types;
     let usual = Marks { separator: usual_separator, comment: options.text.comment() };
     let dialect = sniff(&opened.copy(0, opened.length.min(SNIFFED_BYTES))?, usual).ok_or(NO_HEADER)?;
     let Survey { names, known, blocks, mut total, .. } =
@@ -66,7 +67,8 @@ pub(super) fn open(
     }
     let schema = Arc::new(Schema::new(columns.iter().map(|(.., field)| field.clone()).collect::<Vec<_>>()));
     types.check(&schema)?;
-    let (own, header) = (schema.clone(), names.clone());
+    let own = schema.clone();
+    let header = names.clone();
     let mut readings = vec![Reading::Empty; names.len()];
     columns.iter().for_each(|&(at, reading, _)| readings[at] = reading);
     if let Some(line) = total.filter(|_| whole)
@@ -108,7 +110,8 @@ fn admit(
     hashes: &Option<Hashes>,
 ) -> Result<(usize, u64), Failure> {
     let text = &text[..whole_records(text, marks)];
-    let (mut records, mut rows) = (Records::new(text, marks, first_line), 0);
+    let mut records = Records::new(text, marks, first_line);
+    let mut rows = 0;
     while let Some(record) = records.next() {
         let check = || -> Result<u64, String> {
             if let Some(mut hashes) = hashes.clone().filter(|_| record.cells() != Ok(None)) {

@@ -24,7 +24,8 @@ impl<'a> Grid<'a> {
         if let Some(grid) = Self::plain(block, marks, width) {
             return Ok(grid);
         }
-        let (mut text, mut starts) = (String::with_capacity(block.len()), vec![0]);
+        let mut text = String::with_capacity(block.len());
+        let mut starts = vec![0];
         let mut records = Records::new(block, marks, 1);
         while let Some(record) = records.next() {
             let Some(cells) = record.cells()? else { continue };
@@ -44,7 +45,8 @@ impl<'a> Grid<'a> {
         if !block.ends_with(b"\n") || memchr::memchr2(b'"', comment.unwrap_or(b'"'), block).is_some() {
             return None;
         }
-        let (rows, returns) = (line_ends(block) as usize, memchr_iter(b'\r', block).count());
+        let rows = line_ends(block) as usize;
+        let returns = memchr_iter(b'\r', block).count();
         let mut starts = Vec::with_capacity(32 + block.len().min(rows * width));
         starts.push(0);
         positions_after(block, [separator, b'\n'], &mut starts);
@@ -65,7 +67,8 @@ impl<'a> Grid<'a> {
     }
 
     pub(super) fn column(&self, at: usize) -> impl ExactSizeIterator<Item = &str> + DoubleEndedIterator {
-        let (text, gap) = (&*self.text, 1 + if at + 1 == self.width { self.return_bytes } else { 0 });
+        let text = &*self.text;
+        let gap = 1 + if at + 1 == self.width { self.return_bytes } else { 0 };
         (0..self.rows()).map(move |row| {
             let cell = row * self.width + at;
             &text[self.starts[cell] as usize..(self.starts[cell + 1] - gap) as usize]

@@ -29,7 +29,9 @@ fn replace_non_finite(text: &str, replacement: fn(&str) -> String) -> Cow<'_, st
     {
         return text.into();
     }
-    let (mut result, mut rest, mut quoted) = (String::new(), text, false);
+    let mut result = String::new();
+    let mut rest = text;
+    let mut quoted = false;
     while let Some(next) = rest.chars().next() {
         let word =
             ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !quoted && rest.starts_with(word));
@@ -38,7 +40,8 @@ fn replace_non_finite(text: &str, replacement: fn(&str) -> String) -> Cow<'_, st
             str::len,
         );
         result.push_str(word.map(replacement).as_deref().unwrap_or(&rest[..length]));
-        (rest, quoted) = (&rest[length..], quoted ^ (next == '"'));
+        rest = &rest[length..];
+        quoted ^= next == '"';
     }
     result.into()
 }
@@ -75,9 +78,12 @@ fn survey<K: Clone + PartialEq + Sync>(
     see: impl Fn(&mut K, u64, &str) -> Result<usize, String> + Sync,
 ) -> Result<(Blocks, u64), Failure> {
     let see_block = |known: &mut K, block: &[u8]| {
-        let (mut records, mut end, mut count) = (Vec::new(), 0, 0);
+        let mut records = Vec::new();
+        let mut end = 0;
+        let mut count = 0;
         for line in lines(str::from_utf8(block).ok()?) {
-            (end, count) = (end + line.len(), count + 1);
+            end += line.len();
+            count += 1;
             if let Some(record) = Some(trimmed(line)).filter(|record| !record.is_empty()) {
                 records.push(((end - record.len()) as u64, see(known, 0, record).ok()?));
             }
@@ -85,7 +91,11 @@ fn survey<K: Clone + PartialEq + Sync>(
         Some((count, records))
     };
     let mut reader = BufReader::new(opened.reader(0));
-    let (mut blocks, mut text, mut line, mut end, mut skimmed) = (Blocks::default(), String::new(), 0, 0, 0);
+    let mut blocks = Blocks::default();
+    let mut text = String::new();
+    let mut line = 0;
+    let mut end = 0;
+    let mut skimmed = 0;
     loop {
         if end >= skimmed + BLOCK_BYTES {
             skimmed = skim((opened, threads), end, known, see_block, |start, (count, records)| {
@@ -130,7 +140,8 @@ pub(super) fn open(file: InputFile, options: &ReadOptions) -> Result<TextFile, F
                 }
             })
         })?;
-    let ((shape, densest), types) = (known, &options.types);
+    let (shape, densest) = known;
+    let types = &options.types;
     let columns = Arc::new(JsonColumns::settle(shape, types)?);
     // An object gives a cell for each key that any has, and only now are those known.
     let width = columns.schema.flattened_fields().len();
@@ -139,9 +150,12 @@ pub(super) fn open(file: InputFile, options: &ReadOptions) -> Result<TextFile, F
             Ok(objects(record.as_bytes()) * width)
         })?;
     }
-    let (schema, admitting) = (columns.schema.clone(), columns.clone());
+    let schema = columns.schema.clone();
+    let admitting = columns.clone();
     let admit = Box::new(move |text: &[u8], first_line: u64| {
-        let (mut whole, mut rows, mut cells) = (0, 0, 0);
+        let mut whole = 0;
+        let mut rows = 0;
+        let mut cells = 0;
         for (line, bytes) in (first_line..)
             .zip(text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")))
         {
@@ -186,7 +200,8 @@ impl JsonColumns {
         shape
             .see(0, &examples.to_string())
             .map_err(|problem| format!("with its declared type, {problem}"))?;
-        let (mut fields, mut times) = (Vec::new(), HashMap::new());
+        let mut fields = Vec::new();
+        let mut times = HashMap::new();
         for (name, shape) in shape.members() {
             let note = shape.why_text();
             let mut field = Field::new(name, shape.data_type(), true)

@@ -109,7 +109,8 @@ impl TextPipe {
         format: Format,
         options: &ReadOptions,
     ) -> Result<Result<Self, InputFile>, Failure> {
-        let (mut arrivals, forced) = (Arrivals::start(pipe)?, options.stream == Some(true));
+        let mut arrivals = Arrivals::start(pipe)?;
+        let forced = options.stream == Some(true);
         let comment = options.text.comment();
         let mut going = true;
         while going && first_records(&arrivals.unread, format, comment).is_none() {
@@ -150,18 +151,22 @@ impl Source for TextPipe {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let (start, wanted, name) = (self.start.clone(), wanted.clone(), self.start.file.name.clone());
+        let start = self.start.clone();
+        let wanted = wanted.clone();
+        let name = self.start.file.name.clone();
         let (mut arrivals, mut line) =
             self.rest.lock().take().ok_or_else(|| Error::read(&name, "it can be read only once"))?;
-        let (first, mut going) = (start.splits(&wanted, size), true);
+        let first = start.splits(&wanted, size);
+        let mut going = true;
         let mut next = move || -> Result<Option<Splits>, Failure> {
             loop {
                 let (length, rows) = (start.admit)(&arrivals.unread, line)?;
                 let block: Vec<_> = arrivals.unread.drain(..length).collect();
                 line += line_ends(&block);
                 if rows > 0 {
-                    let (decode, wanted, name) =
-                        (start.decode.clone(), wanted.clone(), start.file.name.clone());
+                    let decode = start.decode.clone();
+                    let wanted = wanted.clone();
+                    let name = start.file.name.clone();
                     let split = Split::decoded_whole(name.clone(), rows, size, move || {
                         guard(&name, || decode(&block, &wanted))
                     });

@@ -37,7 +37,8 @@ impl<'a> Records<'a> {
     #[inline]
     pub(super) fn next(&mut self) -> Option<Record<'_>> {
         let before = self.reader.position();
-        let (from, line) = (before.byte().max(1) as usize - 1, before.line() - u64::from(before.byte() > 0));
+        let from = before.byte().max(1) as usize - 1;
+        let line = before.line() - u64::from(before.byte() > 0);
         let read = self.reader.read_record(&mut self.cells);
         if let Ok(false) = read {
             return None;
@@ -45,8 +46,8 @@ impl<'a> Records<'a> {
         let empty = empty_lines(&self.text[from..], self.comment);
         // After a carriage return, the line feed is still to come.
         let set_apart = line_ends(empty) > u64::from(self.text[..from].ends_with(b"\r"));
-        let (span, line) =
-            (from + empty.len()..self.reader.position().byte() as usize - 1, line + line_ends(empty));
+        let span = from + empty.len()..self.reader.position().byte() as usize - 1;
+        let line = line + line_ends(empty);
         let cells = read.is_ok().then_some(&self.cells);
         Some(Record {
             raw: &self.text[span.clone()],

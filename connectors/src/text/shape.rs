@@ -216,7 +216,8 @@ fn too_deep() -> String {
 impl Shape {
     /// Takes in one record, or says what is wrong with it.
     pub(super) fn see(&mut self, line: u64, record: &str) -> Result<(), String> {
-        let (mut parser, mut problem) = (serde_json::Deserializer::from_str(record), None);
+        let mut parser = serde_json::Deserializer::from_str(record);
+        let mut problem = None;
         let long = LazyCell::new(|| long_integers(record));
         let size_of = |value: f64| {
             long.binary_search_by_key(&value.to_bits(), |&(bits, _)| bits).ok().map(|at| long[at].1)

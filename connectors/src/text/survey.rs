@@ -62,7 +62,8 @@ impl Survey {
         survey.known.hashes = (options.comments == Comments::Unstated).then(Hashes::default);
         let mut reader = opened.reader(window.offset);
         while !(window.is_last && window.text.is_empty()) {
-            let (held, line) = (window.text.len() as u64, window.line);
+            let held = window.text.len() as u64;
+            let line = window.line;
             // A long record is parsed from its start again, so it is taken in ever larger steps.
             let wanted =
                 if held < BLOCK_BYTES { BLOCK_BYTES - held } else { held.min(MAX_RECORD_BYTES + 1 - held) };
@@ -118,10 +119,12 @@ impl Survey {
 
     /// Takes in the header, or else the whole records, and returns where the next one starts.
     fn take_records(&mut self, window: &Window, marks: Marks) -> Result<usize, String> {
-        let (text, has_header) = (&window.text, !self.names.is_empty());
+        let text = &window.text;
+        let has_header = !self.names.is_empty();
         let mut records = Records::new(text, marks, window.line);
         while let Some(record) = records.next() {
-            let (line, at_end) = (record.line, record.span.end == text.len());
+            let line = record.line;
+            let at_end = record.span.end == text.len();
             if (at_end && !window.is_last) || (!has_header && !self.names.is_empty()) {
                 return Ok(record.span.start);
             }

@@ -32,7 +32,8 @@ pub(super) fn last_row_adds_up(
             if matches!(reading, Reading::Integer | Reading::Decimal(_)) {
                 for number in &doubles(&reading.column(grid.column(at)))? {
                     *count += usize::from(number.is_some());
-                    (*sum, *last) = (*sum + number.unwrap_or(0.0), number);
+                    *sum += number.unwrap_or(0.0);
+                    *last = number;
                 }
             }
         }

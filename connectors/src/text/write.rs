@@ -89,7 +89,8 @@ fn json(array: &dyn Array) -> Result<Cell<'_>, Failure> {
             })
         }
         scalar => {
-            let (plain, bare) = (plain(array)?, scalar.is_numeric() || *scalar == DataType::Boolean);
+            let plain = plain(array)?;
+            let bare = scalar.is_numeric() || *scalar == DataType::Boolean;
             Box::new(move |row, out| {
                 let start = out.len();
                 plain(row, out)?;
@@ -116,8 +117,8 @@ fn list<'a>(elements: &'a dyn Array, lists: &dyn Array) -> Result<Cell<'a>, Fail
         DataType::LargeList(_) => lists.as_list::<i64>().offsets()[0] as usize,
         _ => 0,
     };
-    let (element, bounds) =
-        (json(elements)?, nested::unwrap(lists).map_or(Bounds::Ragged(vec![0]), |(_, bounds)| bounds));
+    let element = json(elements)?;
+    let bounds = nested::unwrap(lists).map_or(Bounds::Ragged(vec![0]), |(_, bounds)| bounds);
     Ok(Box::new(move |row, out| {
         out.push('[');
         for (at, position) in bounds.range(row).enumerate() {

@@ -52,7 +52,8 @@ impl Read for Data {
             let mut message = std::mem::take(&mut self.message).into_inner();
             if let Err(cause) = self.receive(&mut message) {
                 self.peers.lose(self.process, &cause);
-                (message, self.ended) = (vec![0; HEADER_BYTES], true);
+                message = vec![0; HEADER_BYTES];
+                self.ended = true;
             }
             self.message = Cursor::new(message);
         }

@@ -50,8 +50,8 @@ fn expect_magic(socket: &TcpStream) -> io::Result<()> {
 pub(super) fn call(mut socket: &TcpStream, token: &str, call: Call) -> io::Result<()> {
     prepare(socket)?;
     expect_magic(socket)?;
-    let (challenge, request) =
-        (read::<32>(socket)?, [&nonce()?[..], call.map(u16::to_le_bytes).as_flattened()].concat());
+    let challenge = read::<32>(socket)?;
+    let request = [&nonce()?[..], call.map(u16::to_le_bytes).as_flattened()].concat();
     let transcript = [&challenge[..], &request].concat();
     socket.write_all(
         &[&MAGIC[..], &request, &proof(token, b"caller", &transcript)?.finalize().into_bytes()].concat(),

@@ -50,7 +50,8 @@ pub(super) fn send_all(
 }
 
 pub(super) fn receive(socket: &mut BufReader<&TcpStream>) -> io::Result<Message> {
-    let (mut length, mut frame) = ([0; 8], Vec::new());
+    let mut length = [0; 8];
+    let mut frame = Vec::new();
     socket.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
     if (socket.take(length).read_to_end(&mut frame)? as u64) < length {

@@ -53,17 +53,20 @@ fn resolve(cluster: &Cluster) -> Result<Vec<Vec<SocketAddr>>> {
 
 /// The connections to each process, with `None` for this one.
 pub(super) fn connect(cluster: &Cluster, control: &Control) -> Result<Vec<Option<Pair>>> {
-    let (addresses, own) = (resolve(cluster)?, cluster.process);
+    let addresses = resolve(cluster)?;
+    let own = cluster.process;
     let listener =
         cluster.listener.clone().map_or_else(|| TcpListener::bind(&addresses[own][..]).map(Arc::new), Ok);
     let listener = listener
         .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
         .map_err(|cause| cluster.blame(own, format!("cannot listen at its address: {cause}")))?;
-    let (count, token) = (addresses.len(), Arc::<str>::from(cluster.token.as_deref().unwrap_or_default()));
-    let (deadline, (events, arrivals)) =
-        (Instant::now() + cluster.joining_time(), crossbeam_channel::unbounded());
+    let count = addresses.len();
+    let token = Arc::<str>::from(cluster.token.as_deref().unwrap_or_default());
+    let deadline = Instant::now() + cluster.joining_time();
+    let (events, arrivals) = crossbeam_channel::unbounded();
     for (process, addresses) in addresses.into_iter().enumerate().take(own) {
-        let (events, token) = (events.clone(), token.clone());
+        let events = events.clone();
+        let token = token.clone();
         spawn(move || {
             for connection in 0..2 {
                 let call = [own, process, count, connection].map(|number| number as u16);
@@ -80,7 +83,8 @@ pub(super) fn connect(cluster: &Cluster, control: &Control) -> Result<Vec<Option
         })?;
     }
     let mut sockets: Vec<[Option<TcpStream>; 2]> = (0..count).map(|_| [None, None]).collect();
-    let (mut reasons, callers) = (vec![String::new(); count], Arc::new(()));
+    let mut reasons = vec![String::new(); count];
+    let callers = Arc::new(());
     while let Some(missing) =
         (0..count).find(|&process| process != own && sockets[process].iter().any(Option::is_none))
     {
@@ -90,7 +94,9 @@ pub(super) fn connect(cluster: &Cluster, control: &Control) -> Result<Vec<Option
             return Err(cluster.blame(missing, format!("did not join within {time}{}", reasons[missing])));
         }
         for (socket, _) in std::iter::from_fn(|| listener.accept().ok()).take(MAX_CALLERS) {
-            let (events, token, caller) = (events.clone(), token.clone(), callers.clone());
+            let events = events.clone();
+            let token = token.clone();
+            let caller = callers.clone();
             if Arc::strong_count(&caller) <= MAX_CALLERS {
                 // A caller that gets no thread is hung up on too.
                 let _ = spawn(move || {

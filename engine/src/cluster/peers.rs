@@ -69,18 +69,20 @@ pub(crate) struct Membership {
 
 impl Membership {
     pub(crate) fn join(cluster: &Cluster, control: &Control) -> Result<Self> {
-        let (mut all, mut ends) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut ends = Vec::new();
         for (process, pair) in mesh::connect(cluster, control)?.into_iter().enumerate() {
             all.push(pair.map(|[link, data]| {
-                let ((outbox, outgoing), (incoming, notes)) =
-                    (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
+                let (outbox, outgoing) = crossbeam_channel::unbounded();
+                let (incoming, notes) = crossbeam_channel::unbounded();
                 let link = Arc::new(link);
                 let _ = outbox.send(Message::Version(VERSION.into()));
                 ends.push((process, link.clone(), outgoing, incoming));
                 Peer { outbox, notes, link, data }
             }));
         }
-        let (cluster, control) = (Cluster { listener: None, ..cluster.clone() }, control.clone());
+        let cluster = Cluster { listener: None, ..cluster.clone() };
+        let control = control.clone();
         let peers = Arc::new(Peers {
             cluster,
             control,
@@ -92,7 +94,9 @@ impl Membership {
         let (alive, listening) = crossbeam_channel::bounded(0);
         let membership = Self { peers: peers.clone(), listening };
         for (process, link, outgoing, incoming) in ends {
-            let (socket, peers, alive) = (link.clone(), peers.clone(), alive.clone());
+            let socket = link.clone();
+            let peers = peers.clone();
+            let alive = alive.clone();
             // The pause is short for any timeout that the other end may have.
             let pause = (peers.cluster.timeout / 5).min(Duration::from_millis(200));
             // A broken link shows at its reading end.
@@ -214,7 +218,8 @@ impl Peers {
     }
 
     fn listen(&self, process: usize, socket: &TcpStream, notes: &Sender<ByteBuf>) -> Result<()> {
-        let (mut reader, cluster) = (BufReader::new(socket), &self.cluster);
+        let mut reader = BufReader::new(socket);
+        let cluster = &self.cluster;
         // At first it may still be waiting for a third process.
         let mut patience = cluster.joining_time() + cluster.timeout;
         loop {

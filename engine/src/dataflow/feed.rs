@@ -42,7 +42,9 @@ impl Feed {
         done: u64,
         wake: impl Fn() + Send + 'static,
     ) -> Result<Self> {
-        let (live, wanted, size) = (source.is_live(), plan.input.clone(), options.batch_size());
+        let live = source.is_live();
+        let wanted = plan.input.clone();
+        let size = options.batch_size();
         let (replications, mut unwanted) = match source.rows() {
             _ if live => (0..1, 0),
             Some(0) => (0..0, 0),
@@ -52,7 +54,8 @@ impl Feed {
 
         let numbered = replications.flat_map(move |replication| {
             let splits = Split::or_failure(source.splits(&wanted, size));
-            let (replay, mut rows) = (replay.clone(), if live { done } else { 0 });
+            let replay = replay.clone();
+            let mut rows = if live { done } else { 0 };
             splits.enumerate().map(move |(index, split)| {
                 let split = match &replay {
                     Some(replay) => replay.split(index, split?),
@@ -77,8 +80,8 @@ impl Feed {
             return Ok(Self::Direct(Box::new(numbered)));
         }
         // Enough that no worker waits while this thread waits for a core.
-        let ((sender, receiver), control) =
-            (crossbeam_channel::bounded(2 * options.workers), options.control.clone());
+        let (sender, receiver) = crossbeam_channel::bounded(2 * options.workers);
+        let control = options.control.clone();
         spawn(move || {
             let read =
                 catch_panic(|| numbered.try_for_each(|split| sender.send(split).ok().map(|()| wake())));

@@ -32,7 +32,9 @@ pub(super) fn gather<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>)
 /// share in order.
 pub(super) fn deal<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>) -> Chunks<'scope> {
     let share = Share::of(peers.as_deref());
-    let (workers, mut dealt, mut large) = (chunks.scope().peers() / share.processes as usize, 0, 0);
+    let workers = chunks.scope().peers() / share.processes as usize;
+    let mut dealt = 0;
+    let mut large = 0;
     // Small chunks often alternate with large ones, so each kind takes its own turns.
     let mut pieces = 0;
     let turn = move |chunk: &mut Chunk| {
@@ -52,7 +54,9 @@ fn send<'scope>(
     mut worker: impl FnMut(&mut Chunk) -> usize + 'static,
     mut arrive: impl FnMut(Chunk) -> Vec<Chunk> + 'static,
 ) -> Chunks<'scope> {
-    let (lender, borrower, all) = (peers.clone(), peers.clone(), chunks.scope().peers());
+    let lender = peers.clone();
+    let borrower = peers.clone();
+    let all = chunks.scope().peers();
     let mut address = move |mut chunk: Chunk| {
         let to = worker(&mut chunk);
         let remote = lender.as_ref().filter(|peers| to / (all / peers.count()) != peers.own());

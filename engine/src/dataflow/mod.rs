@@ -26,6 +26,7 @@ mod route;
 mod scan;
 mod splits;
 mod stage;
+mod task;
 mod wire;
 mod workers;
 

@@ -64,7 +64,10 @@ pub(super) fn offload<'scope>(
         let (tasks, queue) = crossbeam_channel::unbounded::<Task>();
         let mut threads = Threads { tasks: Some(tasks), running: Vec::new() };
         for _ in 0..THREADS {
-            let (queue, node, step, failing) = (queue.clone(), node.clone(), step.clone(), control.clone());
+            let queue = queue.clone();
+            let node = node.clone();
+            let step = step.clone();
+            let failing = control.clone();
             let worker = scope.worker().sync_activator_for(info.address.to_vec());
             let started = spawn(move || {
                 for Task { batch, control, result } in

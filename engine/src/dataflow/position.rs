@@ -87,7 +87,8 @@ mod tests {
             }
         }
         for stride in [1, 5, 7, 11] {
-            let (mut order, mut popped) = (InOrder::new(Share { process: 1, processes: 3 }), Vec::new());
+            let mut order = InOrder::new(Share { process: 1, processes: 3 });
+            let mut popped = Vec::new();
             for arrival in 1..=positions.len() {
                 let index = arrival * stride % positions.len();
                 order.push(positions[index].clone(), index);

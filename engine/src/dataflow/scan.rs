@@ -82,7 +82,9 @@ fn join(
     answers: Vec<Parcel>,
     control: &Control,
 ) -> Result<Outcome> {
-    let (mut parts, mut bad, mut fatal) = (Vec::new(), Vec::new(), Vec::new());
+    let mut parts = Vec::new();
+    let mut bad = Vec::new();
+    let mut fatal = Vec::new();
     for (shard, answer) in answers.into_iter().enumerate() {
         let restore = |bad: BadRow| BadRow {
             row: routes.get(shard).map_or(bad.row, |rows| rows.value(bad.row) as usize),

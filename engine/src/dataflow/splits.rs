@@ -15,7 +15,7 @@ use super::epoch::{Extent, Share};
 use super::feed::{Feed, Next, Numbered};
 use super::ledger::{EpochEnd, Ledger};
 use super::position::Position;
-use super::stage::{Task, TaskInput};
+use super::task::{Task, TaskInput};
 use crate::cascade::Shared;
 use crate::checkpoint::Progress;
 use crate::checkpoint::TURN_ROWS;
@@ -308,12 +308,14 @@ impl SplitQueue {
     fn open(&self, Numbered { split, replication, first_id }: Numbered) -> TaskInput {
         let Split { origin, first_row, decoding_bytes, batches, .. } = split;
         self.readers.decoding_bytes.fetch_add(decoding_bytes, SeqCst);
-        let (decoding, control) = (Decoding(self.readers.clone(), decoding_bytes), self.control.clone());
+        let decoding = Decoding(self.readers.clone(), decoding_bytes);
+        let control = self.control.clone();
         let mut read = 0;
         TaskInput::Batches(Box::new(batches.map(move |data| {
             let _held_until_the_split_ends = &decoding;
             let mut batch = Batch::numbered(data?, origin.clone(), first_row + read);
-            (batch.ids, batch.replication) = (RowNumbers::From(first_id + read), replication);
+            batch.ids = RowNumbers::From(first_id + read);
+            batch.replication = replication;
             batch.origin_start = first_id.wrapping_sub(first_row);
 
             read += batch.rows() as u64;

@@ -17,8 +17,8 @@ use super::ledger::Ledger;
 use super::pace::TurnSize;
 use super::position::Position;
 use super::splits::SplitQueue;
+use super::task::{Task, TaskInput};
 use crate::cascade::Cascade;
-use crate::plan::Input;
 use crate::plan::Node;
 use crate::state::Holder;
 use crate::{Error, Meters, Result};
@@ -35,19 +35,6 @@ pub(super) struct Allowance {
     /// The most rows that a turn generates, and whether a sink holds rows back for their time.
     pub(super) turn_rows: usize,
     pub(super) is_paced: bool,
-}
-
-/// A split or a chunk, from which a stage makes one chunk or more.
-pub(super) struct Task {
-    pub(super) position: Position,
-    pub(super) input: TaskInput,
-    pub(super) lease: Option<Arc<Lease>>,
-}
-
-#[allow(clippy::large_enum_variant, reason = "nearly all hold a batch, which a box would only slow")]
-pub(super) enum TaskInput {
-    Batches(Input),
-    Content(Content),
 }
 
 /// Where a stage's tasks come from.

@@ -160,8 +160,8 @@ impl Node {
     /// Drops what is no longer needed. Rows that a step has made anew get an empty `error`.
     pub(crate) fn prune(&self, mut batch: Batch) -> Result<Batch> {
         if self.on_error == OnError::Null && batch.column(ERROR_COLUMN).is_err() {
-            let (field, reasons) =
-                (Field::new(ERROR_COLUMN, DataType::Utf8, true), StringArray::new_null(batch.rows()));
+            let field = Field::new(ERROR_COLUMN, DataType::Utf8, true);
+            let reasons = StringArray::new_null(batch.rows());
             batch = batch
                 .append(&[field.into()], vec![Arc::new(reasons)])
                 .map_err(|cause| Error::step(&self.label, cause))?;

@@ -120,7 +120,8 @@ impl Run {
 
     /// `None` if the job has finished before.
     fn dataflow(&mut self) -> Result<Option<Dataflow>> {
-        let (source, peers) = (self.source.clone(), self.peers());
+        let source = self.source.clone();
+        let peers = self.peers();
         (!self.progress.finished)
             .then(|| {
                 Dataflow::start(

@@ -52,7 +52,8 @@ impl Run {
     }
 
     fn settle(&mut self, identity: Identity, sinks: &[Arc<dyn Sink>]) -> Result<()> {
-        let (peers, seed) = (self.peers(), self.plan.job().seed);
+        let peers = self.peers();
+        let seed = self.plan.job().seed;
         let offer = Offer::new(identity.clone(), seed, &self.options);
         if let Some(peers) = peers.as_ref().filter(|_| self.follows()) {
             peers.tell(&offer)?;
@@ -74,7 +75,8 @@ impl Run {
                 .load(&self.plan, self.source.rows())?
             {
                 self.source.seek(&progress.bookmark)?;
-                (self.resumed, self.progress) = (Some(progress.rows_read), progress);
+                self.resumed = Some(progress.rows_read);
+                self.progress = progress;
             }
         }
         if self.resumed.is_none() {

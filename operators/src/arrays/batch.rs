@@ -47,7 +47,8 @@ pub fn positions<'a>(
     schema: &Schema,
     names: impl IntoIterator<Item = &'a String>,
 ) -> Result<Vec<usize>, ArrowError> {
-    let (fields, mut next) = (schema.fields(), 0);
+    let fields = schema.fields();
+    let mut next = 0;
     let position = |name: &String| {
         let onward = (next..fields.len()).find(|&at| fields[at].name() == name);
         onward.map_or_else(|| schema.index_of(name), Ok).inspect(|at| next = at + 1)

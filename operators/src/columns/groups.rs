@@ -114,7 +114,8 @@ impl Groups {
     /// Each column's keys are numbered alone, and the numbers then joined in pairs.
     fn of_several(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>, ArrowError> {
         self.parts.resize_with(2 * (columns.len() - 1), Self::default);
-        let (mut parts, rows) = (std::mem::take(&mut self.parts), columns[0].len());
+        let mut parts = std::mem::take(&mut self.parts);
+        let rows = columns[0].len();
         let mut groups = parts[0].assign(&columns[..1], rows)?;
         for (at, column) in columns[1..].iter().enumerate() {
             let own = parts[2 * at + 1].assign(std::slice::from_ref(column), rows)?;
@@ -217,13 +218,15 @@ fn packed(columns: &[ArrayRef]) -> Option<Vec<u16>> {
     fn pack<T: ArrowNativeType>(keys: &mut [u16], values: &[T], bits: usize) -> bool {
         let mut all = 0;
         vectorized!(_ => for (key, value) in keys.iter_mut().zip(values) {
-            (*key, all) = (*key << bits | value.as_usize() as u16, all | value.as_usize());
+            *key = *key << bits | value.as_usize() as u16;
+            all |= value.as_usize();
         });
         all >> bits == 0
     }
     // A small batch would not pay for the table.
     let rows = Some(columns[0].len()).filter(|&rows| rows >= 256)?;
-    let (mut keys, bits) = (vec![0; rows], PACKED_BITS / columns.len());
+    let mut keys = vec![0; rows];
+    let bits = PACKED_BITS / columns.len();
     let fits = columns.iter().all(|column| match column.data_type() {
         _ if column.null_count() > 0 => false,
         DataType::Int32 => pack(&mut keys, column.as_primitive::<Int32Type>().values(), bits),
@@ -247,7 +250,8 @@ fn ends(text: &[u8]) -> Option<[u64; 2]> {
 /// A number for two others, which is small if both are (Szudzik's pairing).
 #[inline(always)]
 fn pair(a: u32, b: u32) -> i64 {
-    let (a, b) = (u64::from(a), u64::from(b));
+    let a = u64::from(a);
+    let b = u64::from(b);
     std::hint::select_unpredictable(a < b, b * b + a, a * a + a + b) as i64
 }
 
@@ -292,7 +296,8 @@ mod tests {
     /// Batches of small keys alternate with short ones, and with ones that hold one other key.
     #[test]
     fn several_columns_are_numbered_as_their_keys_first_appear() {
-        let (mut groups, mut seen) = (Groups::default(), HashMap::new());
+        let mut groups = Groups::default();
+        let mut seen = HashMap::new();
         let odd = [Some(63), Some(64), Some(-1), Some(1 << 16), None];
         for batch in 0..60u64 {
             let key = |row: u64, column: u64| match child(batch, 0) % 700 == row && batch % 2 == column {

@@ -54,7 +54,8 @@ impl Serialize for KeptGroups {
 
 impl<'de> Deserialize<'de> for KeptGroups {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (Stored(keys), mut groups) = (Stored::deserialize(deserializer)?, Self::default());
+        let Stored(keys) = Stored::deserialize(deserializer)?;
+        let mut groups = Self::default();
         if keys.num_rows() > 0 {
             groups.assign(keys.columns(), keys.num_rows()).map_err(de::Error::custom)?;
         }

@@ -83,7 +83,8 @@ impl Limits {
             let [mut least, mut greatest, mut fraction, mut nan] = [f64x8::splat(simd, first); 4];
             for chunk in chunks {
                 let values = f64x8::from_slice(simd, chunk);
-                (least, greatest) = (least.min(values), greatest.max(values));
+                least = least.min(values);
+                greatest = greatest.max(values);
                 fraction = values.simd_eq(values.floor()).select(fraction, values);
                 nan = values.is_nan().select(values, nan);
             }

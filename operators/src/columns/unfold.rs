@@ -33,7 +33,8 @@ pub(crate) fn along_last_axis(
             }
         });
     }
-    let (reads, adds) = (binder.declared.reads.clone(), binder.declared.adds.clone());
+    let reads = binder.declared.reads.clone();
+    let adds = binder.declared.adds.clone();
     Kernel::Row(Arc::new(Unfolded { step, leading, reads, adds }))
 }
 
@@ -82,7 +83,8 @@ impl<S> Unfolded<S> {
 
 impl<S: RowStep> RowStep for Unfolded<S> {
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
-        let (vectors, each) = (self.unfold(batch)?, self.vectors_per_row());
+        let vectors = self.unfold(batch)?;
+        let each = self.vectors_per_row();
         let mut inner = RowStatus::new(vectors.rows());
         let columns = self.step.compute(&vectors, &mut inner)?;
         let good: Vec<_> =

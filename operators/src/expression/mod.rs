@@ -235,7 +235,8 @@ impl Expression {
     fn constant(value: ArrayRef) -> Self {
         let repeated = Mutex::new(value.clone());
         let expression = Self::new(value.data_type().clone(), move |scope| {
-            let (mut repeated, rows) = (repeated.lock(), scope.batch.rows());
+            let mut repeated = repeated.lock();
+            let rows = scope.batch.rows();
             if repeated.len() < rows {
                 *repeated = take(&*repeated, &UInt32Array::from_value(0, rows), None)?;
             }

@@ -15,8 +15,10 @@ pub type Term = (i64, i128);
 /// The term that equals a float.
 #[inline(always)]
 pub fn term(value: f64) -> (i64, i64) {
-    let (bits, negative) = (value.to_bits(), value.is_sign_negative());
-    let (biased, fraction) = ((bits >> 52 & 0x7FF) as i64, (bits & ((1 << 52) - 1)) as i64);
+    let bits = value.to_bits();
+    let negative = value.is_sign_negative();
+    let biased = (bits >> 52 & 0x7FF) as i64;
+    let fraction = (bits & ((1 << 52) - 1)) as i64;
     match biased {
         0x7FF if fraction != 0 => (NAN, 1),
         0x7FF => (if negative { NEG_INFINITY } else { INFINITY }, 1),
@@ -79,7 +81,8 @@ pub fn round(terms: &[Term]) -> f64 {
     // Digits of 32 bits, with room above them for carries.
     let mut digits = [0i64; 80];
     for &(exponent, amount) in terms.iter().filter(|term| term.0 < NAN) {
-        let (first, shift) = ((exponent - LOWEST) as usize / 32, (exponent - LOWEST) % 32);
+        let first = (exponent - LOWEST) as usize / 32;
+        let shift = (exponent - LOWEST) % 32;
         for part in 0..4 {
             let shifted = (amount.unsigned_abs() >> (32 * part) & 0xFFFF_FFFF) << shift;
             digits[first + part] += amount.signum() as i64 * i64::from(shifted as u32);

@@ -45,8 +45,10 @@ pub(crate) fn exp<S: Simd>(x: f64x8<S>, precision: Precision) -> f64x8<S> {
 fn reduced<S: Simd>(x: f64x8<S>) -> (f64x8<S>, f64x8<S>) {
     // Adding this rounds to an integer, and leaves a biased exponent in the low bits.
     const ROUNDER: f64 = (3u64 << 51) as f64 + 1023.0;
-    let (biased, zero) = (x * std::f64::consts::LOG2_E + ROUNDER, f64x8::splat(x.simd, 0.0));
-    let (whole, positive) = (biased - ROUNDER, x.simd_ge(LOWEST));
+    let biased = x * std::f64::consts::LOG2_E + ROUNDER;
+    let zero = f64x8::splat(x.simd, 0.0);
+    let whole = biased - ROUNDER;
+    let positive = x.simd_ge(LOWEST);
     // The first product is exact, so fusing it changes no bit.
     let r = whole.mul_add(-LN_2[0], x) - whole * LN_2[1];
     (positive.select(r, zero), positive.select(f64x8::from_bits(biased.to_bits() << 52), zero))
@@ -85,7 +87,8 @@ pub(crate) fn exp_tile<S: Simd>(
 /// Replaces any numbers by their exponentials.
 pub(crate) fn exp_each(values: &mut [f64]) {
     vectorized!(simd => map_lanes(simd, values, #[inline(always)] |x| {
-        let (usual, result) = (x.abs().simd_le(-LOWEST), exp(x, DOUBLE));
+        let usual = x.abs().simd_le(-LOWEST);
+        let result = exp(x, DOUBLE);
         if usual.all_true() { result } else { usual.select(result, f64x8::load_array(simd, x.to_array().map(libm::exp))) }
     }));
 }

@@ -44,7 +44,8 @@ pub(crate) fn estimate<S: Simd>(x: f32x8<S>) -> f32x8<S> {
     let mantissa = f32x8::from_bits(x.to_bits() - (above & (-1 << 23)).cast_unsigned());
     // ln(1 + r) / r, in pairs of powers so that few operations wait for each other.
     let r = mantissa - 1.0;
-    let (square, high) = (r * r, r.mul_add(-0.140_216_23, 0.219_657_08));
+    let square = r * r;
+    let high = r.mul_add(-0.140_216_23, 0.219_657_08);
     let series = high.mul_add(square, r.mul_add(-0.254_333_56, 0.332_659_07));
     let series = series.mul_add(square, r.mul_add(-0.499_894_8, 1.000_003_7));
     r.mul_add(series, (above >> 23).to_float::<f32x8<S>>() * std::f32::consts::LN_2)

@@ -73,7 +73,8 @@ pub struct Values<'a> {
 
 impl<'a, T: Real> From<&Rows<'a, T>> for Values<'a> {
     fn from(rows: &Rows<'a, T>) -> Self {
-        let (element, range) = (if T::DOUBLE { Element::Float64 } else { Element::Float32 }, rows.range());
+        let element = if T::DOUBLE { Element::Float64 } else { Element::Float32 };
+        let range = rows.range();
         Self {
             element,
             bytes: bytemuck::cast_slice(rows.onward(range.start)),

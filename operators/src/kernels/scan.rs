@@ -199,7 +199,8 @@ impl<F: Fold> Scanned<F> {
         index: i64,
         exclusive: bool,
     ) -> (Running<F::Value>, bool) {
-        let (before, (value, flag)) = (*running, F::fold(running.value, next));
+        let before = *running;
+        let (value, flag) = F::fold(running.value, next);
         *running = Running { value, index: select_unpredictable(flag, index, before.index) };
         (if F::SUMS && exclusive { before } else { *running }, F::SUMS && flag)
     }
@@ -213,7 +214,8 @@ impl<F: Fold> Scanned<F> {
     ) -> Result<(), Overflow> {
         *running = vectorized!(_ => {
             // These stay in registers only if they are declared in here.
-            let (mut state, exclusive) = (*running, self.exclusive);
+            let mut state = *running;
+            let exclusive = self.exclusive;
             for (first, block) in (first..).step_by(BLOCK).zip(values.chunks(BLOCK)) {
                 if !F::SUMS && !block.iter().fold(false, |any, &next| any | F::fold(state.value, next).1) {
                     self.repeat(state, block.len());
@@ -242,8 +244,10 @@ impl<F: Fold> Scanned<F> {
         tensor: &[F::Value],
         valid: impl Fn(usize) -> bool,
     ) -> Result<(), Overflow> {
-        let (start, exclusive) = (self.values.len(), F::SUMS && self.exclusive);
-        let (values, indices) = (&mut lanes.values[..tensor.len()], &mut lanes.indices[..tensor.len()]);
+        let start = self.values.len();
+        let exclusive = F::SUMS && self.exclusive;
+        let values = &mut lanes.values[..tensor.len()];
+        let indices = &mut lanes.indices[..tensor.len()];
         if exclusive {
             self.values.extend_from_slice(values);
         }
@@ -277,7 +281,8 @@ impl<F: Fold> Scanned<F> {
         values: &[F::Value],
         valid: impl Fn(usize) -> bool,
     ) -> Result<(), Overflow> {
-        let (groups, exclusive) = (&groups[..values.len()], self.exclusive);
+        let groups = &groups[..values.len()];
+        let exclusive = self.exclusive;
         self.append(values.len(), |at| {
             let (running, count) = &mut states[groups[at] as usize];
             *count += 1;

@@ -114,7 +114,8 @@ half_float!(bf16, u16);
 /// within its range.
 #[inline(always)]
 pub fn extremes<F: Float>(low: f64, high: f64) -> Option<(f64, f64)> {
-    let (least, greatest) = (-F::floor(-low).widened(), F::floor(high.next_down()).widened());
+    let least = -F::floor(-low).widened();
+    let greatest = F::floor(high.next_down()).widened();
     let in_range = F::nearest(low).widened().is_finite() && F::nearest(high).widened().is_finite();
     let width = if F::DOUBLE { high - low } else { (high as f32 - low as f32).into() };
     (in_range && least <= greatest && width.is_finite()).then_some((least + 0.0, greatest))
@@ -137,8 +138,9 @@ pub fn uniform<F: Float>(low: PerRow, high: PerRow, draws: &Draws) -> Vec<F::Sto
         let mut append = inlined(
             #[inline(always)]
             |row: usize, count: usize| {
-                let (low, high, run) =
-                    (low.get(row), high.get(row), out.len() - first..out.len() - first + count);
+                let low = low.get(row);
+                let high = high.get(row);
+                let run = out.len() - first..out.len() - first + count;
                 let (least, greatest) = extremes::<F>(low, high).unwrap_or_default();
                 if F::DOUBLE {
                     // Paddle rounds the bounds to float32 even here.

@@ -151,7 +151,8 @@ fn store<S: Simd>(words: Words<S>, out: &mut [Block; LANES]) {
     let [w0, w1, w2, w3] = [pairs(words[0]), pairs(words[1]), pairs(words[2]), pairs(words[3])];
     let mut blocks = [w0[0].bitcast::<u64x2<S>>(); LANES];
     for pair in 0..4 {
-        let (low, high) = (w0[pair].unzip_low(w1[pair]), w2[pair].unzip_low(w3[pair]));
+        let low = w0[pair].unzip_low(w1[pair]);
+        let high = w2[pair].unzip_low(w3[pair]);
         blocks[ORDER[2 * pair]] = low.unzip_low(high).bitcast();
         blocks[ORDER[2 * pair + 1]] = low.unzip_high(high).bitcast();
     }
@@ -163,7 +164,8 @@ fn store<S: Simd>(words: Words<S>, out: &mut [Block; LANES]) {
 #[inline(always)]
 fn pairs<S: Simd>(lanes: u64x8<S>) -> [u32x4<S>; 4] {
     let (front, back) = lanes.split();
-    let ((a, b), (c, d)) = (front.split(), back.split());
+    let (a, b) = front.split();
+    let (c, d) = back.split();
     [a.bitcast(), b.bitcast(), c.bitcast(), d.bitcast()]
 }
 

@@ -82,7 +82,8 @@ impl Mrg32k3a {
 
     fn new(seed: u32) -> Self {
         let seed = u64::from(if seed == 0 { 12345 } else { seed });
-        let (x, y) = ((seed ^ 0x5555_5555) * seed, 0xAAAA_AAAA * seed);
+        let x = (seed ^ 0x5555_5555) * seed;
+        let y = 0xAAAA_AAAA * seed;
         Self(
             [x, y, x].map(|value| (value % Self::M1 as u64) as i64),
             [y, x, y].map(|value| (value % Self::M2 as u64) as i64),

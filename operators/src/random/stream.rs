@@ -104,10 +104,12 @@ impl Stream {
         join: impl Fn([u16; N]) -> T,
     ) {
         const CHUNK: usize = 96;
-        let (mut counters, mut sources) = ([[0; 2]; CHUNK], [0u16; CHUNK]);
+        let mut counters = [[0; 2]; CHUNK];
+        let mut sources = [0u16; CHUNK];
         let mut blocks = [[[0; 2]; N]; CHUNK];
         for out in out.chunks_mut(CHUNK) {
-            let (mut used, mut previous) = (0, [u64::MAX; 2]);
+            let mut used = 0;
+            let mut previous = [u64::MAX; 2];
             for (source, (id, draw)) in sources[..out.len()].iter_mut().zip(&mut draws) {
                 let (counter, index) =
                     if draw == 0 { (shared(id, place), id) } else { (own(id, draw, place), draw) };
@@ -181,7 +183,8 @@ impl Stream {
 
     /// Copies out the digits with indices from `first` on, which lie in order in their blocks.
     fn digit_run(self, mut first: u64, mut out: &mut [u16], counter: impl Fn(u64) -> Block) {
-        let (start, next) = (counter(0), counter(DIGITS));
+        let start = counter(0);
+        let next = counter(DIGITS);
         let step = [next[0] - start[0], next[1] - start[1]];
         let mut blocks = [[0; 2]; 136];
         while !out.is_empty() {
@@ -192,7 +195,8 @@ impl Stream {
             philox::generate(self.key, counter(first), step, blocks);
             let (now, later) = out.split_at_mut(count);
             now.copy_from_slice(&bytemuck::cast_slice(blocks)[skipped..][..count]);
-            (first, out) = (first.wrapping_add(count as u64), later);
+            first = first.wrapping_add(count as u64);
+            out = later;
         }
     }
 }
@@ -222,7 +226,8 @@ mod tests {
         fn runs_equal_single_digits(id: u64, first in 0..20usize, count in 0..2500usize, place in 0..PLACES) {
             let stream = Stream::new(1, "s", 2);
             let id = if id % 2 == 0 { id } else { u64::MAX - id % 100 };
-            let (mut run, mut singles) = (vec![0; count], vec![0; count]);
+            let mut run = vec![0; count];
+            let mut singles = vec![0; count];
 
             let ids = RowNumbers::From(id);
             stream.digits_down_rows(place, &ids, first, &mut run);

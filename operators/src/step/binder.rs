@@ -146,7 +146,8 @@ impl<'a> Binder<'a> {
 
     /// The error for a column of the wrong type.
     pub fn wrong_type(setting: &str, field: &Field, expected: &'static str) -> SettingError {
-        let (column, found) = (field.name().clone(), field.data_type().clone());
+        let column = field.name().clone();
+        let found = field.data_type().clone();
         let note = Self::type_note(field);
         Problem::WrongType { column, found, expected, note }.at(setting)
     }

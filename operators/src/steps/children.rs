@@ -42,22 +42,27 @@ impl Children {
     pub(super) fn next(&mut self) -> Option<Result<Brood, ArrowError>> {
         let size = self.left.min(self.batch_rows as u128) as usize;
         self.left -= size as u128;
-        let (mut parents, mut ordinals, mut ids) =
-            (vec![0; size + FILL], vec![0; size + FILL], vec![0; size + FILL]);
+        let mut parents = vec![0; size + FILL];
+        let mut ordinals = vec![0; size + FILL];
+        let mut ids = vec![0; size + FILL];
         let mut filled = 0;
         vectorized!(_ => while filled < size {
-            let (count, first) = (self.counts[self.row], child(self.parents.ids.get(self.row), 0));
+            let count = self.counts[self.row];
+            let first = child(self.parents.ids.get(self.row), 0);
             let taken = (count - self.ordinal).min((size - filled) as u64) as usize;
             // Filling too far is quicker than counting, and the next parent overwrites it.
             for done in (0..taken).step_by(FILL) {
-                let (at, ordinal) = (filled + done, self.ordinal + done as u64);
+                let at = filled + done;
+                let ordinal = self.ordinal + done as u64;
                 parents[at..][..FILL].fill(self.row as u32);
                 ordinals[at..][..FILL].copy_from_slice(&std::array::from_fn::<_, FILL, _>(|next| ordinal + next as u64));
                 ids[at..][..FILL].copy_from_slice(&std::array::from_fn::<_, FILL, _>(|next| first.wrapping_add(ordinal + next as u64)));
             }
-            (filled, self.ordinal) = (filled + taken, self.ordinal + taken as u64);
+            filled += taken;
+            self.ordinal += taken as u64;
             if self.ordinal == count {
-                (self.row, self.ordinal) = (self.row + 1, 0);
+                self.row += 1;
+                self.ordinal = 0;
             }
         });
         parents.truncate(size);

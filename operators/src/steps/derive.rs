@@ -76,7 +76,8 @@ impl RowStep for Derived {
     }
 
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
-        let (mut batch, mut columns) = (batch.clone(), Vec::new());
+        let mut batch = batch.clone();
+        let mut columns = Vec::new();
         for (field, expression) in &self.columns {
             let values = expression.evaluate(&batch, field.name(), status)?;
             batch = batch.append(std::slice::from_ref(field), vec![values.clone()])?;

@@ -124,7 +124,8 @@ pub(super) fn report_other_lengths(found: &Bounds, expected: &Bounds, column: &s
         return;
     }
     for row in 0..found.rows() {
-        let (found, expected) = (found.range(row).len(), expected.range(row).len());
+        let found = found.range(row).len();
+        let expected = expected.range(row).len();
         if found != expected {
             status.report(row, column, Fault::Length { found, expected });
         }

@@ -17,6 +17,7 @@ mod multinomial;
 mod parameter;
 mod per;
 mod poisson;
+mod race;
 mod random;
 mod regroup;
 mod repeat;

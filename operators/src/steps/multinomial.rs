@@ -96,7 +96,8 @@ impl RandomStep for Step {
         let mut cdfs = self.cdf.read(batch, status)?;
         cdfs.repeat_over_nulls()?;
         let draws = self.source.read(batch, random, status)?;
-        let (mut drawn, mut faults) = (vec![0; draws.bounds.total()], Vec::new());
+        let mut drawn = vec![0; draws.bounds.total()];
+        let mut faults = Vec::new();
         let all = draws.of(batch);
         if let Some(device) = &self.device {
             let results = &mut Results { classes: &mut drawn, floats: &mut [] };

@@ -51,7 +51,8 @@ impl Poisson {
         per::declare(binder, &self.per, &self.seed)?;
         Binder::required("rate", &self.rate)?;
         let rate = NumberSetting::bind(binder, "rate", &self.rate, RATE)?;
-        let (count, output) = (DrawCount::bind(binder, &self.draws)?, binder.output_name(&self.output));
+        let count = DrawCount::bind(binder, &self.draws)?;
+        let output = binder.output_name(&self.output);
         let generator = Generator::bind(binder, &self.generator, &self.stream, &output)?;
         let method = Binder::choice(
             "method",

@@ -10,8 +10,8 @@ use arrow::datatypes::{Float64Type, UInt64Type};
 use arrow::error::ArrowError;
 use serde_bytes::ByteBuf;
 
+use super::race::Race;
 use super::sort::Packing;
-use super::take::Race;
 use crate::columns::groups::Groups;
 use crate::columns::{Stored, join_batches, memory, positions};
 use crate::step::{

@@ -72,7 +72,8 @@ impl Softmax {
             NumberSetting::bind(binder, "temperature", &self.temperature, Limits::not_negative(1.0))?;
         let field =
             logits.parallel_field(&binder.output_name(&self.output), &dtype.unwrap_or(logits.float_type()));
-        let (output, device) = (field.data_type().clone(), binder.offload(wanted != Wanted::Probabilities));
+        let output = field.data_type().clone();
+        let device = binder.offload(wanted != Wanted::Probabilities);
         let step = Step { logits: logits.clone(), temperature, wanted, output, device };
         let name = field.name().clone();
         binder.add("output", field)?;
@@ -109,8 +110,10 @@ impl Step {
     {
         let logits = self.logits.read(batch, status)?;
         let temperature = self.temperature.read(batch, status)?;
-        let (mut out, mut faults) = (Vec::with_capacity(logits.bounds.total()), Vec::new());
-        let (temperature, fill) = (temperature.per_row(), f64::NEG_INFINITY);
+        let mut out = Vec::with_capacity(logits.bounds.total());
+        let mut faults = Vec::new();
+        let temperature = temperature.per_row();
+        let fill = f64::NEG_INFINITY;
         if let Some(device) = &self.device {
             out.resize(logits.bounds.total(), Out::Native::default());
             let work =

@@ -218,7 +218,8 @@ impl<F: Float, A: ArrowPrimitiveType<Native = F::Stored>> RandomStep for Step<F,
     ) -> Result<Vec<ArrayRef>, StepError> {
         status.skip(batch.identified.as_ref());
         let draws = random.draws(self.bounds(batch, status)?, !F::DOUBLE);
-        let (low, high) = (self.low.read(batch, status)?, self.high.read(batch, status)?);
+        let low = self.low.read(batch, status)?;
+        let high = self.high.read(batch, status)?;
         if let Some(varying) = [&self.high, &self.low].into_iter().find(|bound| bound.constant().is_none()) {
             for row in (0..batch.rows()).filter(|&row| extremes::<F>(low.get(row), high.get(row)).is_none()) {
                 status.report(

@@ -29,13 +29,15 @@ impl Histogram {
         while self.bin(greatest) - self.bin(least) >= MOST_BINS {
             self.exponent += 1;
         }
-        let (first, doublings) = (self.bin(least), (self.exponent - before).min(63));
+        let first = self.bin(least);
+        let doublings = (self.exponent - before).min(63);
         let mut counts = vec![0; (self.bin(greatest) - first + 1) as usize];
         for (bin, count) in (self.first..).zip(&self.counts) {
             counts[((bin >> doublings) - first) as usize] += count;
         }
         values.for_each(|value| counts[(self.bin(value) - first) as usize] += 1);
-        (self.first, self.counts) = (first, counts);
+        self.first = first;
+        self.counts = counts;
     }
 
     /// Where each bin starts, and its count.

@@ -37,7 +37,8 @@ pub(super) fn run(flags: &InspectFlags) -> Result<()> {
         ..ReadOptions::default()
     };
     let source = open_source(&flags.files, &options)?;
-    let (schema, mut rows) = (source.schema(), 0);
+    let schema = source.schema();
+    let mut rows = 0;
     let mut summaries: Vec<_> = schema.fields().iter().map(|field| Summary::new(field)).collect();
     for split in source.splits(&schema, BatchSize { rows: 1 << 16, bytes: 1 << 20 })? {
         let split = split?;

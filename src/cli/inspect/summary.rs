@@ -48,8 +48,8 @@ impl Summary {
         let leaf = nested::leaf_type(field.data_type()).clone();
         let values = match leaf.is_numeric() || is_time(&leaf) {
             true => {
-                let (range, histogram) =
-                    ((f64::INFINITY, f64::NEG_INFINITY), Histogram::new(leaf.is_integer() || is_time(&leaf)));
+                let range = (f64::INFINITY, f64::NEG_INFINITY);
+                let histogram = Histogram::new(leaf.is_integer() || is_time(&leaf));
                 Values::Numbers(Numbers { finite: 0, others: 0, mean: 0.0, range, exact: None, histogram })
             }
             false => Values::Labels(Some(HashMap::new())),
@@ -61,7 +61,8 @@ impl Summary {
         self.nulls += column.logical_null_count() as u64;
         let leaves = nested::flatten(&filter(column, &is_not_null(column)?)?)?;
         if let Some((count, nulls)) = &mut self.elements {
-            (*count, *nulls) = (*count + leaves.len() as u64, *nulls + leaves.logical_null_count() as u64);
+            *count += leaves.len() as u64;
+            *nulls += leaves.logical_null_count() as u64;
         }
         let leaves = filter(&leaves, &is_not_null(&leaves)?)?;
         match &mut self.values {
@@ -100,7 +101,8 @@ impl Numbers {
         let values = doubles(&values)?;
         let finite = || values.values().iter().copied().filter(|value| value.is_finite());
         let count = finite().count() as u64;
-        (self.finite, self.others) = (self.finite + count, self.others + values.len() as u64 - count);
+        self.finite += count;
+        self.others = self.others + values.len() as u64 - count;
         if count > 0 {
             let share = 1.0 / self.finite as f64;
             self.mean =

@@ -52,7 +52,8 @@ impl Scratch {
 
     /// Writes with Arrow's own writers, in the format that the extension names.
     pub fn write(&self, name: &str, batches: &[RecordBatch]) {
-        let (file, schema) = (File::create(self.path(name)).unwrap(), batches[0].schema());
+        let file = File::create(self.path(name)).unwrap();
+        let schema = batches[0].schema();
         macro_rules! write_all {
             ($writer:expr) => {{
                 let mut writer = $writer.unwrap();
@@ -172,7 +173,8 @@ pub fn same_from_the_command_line(pipeline: &str, input: &RecordBatch) -> Record
 /// The same for a pipeline that must also give that output when it is prepared and fed in pieces.
 #[track_caller]
 pub fn reproducibly(pipeline: &str, input: &RecordBatch) -> RecordBatch {
-    let (result, pieces) = (same_from_the_command_line(pipeline, input), pieces(input));
+    let result = same_from_the_command_line(pipeline, input);
+    let pieces = pieces(input);
     if !pipeline.contains("replications") {
         let mut prepared = pipeline.parse::<sortilege::Pipeline>().unwrap().prepare(&input.schema()).unwrap();
         let answers = pieces.map(|piece| prepared.process(&piece).unwrap());

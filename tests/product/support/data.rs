@@ -39,8 +39,8 @@ pub fn lists<T: Into<Option<f64>>>(rows: impl IntoIterator<Item: IntoIterator<It
 
 /// A table whose column `x` holds a tensor of this shape in each row.
 pub fn tensors(values: ArrayRef, shape: &[usize]) -> RecordBatch {
-    let (field, width) =
-        (nested::tensor_field("x", values.data_type().clone(), shape), shape.iter().product());
+    let field = nested::tensor_field("x", values.data_type().clone(), shape);
+    let width = shape.iter().product();
     let bounds = Bounds::Fixed { rows: values.len() / width, width };
     let column = nested::wrap(field.data_type(), values, &bounds, None).unwrap();
     RecordBatch::try_new(Arc::new(Schema::new(vec![field])), vec![column]).unwrap()

@@ -54,12 +54,14 @@ pub fn jobs(scratch: &Scratch) -> Vec<String> {
         ["op = 'repeat', times = 40, state = { level = 'at % 5' }, next = { level = 'level + count - 1' }, \
         until = 'level < 0', step = [{ op = 'totals', by = 'user', columns = { mood = 'mean(level > 2)' } }, \
         { op = 'poisson', rate = '0.7 + mood', output = 'count' }]"];
+    let taken = ["op = 'take', n = 70, by = 'user', weight = 'at % 5'", "op = 'shuffle'", "op = 'uniform'"];
     for (name, steps) in [
         ("picks", &[STATEFUL_STEPS[0], picks][..]),
         ("sorted", &sorted),
         ("limited", &limited),
         ("queue", &queue),
         ("agents", &agents),
+        ("taken", &taken),
     ] {
         scratch.put(&format!("{name}.toml"), pipeline_text(top, steps));
         jobs.push(format!("run {name}.toml --batch-rows 50 --memory 1MiB"));

@@ -37,7 +37,8 @@ pub fn assert_fits(classes: &[f64], probabilities: &[f64]) {
             pools.push((0.0, 0.0));
         }
     }
-    let (rest, last) = (pools.pop().unwrap(), pools.pop().unwrap());
+    let rest = pools.pop().unwrap();
+    let last = pools.pop().unwrap();
     pools.push((rest.0 + last.0, rest.1 + last.1));
     let statistic = pools.iter().map(|(observed, expected)| (observed - expected).powi(2) / expected).sum();
     let p = ChiSquared::new(pools.len() as f64 - 1.0).unwrap().sf(statistic);
@@ -49,7 +50,8 @@ pub fn mean(values: &[f64]) -> f64 {
 }
 
 pub fn covariance(a: &[f64], b: &[f64]) -> f64 {
-    let (mean_a, mean_b) = (mean(a), mean(b));
+    let mean_a = mean(a);
+    let mean_b = mean(b);
     mean(&a.iter().zip(b).map(|(a, b)| (a - mean_a) * (b - mean_b)).collect::<Vec<_>>())
 }
 

@@ -34,7 +34,8 @@ fn accumulate_group(weights: &mut [f64], base: f64) -> f64 {
 /// It stays below the last entry, so a uniform of 1 takes the last possible class.
 #[inline(always)]
 pub(crate) fn target(uniform: f64, last: f64) -> f64 {
-    let (target, highest) = (uniform * last, f64::from_bits(last.to_bits() - 1));
+    let target = uniform * last;
+    let highest = f64::from_bits(last.to_bits() - 1);
     if target < highest { target } else { highest }
 }
 

@@ -74,7 +74,8 @@ impl Logs {
 
     #[inline]
     pub(super) fn set(&mut self, at: usize, (argument, addend): (f64, f64)) {
-        (self.arguments[at], self.addends[at]) = (argument, addend);
+        self.arguments[at] = argument;
+        self.addends[at] = addend;
     }
 
     fn finish(mut self) -> Vec<f64> {
@@ -171,7 +172,8 @@ impl<'a> Choices<'a> {
 
     /// Picks for some rows. If they list only some classes, `classes` says which, for all rows.
     pub fn extend<T: Real>(&mut self, rows: &Rows<T>, classes: Option<&[u32]>, faults: &mut RowFaults) {
-        let (how, bounds) = (self.how, rows.bounds());
+        let how = self.how;
+        let bounds = rows.bounds();
         let only_classes =
             how.replacement && !how.logprobs && !how.entropies && matches!(how.epsilon, PerRow::Same(0.0));
         if let (Pick::Cdf(draws), true) = (how.pick, only_classes) {
@@ -192,7 +194,9 @@ impl<'a> Choices<'a> {
             }
             _ => vec![rows.range()],
         };
-        let (mut weights, mut noise, mut bad) = (Vec::new(), Noise::default(), Vec::new());
+        let mut weights = Vec::new();
+        let mut noise = Noise::default();
+        let mut bad = Vec::new();
         for run in left.into_iter().flat_map(|left| bounds.runs(left, RUN)) {
             weigh_run(
                 rows,
@@ -213,8 +217,8 @@ impl<'a> Choices<'a> {
                 let span = bounds.range(number);
                 let own = span.start - base..span.end - base;
                 mix(&mut weights[own.clone()], how.epsilon.get(number));
-                let (factors, classes) =
-                    (factors.get(own.clone()).unwrap_or_default(), classes.map(|all| &all[span]));
+                let factors = factors.get(own.clone()).unwrap_or_default();
+                let classes = classes.map(|all| &all[span]);
                 let row = Row { number, values: rows.row(number), weights: &weights[own], classes, factors };
                 match how.replacement {
                     true => self.with_replacement(&row),
@@ -307,15 +311,18 @@ impl<'a> Choices<'a> {
     }
 
     fn without_replacement<T: Real>(&mut self, row: &Row<T>) -> Result<(), Fault> {
-        let (how, slots) = (self.how, self.how.pick.slots().range(row.number));
-        let (temperature, mut picked) = (how.temperature.get(row.number), Vec::new());
+        let how = self.how;
+        let slots = self.how.pick.slots().range(row.number);
+        let temperature = how.temperature.get(row.number);
+        let mut picked = Vec::new();
         let mut order = self.restart(row.weights, row.factors, slots.len());
         let mut taken =
             if let Pick::Given(..) = how.pick { vec![false; row.values.len()] } else { Vec::new() };
         for slot in slots.clone() {
             if self.trees[0].total() < TINY && temperature > 0.0 && how.epsilon.get(row.number) == 0.0 {
                 // What is left may have underflowed beside what has been picked.
-                let (mut left, mut weights) = (row.values.to_vec(), Vec::new());
+                let mut left = row.values.to_vec();
+                let mut weights = Vec::new();
                 picked.iter().for_each(|&position| left[position] = T::rounded(how.scale.unavailable()));
                 if weigh(&left, how.scale, temperature, &mut weights).is_ok() {
                     order = self.restart(&weights, row.factors, slots.end - slot);
@@ -394,7 +401,8 @@ pub(crate) fn row_cdf(
 #[inline]
 fn mix(weights: &mut [f64], epsilon: f64) {
     if epsilon > 0.0 {
-        let (share, even) = ((1.0 - epsilon) / sum(weights), epsilon / weights.len() as f64);
+        let share = (1.0 - epsilon) / sum(weights);
+        let even = epsilon / weights.len() as f64;
         weights.iter_mut().for_each(|weight| *weight = *weight * share + even);
     }
 }

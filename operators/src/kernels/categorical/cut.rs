@@ -53,7 +53,8 @@ impl Cutter {
     ) -> Option<(Entry, u64)> {
         let mass = |weight: f64| (weight * unit) as i64 as u64;
         let bin = |weight: f64| (((4f64.to_bits() - weight.to_bits()) >> 49) as usize).min(BINS - 1);
-        let (mut before, mut boundary) = (0, None);
+        let mut before = 0;
+        let mut boundary = None;
         if weights.len() > 64 {
             let mut masses = [0; BINS];
             weights.iter().for_each(|&weight| masses[bin(weight)] += mass(weight));
@@ -76,7 +77,8 @@ impl Cutter {
             } else if above + middle.mass >= needed {
                 return Some((middle, above + middle.mass));
             } else {
-                (before, entries) = (above + middle.mass, lower);
+                before = above + middle.mass;
+                entries = lower;
             }
         }
         None

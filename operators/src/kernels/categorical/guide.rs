@@ -119,7 +119,8 @@ impl Guide {
 fn look_up(classes: &[u32], shift: u32, digits: &[u16], out: &mut [i32], meanwhile: impl Fn(usize)) {
     let classes = &classes[..MOST_BUCKETS];
     let entry = |digit: u16| classes[usize::from(digit >> shift)] as i32;
-    let ((eights, rest), (out_eights, out_rest)) = (digits.as_chunks::<8>(), out.as_chunks_mut::<8>());
+    let (eights, rest) = digits.as_chunks::<8>();
+    let (out_eights, out_rest) = out.as_chunks_mut::<8>();
     for (at, (out, digits)) in out_eights.iter_mut().zip(eights).enumerate() {
         meanwhile(8 * at);
         out.iter_mut().zip(digits).for_each(|(out, &digit)| *out = entry(digit));

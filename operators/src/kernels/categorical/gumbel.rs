@@ -93,7 +93,8 @@ fn factors<S: Simd>(bits: u64x8<S>) -> f64x8<S> {
 /// The position of the first largest product.
 #[inline(always)]
 pub(super) fn winner(weights: &[f64], factors: &[f64]) -> usize {
-    let (mut best, mut winner) = (0, 0);
+    let mut best = 0;
+    let mut winner = 0;
     for (at, (weight, factor)) in weights.iter().zip(factors).enumerate() {
         // Floats that are not negative order as their bits do, and integers select without a branch.
         let key = (weight * factor).abs().to_bits();

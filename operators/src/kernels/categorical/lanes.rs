@@ -85,13 +85,15 @@ fn load<S: Simd, T: Real>(
 /// Interleaves within each half of the vectors, which is one instruction per result.
 #[inline(always)]
 fn zip_halves<S: Simd>([a, b, c, d]: [f32x8<S>; 4]) -> [f32x8<S>; 4] {
-    let ([a, c], [b, d]) = (zip(a, c), zip(b, d));
+    let [a, c] = zip(a, c);
+    let [b, d] = zip(b, d);
     [a, c, b, d]
 }
 
 #[inline(always)]
 fn zip<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> [f32x8<S>; 2] {
-    let ((a_low, a_high), (b_low, b_high)) = (a.split(), b.split());
+    let (a_low, a_high) = a.split();
+    let (b_low, b_high) = b.split();
     [
         a_low.zip_low(b_low).combine(a_high.zip_low(b_high)),
         a_low.zip_high(b_low).combine(a_high.zip_high(b_high)),

@@ -61,7 +61,8 @@ fn sum_logits<S: Simd, T: Real>(simd: S, columns: &mut [f32x8<S>], factor: f32x8
     for &column in &columns[1..] {
         max = max.max(column);
     }
-    let (exp2, mut sum) = (Exp2Estimate::new(factor, 0.0), f32x8::splat(simd, 0.0));
+    let exp2 = Exp2Estimate::new(factor, 0.0);
+    let mut sum = f32x8::splat(simd, 0.0);
     for column in &mut *columns {
         sum = exp2.add_to(sum, *column - max);
         *column = sum;
@@ -79,7 +80,8 @@ fn sum_logits<S: Simd, T: Real>(simd: S, columns: &mut [f32x8<S>], factor: f32x8
 /// As [`sum_logits`], for weights.
 #[inline(always)]
 fn sum_weights<S: Simd>(simd: S, columns: &mut [f32x8<S>], factor: f32x8<S>) -> f32x8<S> {
-    let (mut sum, mut signs) = (f32x8::splat(simd, 0.0), u32x8::splat(simd, 0));
+    let mut sum = f32x8::splat(simd, 0.0);
+    let mut signs = u32x8::splat(simd, 0);
     for column in &mut *columns {
         signs |= column.to_bits();
         sum += *column;
@@ -135,7 +137,8 @@ fn search<S: Simd>(sums: &[f32x8<S>], margin: f32x8<S>, digits: i32x8<S>) -> (i3
     const STEP: f32 = 1.0 / 65536.0;
     let total = sums[sums.len() - 1];
     let uniform = digits.to_float::<f32x8<S>>() * STEP;
-    let (low, high) = ((uniform - margin) * total, (uniform + STEP + margin) * total);
+    let low = (uniform - margin) * total;
+    let high = (uniform + STEP + margin) * total;
     let mut below_low = i32x8::splat(margin.simd, 0);
     let mut below_high = below_low;
     for sum in sums {

@@ -21,11 +21,13 @@ const RUN: usize = 1024;
 /// The most that the noise of each class of some rows can be, but for [`ERROR`]. Spare values at the
 /// end let kernels load whole vectors.
 pub(super) fn upper(gumbel: &Gumbel, bounds: &Bounds, rows: Range<usize>) -> Vec<f32> {
-    let (mut noise, mut children) = (Vec::with_capacity(bounds.span(&rows).len() + LANES), Vec::new());
+    let mut noise = Vec::with_capacity(bounds.span(&rows).len() + LANES);
+    let mut children = Vec::new();
     vectorized!(simd => {
         let keys = philox::round_keys(simd, gumbel.stream.key());
         for run in bounds.runs(rows, RUN) {
-            let (start, count) = (noise.len(), bounds.span(&run).len());
+            let start = noise.len();
+            let count = bounds.span(&run).len();
             children.resize(count + LANES, 0);
             identify(simd, gumbel, bounds, run, &mut children);
             noise.resize(start + count.next_multiple_of(LANES), 0.0);
@@ -54,7 +56,8 @@ fn identify<S: Simd>(simd: S, gumbel: &Gumbel, bounds: &Bounds, rows: Range<usiz
         return;
     }
     for row in rows {
-        let (first, own) = (child(gumbel.ids.get(row), 0), bounds.range(row).len());
+        let first = child(gumbel.ids.get(row), 0);
+        let own = bounds.range(row).len();
         for (class, out) in out[..own].iter_mut().enumerate() {
             *out = first.wrapping_add(gumbel.word(row, class));
         }
@@ -102,9 +105,10 @@ mod tests {
     #[test]
     fn the_defined_noise_lies_within_the_bounds() {
         let bounds = Bounds::from_lengths((0..3000).map(|row| row % 700));
-        let (stream, ids) = (Stream::new(1, "bounds", 0), RowNumbers::From(5));
-        let (gumbel, mut noise) =
-            (Gumbel { streams: None, draws: &bounds, stream, ids: &ids, labels: None }, Noise::default());
+        let stream = Stream::new(1, "bounds", 0);
+        let ids = RowNumbers::From(5);
+        let gumbel = Gumbel { streams: None, draws: &bounds, stream, ids: &ids, labels: None };
+        let mut noise = Noise::default();
         (0..3000).for_each(|row| noise.request(&gumbel, row, 0, 0..bounds.range(row).len()));
         for (factor, upper) in noise.make(&gumbel).iter().zip(upper(&gumbel, &bounds, 0..3000)) {
             let slack = vectorized!(simd => slack(f32x8::splat(simd, upper))[0]);

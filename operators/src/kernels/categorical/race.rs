@@ -31,8 +31,10 @@ struct Race<S: Simd> {
 impl<S: Simd> Race<S> {
     #[inline(always)]
     fn new(exponent_factor: f32x8<S>) -> Self {
-        let (simd, inverse) = (exponent_factor.simd, exponent_factor * std::f32::consts::LN_2);
-        let (none, winner) = (f32x8::splat(simd, f32::NEG_INFINITY), i32x8::splat(simd, 0));
+        let simd = exponent_factor.simd;
+        let inverse = exponent_factor * std::f32::consts::LN_2;
+        let none = f32x8::splat(simd, f32::NEG_INFINITY);
+        let winner = i32x8::splat(simd, 0);
         Self { inverse, valid: none.simd_eq(none), best: none, second: none, winner, noise: none }
     }
 
@@ -40,8 +42,10 @@ impl<S: Simd> Race<S> {
     fn enter(&mut self, class: i32x8<S>, logits: f32x8<S>, noise: f32x8<S>) {
         let score = logits.mul_add(self.inverse, noise);
         let leads = score.simd_gt(self.best);
-        (self.winner, self.noise) = (leads.select(class, self.winner), leads.select(noise, self.noise));
-        (self.best, self.second) = (self.best.max(score), self.second.max(self.best.min(score)));
+        self.winner = leads.select(class, self.winner);
+        self.noise = leads.select(noise, self.noise);
+        self.second = self.second.max(self.best.min(score));
+        self.best = self.best.max(score);
         self.valid &= score.simd_lt(f32::INFINITY);
     }
 
@@ -64,7 +68,8 @@ pub(super) fn estimate<T: Real>(
 
     out: &mut [i32],
 ) -> Vec<Range<usize>> {
-    let (bounds, mut open) = (rows.bounds(), Vec::new());
+    let bounds = rows.bounds();
+    let mut open = Vec::new();
 
     for run in bounds.runs(rows.range(), RUN) {
         let noise = noise_bounds::upper(gumbel, bounds, run.clone());
@@ -85,7 +90,8 @@ fn decide<T: Real>(
     vectorized!(simd => {
         let [logit_lanes, noise_lanes] = &mut [[f32x8::splat(simd, 0.0); MAX_CLASSES]; 2];
         for first in run.clone().step_by(LANES) {
-            let (tile, mut proven) = (first..run.end.min(first + LANES), 0);
+            let tile = first..run.end.min(first + LANES);
+            let mut proven = 0;
             if tile.len() == LANES
                 && let Some(classes) = transpose(simd, rows, first, Scale::Logits, logit_lanes)
                 // Past a row's end the noise is 0.
@@ -146,7 +152,8 @@ mod tests {
     /// The logits cancel the noise but for `spread`, so that races are close.
     fn agrees_with_definition<T: Real>(seed: u64, bounds: &Bounds, settings: [f64; 3]) -> usize {
         let [spread, offset, temperature] = settings;
-        let (stream, draws) = (Stream::new(seed, "race", 0), Bounds::Fixed { rows: bounds.rows(), width: 1 });
+        let stream = Stream::new(seed, "race", 0);
+        let draws = Bounds::Fixed { rows: bounds.rows(), width: 1 };
         let gumbel =
             Gumbel { streams: None, draws: &draws, stream, ids: &RowNumbers::From(seed), labels: None };
         let mut noise = Noise::default();
@@ -159,7 +166,9 @@ mod tests {
             _ => offset + temperature * (spread * nudge - factor.ln()),
         });
         let logits: Vec<T> = logits.map(T::rounded).collect();
-        let (rows, mut out, mut weights) = (Rows::all(&logits, bounds), vec![0; bounds.rows()], Vec::new());
+        let rows = Rows::all(&logits, bounds);
+        let mut out = vec![0; bounds.rows()];
+        let mut weights = Vec::new();
 
         let open = estimate(&rows, PerRow::Same(temperature), &gumbel, &mut out);
         for row in rows.range().filter(|row| !open.iter().any(|open| open.contains(row))) {

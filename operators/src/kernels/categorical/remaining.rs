@@ -43,9 +43,11 @@ impl SumTree {
     /// The first leaf whose running sum is above `uniform` times the total, which is positive.
     /// It is never a leaf of weight zero.
     pub(super) fn search(&self, uniform: f64) -> usize {
-        let (mut node, mut target) = (1, uniform * self.total());
+        let mut node = 1;
+        let mut target = uniform * self.total();
         while node < self.sums.len() / 2 {
-            let (left, right) = (self.sums[2 * node], self.sums[2 * node + 1]);
+            let left = self.sums[2 * node];
+            let right = self.sums[2 * node + 1];
             let goes_right = (target >= left) & (right > 0.0);
             target -= left * f64::from(goes_right);
             node = 2 * node + usize::from(goes_right);

@@ -35,10 +35,12 @@ pub fn sample<T: Real>(
     let mut search = Search::default();
     let mut cdf = Vec::new();
     for row in vectorized!(simd => narrow::estimate(simd, rows, scale, temperature, draws, out)) {
-        let (values, slots) = (rows.row(row), draws.bounds.range(row));
+        let values = rows.row(row);
+        let slots = draws.bounds.range(row);
         let temperature = temperature.get(row);
         if wide::suits(values.len(), slots.len()) {
-            let (uniforms, out) = (search.uniforms(draws, slots.clone()), &mut out[slots]);
+            let uniforms = search.uniforms(draws, slots.clone());
+            let out = &mut out[slots];
             if blocks.draw(&values, scale, temperature, uniforms, out).is_some() {
                 continue;
             }
@@ -73,14 +75,17 @@ mod tests {
         let values: Vec<T> = values.iter().map(|&value| T::rounded(value)).collect();
         let rows = Rows::all(&values, bounds);
         let mut noise = noise(bounds.total() as u64, 2 * draws * bounds.rows()).into_iter();
-        let (mut uniforms, mut expected, mut bad) = (Vec::new(), Vec::new(), Vec::new());
+        let mut uniforms = Vec::new();
+        let mut expected = Vec::new();
+        let mut bad = Vec::new();
         for row in rows.range() {
             let mut cdf = vec![0.0; rows.row(row).len()];
             let weighed = weigh(rows.row(row), scale, temperature, &mut cdf);
             let total = accumulate(&mut cdf);
             bad.extend(weighed.is_err().then_some(row));
             for _ in 0..draws {
-                let (pick, nudge) = (noise.next().unwrap(), noise.next().unwrap() - 0.5);
+                let pick = noise.next().unwrap();
+                let nudge = noise.next().unwrap() - 0.5;
                 let class = |uniform| first_above(&cdf, target(uniform, total));
                 let edge = if weighed.is_ok() { cdf[class(pick)] / total } else { 0.5 };
                 let uniform = (edge + 10f64.powf(-3.0 - 12.0 * nudge.abs()).copysign(nudge)).clamp(0.0, 1.0);
@@ -90,7 +95,8 @@ mod tests {
         }
         let slots = Bounds::Fixed { rows: bounds.rows(), width: draws };
         let draws = Draws { bounds: &slots, uniforms: Uniforms::Given(&uniforms) };
-        let (mut out, mut faults) = (vec![0; uniforms.len()], Vec::new());
+        let mut out = vec![0; uniforms.len()];
+        let mut faults = Vec::new();
         sample(&rows, scale, PerRow::Same(temperature), &draws, &mut out, &mut faults);
         assert_eq!(faults.iter().map(|(row, _)| *row).collect::<Vec<_>>(), bad);
         for (got, expected) in out.into_iter().zip(expected) {

@@ -47,11 +47,13 @@ impl Shortlist {
     /// Keeps the entries whose position and value pass a test.
     #[inline]
     pub(super) fn retain(&mut self, keep: impl Fn(usize, f64) -> bool) {
-        let (mut kept, values) = (0, &mut self.values[..]);
+        let mut kept = 0;
+        let values = &mut self.values[..];
         let classes = &mut self.classes[..values.len()];
         for at in 0..values.len() {
             let value = values[at];
-            (classes[kept], values[kept]) = (classes[at], value);
+            classes[kept] = classes[at];
+            values[kept] = value;
             kept += usize::from(keep(at, value));
         }
         self.classes.truncate(kept);
@@ -94,7 +96,8 @@ pub(super) fn tail_guess<T: Real>(
     for logit in (0..logits.len()).step_by(stride).map(|class| logits.get(class)) {
         counts[((-2.0 * log_probability(logit.into())) as u32 as usize).min(BINS - 1)] += 1;
     }
-    let (mut tail, mut probability) = (0.0, libm::exp2(-(BINS as f64 - 0.5) / 2.0));
+    let mut tail = 0.0;
+    let mut probability = libm::exp2(-(BINS as f64 - 0.5) / 2.0);
     for (bin, &count) in counts.iter().enumerate().rev() {
         // A sample may miss the few likely classes, so some are always assumed.
         tail += (f64::from(count) * stride as f64 + 8.0) * probability;

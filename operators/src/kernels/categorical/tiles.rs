@@ -17,7 +17,8 @@ const WIDEST: usize = 15;
 /// Writes each row's largest logit and the sum of its weights. Returns the rows that are left: all
 /// if they are not short and of one length, and else the last few and the tiles that hold a bad row.
 pub(super) fn totals<T: Real>(rows: &Rows<T>, maxima: &mut [f64], totals: &mut [f64]) -> Vec<Range<usize>> {
-    let (all, mut left) = (rows.range(), Vec::new());
+    let all = rows.range();
+    let mut left = Vec::new();
     let &Bounds::Fixed { width: width @ 1..=WIDEST, .. } = rows.bounds() else { return vec![all] };
     let end = all.end - all.len() % LANES;
     vectorized!(simd => {
@@ -28,10 +29,12 @@ pub(super) fn totals<T: Real>(rows: &Rows<T>, maxima: &mut [f64], totals: &mut [
             for (lane, values) in lanes.iter_mut().enumerate() {
                 *values = &rows.onward(first)[lane * width..][..width];
             }
-            let (mut max, mut ordered) = (unavailable, unavailable.simd_ge(unavailable));
+            let mut max = unavailable;
+            let mut ordered = unavailable.simd_ge(unavailable);
             for (class, logits) in classes[..width].iter_mut().enumerate() {
                 *logits = f64x8::from_fn(simd, |lane| lanes[lane][class].into());
-                (max, ordered) = (max.max(*logits), ordered & logits.simd_ge(unavailable));
+                max = max.max(*logits);
+                ordered &= logits.simd_ge(unavailable);
             }
             if !(ordered & max.abs().simd_lt(f64::INFINITY)).all_true() {
                 left.push(first..first + LANES);

@@ -95,8 +95,9 @@ impl Survivors {
         filters: &Truncation,
         row: usize,
     ) -> Result<(), Fault> {
-        let (temperature, top_p, min_p) =
-            (filters.temperature.get(row), filters.top_p.get(row), filters.min_p.get(row));
+        let temperature = filters.temperature.get(row);
+        let top_p = filters.top_p.get(row);
+        let min_p = filters.min_p.get(row);
         let top_k = if temperature == 0.0 || top_p == 0.0 { 1 } else { filters.top_k.get(row) as usize };
         let top_k = Some(top_k).filter(|k| (1..values.len()).contains(k));
         let long_logits = scale == Scale::Logits && ESTIMATED.contains(&values.len());

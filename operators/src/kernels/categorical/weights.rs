@@ -55,7 +55,8 @@ impl Scale {
 #[inline(always)]
 pub(super) fn checked_max<S: Simd, T: Real>(simd: S, row: &[T], scale: Scale) -> Result<f64, Fault> {
     let floor = scale.unavailable();
-    let (mut max, mut valid) = (floor, true);
+    let mut max = floor;
+    let mut valid = true;
     let (chunks, rest) = row.as_chunks::<8>();
     if !chunks.is_empty() && T::DOUBLE {
         (max, valid) = lanes_max(
@@ -90,7 +91,8 @@ fn lanes_max<S: Simd, T, V: SimdFloat<S, Element: Into<f64>>>(
     floor: V,
     load: impl Fn(&[T; 8]) -> V,
 ) -> (f64, bool) {
-    let (mut maxima, mut ordered) = (floor, floor.simd_ge(floor));
+    let mut maxima = floor;
+    let mut ordered = floor.simd_ge(floor);
     for chunk in chunks {
         prefetch_ahead(chunk);
         let values = load(chunk);
@@ -213,7 +215,8 @@ pub(super) fn weigh_run<T: Real>(
     let mut exponents = [0.0; RUN];
     let mut filled = 0;
     vectorized!(simd => for row in run {
-        let (values, temperature) = (rows.row(row), temperature.get(row));
+        let values = rows.row(row);
+        let temperature = temperature.get(row);
         let own = filled..filled + values.len();
         filled = own.end;
         match checked_max(simd, values, scale) {

@@ -50,8 +50,11 @@ pub(super) fn estimate<S: Simd>(
     out: &mut [i64],
     mut open: impl FnMut(usize),
 ) {
-    let (mut uniforms, mut scratch) = ([0.0; DRAWS], [[f64x8::splat(simd, 0.0); TILE]; 2]);
-    let (mut order, mut sorted, mut counts) = ([0u8; DRAWS], [[0.0; DRAWS]; 2], [0; DRAWS]);
+    let mut uniforms = [0.0; DRAWS];
+    let mut scratch = [[f64x8::splat(simd, 0.0); TILE]; 2];
+    let mut order = [0u8; DRAWS];
+    let mut sorted = [[0.0; DRAWS]; 2];
+    let mut counts = [0; DRAWS];
     // Short passes over a tile overlap far better in the processor than one long chain does.
     for (first, (rates, out)) in (0..).step_by(DRAWS).zip(rates.chunks(DRAWS).zip(out.chunks_mut(DRAWS))) {
         let digits = digits[0][first..].iter().zip(&digits[1][first..]);
@@ -72,7 +75,9 @@ pub(super) fn estimate<S: Simd>(
             for lanes in [are_small, are_small.map(|lanes| !lanes)] {
                 for at in BitIndexIterator::new(&lanes, 0, rates.len()) {
                     let place = usize::from(to);
-                    (order[place], sorted[0][place], sorted[1][place]) = (at as u8, rates[at], uniforms[at]);
+                    order[place] = at as u8;
+                    sorted[0][place] = rates[at];
+                    sorted[1][place] = uniforms[at];
                     to = to.wrapping_add(1);
                 }
             }
@@ -112,7 +117,8 @@ fn in_order<S: Simd>(
     scratch: &mut [[f64x8<S>; TILE]; 2],
     out: &mut [[i64; 8]],
 ) -> [u64; TILE] {
-    let (mut proven, large) = ([0; TILE], small / 8);
+    let mut proven = [0; TILE];
+    let large = small / 8;
     expand(simd, &rates[large..], &uniforms[large..], scratch, &mut out[large..], &mut proven[large..]);
     for (at, (rates, out)) in rates[..small.div_ceil(8)].iter().zip(out).enumerate() {
         let rate = f64x8::from_slice(simd, rates);
@@ -153,12 +159,15 @@ fn expand<S: Simd>(
             halves[0].mul_add(*normal, halves[1]) * f64x8::from_slice(simd, uniforms).mul_add(2.0, -1.0);
     }
     for (at, (rates, out)) in rates.iter().zip(out).enumerate() {
-        let (rate, tails) = (f64x8::from_slice(simd, rates), tails(f64x8::from_slice(simd, &uniforms[at])));
-        let (normal, inverse) = (normals[at], inverses[at]);
+        let rate = f64x8::from_slice(simd, rates);
+        let tails = tails(f64x8::from_slice(simd, &uniforms[at]));
+        let normal = normals[at];
+        let inverse = inverses[at];
         // One step of Newton's method is quicker than a float64 square root.
         let rough = rate * inverse;
         let deviation = rough.mul_add(-rough, rate).mul_add(inverse * 0.5, rough);
-        let (whole, square) = (rate.floor(), normal * normal);
+        let whole = rate.floor();
+        let square = normal * normal;
         let slope = square.mul_add(-1.0 / 72.0, -1.0 / 36.0).mul_add(inverse, deviation);
         let offset = slope.mul_add(normal, square.mul_add(1.0 / 6.0, (rate - whole) + 1.0 / 3.0));
         let truncation =
@@ -187,8 +196,9 @@ fn sum<S: Simd>(rate: f32x8<S>, uniform: f32x8<S>) -> (i32x8<S>, u64) {
     let zero = f32x8::splat(simd, 0.0);
     let mut probability =
         Exp2Estimate::new(f32x8::splat(simd, std::f32::consts::LOG2_E), 0.0).add_to(zero, -rate);
-    let (mut excess, mut counts, mut closest) =
-        (-uniform, i32x8::splat(simd, 0), u32x8::splat(simd, u32::MAX));
+    let mut excess = -uniform;
+    let mut counts = i32x8::splat(simd, 0);
+    let mut closest = u32x8::splat(simd, u32::MAX);
     for reciprocals in &RECIPROCALS {
         for &reciprocal in reciprocals {
             excess += probability;

@@ -55,7 +55,8 @@ pub(super) fn support(rate: f64) -> RangeInclusive<i64> {
 /// The distribution function at each count of the support. It ends in exactly 1.
 pub(super) fn tabulate(rate: f64) -> impl Iterator<Item = f64> {
     let last = *support(rate).end();
-    let (mut probability, mut sum) = (libm::exp(-rate), 0.0f64);
+    let mut probability = libm::exp(-rate);
+    let mut sum = 0.0f64;
     support(rate).map(move |count| {
         sum = if rate < SUMMED_BELOW { sum + probability } else { sum.max(temme(rate, count)) };
         probability *= rate / (count + 1) as f64;
@@ -69,7 +70,8 @@ pub(super) fn quantile(rate: f64, uniform: f64, guess: i64) -> i64 {
     if rate < SUMMED_BELOW {
         return tabulate(rate).position(|sum| sum > uniform).map_or(last, |count| count as i64);
     }
-    let (mut low, mut high) = (first, last);
+    let mut low = first;
+    let mut high = last;
     // In the far tails rounding could make the answer depend on the guess.
     let near =
         [guess, guess - 1, guess + 1, guess - 2].into_iter().filter(|_| (1e-4..0.9999).contains(&uniform));
@@ -96,7 +98,8 @@ fn temme(rate: f64, count: i64) -> f64 {
 /// x ln(x / rate) + rate - x, by Loader's series, in which nothing cancels.
 fn deviance(x: f64, rate: f64) -> f64 {
     let ratio = (x - rate) / (x + rate);
-    let (mut sum, mut power) = ((x - rate) * ratio, 2.0 * x * ratio);
+    let mut sum = (x - rate) * ratio;
+    let mut power = 2.0 * x * ratio;
     for odd in (3..64).step_by(2) {
         power *= ratio * ratio;
         let before = sum;

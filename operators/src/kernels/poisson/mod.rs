@@ -68,7 +68,8 @@ impl Poisson {
 }
 
 fn draw_each(rates: PerRow, draws: &Draws, slots: std::ops::Range<usize>, out: &mut Vec<i64>) {
-    let (first, count) = (slots.start, slots.len());
+    let first = slots.start;
+    let count = slots.len();
     let padded = count.next_multiple_of(8);
     let own_rates: Cow<[f64]> = match (rates, draws.bounds) {
         (PerRow::Each(rates), Bounds::Fixed { width: 1, .. }) if count == padded => {
@@ -114,7 +115,8 @@ mod tests {
             let noise = Stream::new(seed, "noise", 0).uniforms((0..1500usize).map(|row| (row as u64, 0)));
             let uniforms: Vec<_> = (noise.chunks(2))
                 .flat_map(|pair| {
-                    let (tail, nudge) = (pair[0].powi(3), pair[1] - 0.5);
+                    let tail = pair[0].powi(3);
+                    let nudge = pair[1] - 0.5;
                     let count = exact::quantile(rate, if seed % 2 == 0 { tail } else { 1.0 - tail.max(1e-9) }, 0);
                     let nudge = 10f64.powf(-2.0 - 22.0 * nudge.abs()).copysign(nudge);
                     [pair[0], (exact::distribution(rate, count) + nudge).clamp(0.0, 1.0 - 1e-12)]

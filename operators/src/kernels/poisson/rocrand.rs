@@ -75,7 +75,8 @@ fn probabilities(rate: f64) -> (i64, Vec<f64>) {
     if rate == 0.0 {
         return (0, vec![1.0]);
     }
-    let (centre, reach) = (rate as i64, (16.0 * (2.0 + rate.sqrt())) as i64);
+    let centre = rate as i64;
+    let reach = (16.0 * (2.0 + rate.sqrt())) as i64;
     let probability =
         |count: i64| libm::exp(count as f64 * libm::log(rate) - libm::lgamma(count as f64 + 1.0) - rate);
     let below =

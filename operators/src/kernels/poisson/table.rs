@@ -23,7 +23,8 @@ impl Table {
     }
 
     pub(super) fn new(rate: f64) -> Self {
-        let (cdf, mut guide) = (exact::tabulate(rate).collect::<Vec<_>>(), Guide::default());
+        let cdf = exact::tabulate(rate).collect::<Vec<_>>();
+        let mut guide = Guide::default();
         // A smaller guide stays in a faster cache, but settles fewer draws.
         guide.build(&cdf, (cdf.len() * 64).max(1 << 13));
         Self { rate, first: *exact::support(rate).start(), cdf, guide }
@@ -31,8 +32,10 @@ impl Table {
 
     /// As [`draw`](Self::draw), on a device.
     pub(super) fn draw_on(&self, device: &dyn Offload, draws: Draws) -> Result<Vec<i64>, DeviceError> {
-        let (rows, mut entries) = (draws.bounds.rows(), vec![0; draws.bounds.total()]);
-        let (bytes, bounds) = (bytemuck::cast_slice(&self.cdf), &Bounds::Fixed { rows, width: 0 });
+        let rows = draws.bounds.rows();
+        let mut entries = vec![0; draws.bounds.total()];
+        let bytes = bytemuck::cast_slice(&self.cdf);
+        let bounds = &Bounds::Fixed { rows, width: 0 };
         let values = Values { element: Element::Float64, bytes, bounds, rows: 0..rows };
         let task = Task { work: Work::SharedCdf, values, temperature: PerRow::Same(1.0), draws: Some(draws) };
         device.run(&task, &mut Results { classes: &mut entries, floats: &mut [] })?;
@@ -41,12 +44,15 @@ impl Table {
 
     /// One count for each slot.
     pub(super) fn draw(&self, draws: &Draws) -> Vec<i64> {
-        let (total, offset) = (draws.bounds.total(), self.first);
-        let (mut out, mut entries, mut scratch) =
-            (Vec::<i64>::with_capacity(total), [0; RUN], GuideScratch::default());
+        let total = draws.bounds.total();
+        let offset = self.first;
+        let mut out = Vec::<i64>::with_capacity(total);
+        let mut entries = [0; RUN];
+        let mut scratch = GuideScratch::default();
         for first in (0..total).step_by(RUN) {
             let entries = &mut entries[..RUN.min(total - first)];
-            let (slots, start) = (first..first + entries.len(), out.as_ptr());
+            let slots = first..first + entries.len();
+            let start = out.as_ptr();
             self.guide.draw(&self.cdf, draws, slots, entries, &mut scratch, |slot| {
                 prefetch(start.wrapping_add(slot))
             });

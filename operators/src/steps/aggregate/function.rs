@@ -73,10 +73,13 @@ fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
 
 impl Functions {
     pub(super) fn bind(binder: &mut Binder, columns: &Expressions) -> Result<Self, SettingError> {
-        let (mut all, mut seen) = (Self::default(), Vec::new());
+        let mut all = Self::default();
+        let mut seen = Vec::new();
         for (name, text) in columns.iter() {
             let (formula, argument) = Self::parse(&text).map_err(|problem| problem.at("columns"))?;
-            let (mut index, mut float, mut given) = (None, false, DataType::Null);
+            let mut index = None;
+            let mut float = false;
+            let mut given = DataType::Null;
             if let Some(argument) = &argument {
                 let mut expression = Expression::bind_syntax(binder, "columns", argument)?;
                 given = expression.data_type.clone();
@@ -185,11 +188,8 @@ impl Functions {
     #[inline]
     pub(super) fn result(&self, function: usize, terms: &[Vec<Term>]) -> Option<u64> {
         let Function { formula, accumulators: [first, second], float, .. } = self.functions[function];
-        let (own, number) =
-            (
-                &terms[first][..],
-                |tag: i64| if float { f64::from_bits(ordered(tag) as u64) } else { tag as f64 },
-            );
+        let own = &terms[first][..];
+        let number = |tag: i64| if float { f64::from_bits(ordered(tag) as u64) } else { tag as f64 };
         let count = |terms: &[Term]| terms.iter().map(|term| term.1 as u64).sum::<u64>();
         let extreme =
             |term: Option<&Term>| term.map(|&(tag, _)| if float { ordered(tag) } else { tag } as u64);

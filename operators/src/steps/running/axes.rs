@@ -19,7 +19,8 @@ pub(super) struct Axes {
 
 impl Axes {
     pub(super) fn of(column: &ArrayRef, field: &Field) -> Result<Self, ArrowError> {
-        let (mut levels, mut values) = (Vec::new(), column.clone());
+        let mut levels = Vec::new();
+        let mut values = column.clone();
         while let Some((inner, bounds)) = nested::unwrap_masked(&values)? {
             levels.push(bounds);
             values = inner;

@@ -110,7 +110,8 @@ settings! {
 impl Cumsum {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
         let mut layout = Layout::bind(binder, &self.input, self.axis, &self.by)?;
-        (layout.exclusive, layout.reverse) = (self.exclusive.unwrap_or(false), self.reverse.unwrap_or(false));
+        layout.exclusive = self.exclusive.unwrap_or(false);
+        layout.reverse = self.reverse.unwrap_or(false);
         if layout.reverse && layout.axis == 0 {
             return Err(Problem::Invalid(
                 "a stream has no end to start from; it needs another `axis` than 0".into(),
@@ -182,7 +183,8 @@ impl Layout {
         if nested::is_permuted(&input) {
             return Err(Binder::wrong_type("input", &input, "row-major tensors"));
         }
-        let (axis, rank) = (axis.unwrap_or(0), 1 + nested::shape(&input).len() as i64);
+        let axis = axis.unwrap_or(0);
+        let rank = 1 + nested::shape(&input).len() as i64;
         if !(-rank..rank).contains(&axis) {
             return Err(Problem::Invalid(format!(
                 "it is {axis}, but must be from {} to {}",
@@ -191,7 +193,8 @@ impl Layout {
             ))
             .at("axis"));
         }
-        let (axis, by) = (axis.rem_euclid(rank) as usize, groups::bind(binder, "by", by)?);
+        let axis = axis.rem_euclid(rank) as usize;
+        let by = groups::bind(binder, "by", by)?;
         if axis > 0 && !by.is_empty() {
             return Err(Problem::Invalid("it applies only to axis 0".into()).at("by"));
         }
@@ -363,7 +366,8 @@ mod tests {
     #[test]
     fn an_index_that_outgrows_int32_is_an_error() {
         let batch = Batch::numbered(record_batch!(("x", Int32, [1, 0, 2])).unwrap(), "in".into(), 0);
-        let (schema, context) = (batch.data.schema(), Context::default());
+        let schema = batch.data.schema();
+        let context = Context::default();
         let mut binder = Binder::new("cummax", &schema, &context);
         let mut layout = Layout::bind(&mut binder, &Some("x".into()), None, &None).unwrap();
         layout.outputs = vec![DataType::Int32; 2];

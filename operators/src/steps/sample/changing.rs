@@ -9,7 +9,7 @@ use arrow::error::ArrowError;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::table::{Drawer, EntryColumns, Groups};
+use super::drawer::{Drawer, EntryColumns, Groups};
 use super::tabulated::Tabulated;
 use crate::history::{Entries, Layout};
 use crate::kernels::Bounds;

@@ -92,8 +92,10 @@ pub(super) fn kernel(
     }
     binder.declared.single_replication = inner.declared.single_replication;
     binder.declared.reads.extend(inner.declared.reads);
-    (binder.declared.stream, binder.declared.whole_groups) = (inner.declared.stream, group.clone());
-    let (reads, adds) = (binder.declared.reads.clone(), binder.declared.adds.clone());
+    binder.declared.stream = inner.declared.stream;
+    binder.declared.whole_groups = group.clone();
+    let reads = binder.declared.reads.clone();
+    let adds = binder.declared.adds.clone();
     let labels = labels.map(|names| names.as_slice()[0].clone());
     let per = binder.declared.per.clone();
     let choice = if let Some(Given::Choice(column)) = choice { Some(column.clone()) } else { None };
@@ -184,7 +186,8 @@ impl Step {
         );
         let random = Random::Keyed(self.stream.read(groups, &mut inner)?);
         let (outcome, _, classes) = self.step.pick(groups, random, &mut inner)?;
-        let (mut tallies, mut firsts) = (Vec::new(), Vec::new());
+        let mut tallies = Vec::new();
+        let mut firsts = Vec::new();
         let wanted =
             [Output::Logprob, Output::RawLogprob, Output::Entropy, Output::RawEntropy, Output::Logsumexp]
                 .map(|output| self.step.sampler.wants(output));
@@ -231,7 +234,8 @@ impl Step {
 
     fn columns(&self, labels: Option<ArrayRef>, kept: Kept) -> Result<Vec<ArrayRef>, ArrowError> {
         let integers = |values| Arc::new(Int64Array::from(values)) as ArrayRef;
-        let (classes, counts) = (labels.unwrap_or_else(|| integers(kept.classes)), integers(kept.counts));
+        let classes = labels.unwrap_or_else(|| integers(kept.classes));
+        let counts = integers(kept.counts);
         let [logprobs, raw_logprobs, entropies, raw_entropies, logsumexps] =
             kept.statistics.map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
         let nulls = kept.good.contains(&false).then(|| kept.good.into());
@@ -273,8 +277,8 @@ impl ExpandStep for Step {
                 .labels
                 .as_ref()
                 .map(|name| take(batch.column(name)?, &UInt32Array::from(kept.rows.clone()), None));
-            let (labels, rows) =
-                (labels.transpose()?, batch.retain(|name| demand.columns.contains(name))?.take(&kept.rows)?);
+            let labels = labels.transpose()?;
+            let rows = batch.retain(|name| demand.columns.contains(name))?.take(&kept.rows)?;
             rows.append(&self.adds, self.columns(labels, kept)?)
         }))
     }

@@ -6,6 +6,7 @@
 mod adjustments;
 mod changing;
 mod choice;
+mod drawer;
 mod labels;
 mod long;
 mod outcome;

@@ -97,8 +97,8 @@ impl Sampler {
         });
         let gumbel = Binder::choice("method", &settings.method, &[("cdf", false), ("gumbel", true)])?
             && choice.is_none();
-        let (output, replacement) =
-            (binder.output_name(&settings.output), settings.replacement.unwrap_or(true));
+        let output = binder.output_name(&settings.output);
+        let replacement = settings.replacement.unwrap_or(true);
         let Sample { draws, uniforms, generator, stream, .. } = settings;
         let (source, generator) = match choice {
             Some(choice) => {
@@ -145,8 +145,8 @@ impl Sampler {
             outputs: Vec::new(),
             device: None,
         };
-        let (each, index) =
-            (sampler.column_type(input.float.clone()), index_type(&settings.dtype, DataType::Int32)?);
+        let each = sampler.column_type(input.float.clone());
+        let index = index_type(&settings.dtype, DataType::Int32)?;
         let class = input.labels.unwrap_or(index);
         let main = match choice {
             Some(_) => (Output::Logprob, each.clone()),
@@ -329,7 +329,8 @@ impl Sampler {
         let filters: [_; 5] = std::array::from_fn(|at| filters[at].per_row());
         let [temperature, .., epsilon] = filters;
         let Self { scale, replacement, at_most, .. } = *self;
-        let (logprobs, entropies) = (self.wants(Output::Logprob), self.wants(Output::Entropy));
+        let logprobs = self.wants(Output::Logprob);
+        let entropies = self.wants(Output::Entropy);
         let vectors = distributions.adjusted.as_ref().unwrap_or(&distributions.raw);
         let how = Chooser { scale, temperature, epsilon, pick, replacement, at_most, logprobs, entropies };
         let mut choices = Choices::new(how);

@@ -98,8 +98,10 @@ impl Tabulated {
     }
 
     pub(super) fn draw(&self, groups: &[u32], draws: &Draws) -> (Outcome, RowFaults) {
-        let (entries, slots) = (&self.all.slots, draws.bounds);
-        let (mut classes, mut faults) = (vec![0; slots.total()], Vec::new());
+        let entries = &self.all.slots;
+        let slots = draws.bounds;
+        let mut classes = vec![0; slots.total()];
+        let mut faults = Vec::new();
         if let Some(guide) = self.guide(slots.total()) {
             guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes, &mut Default::default(), |_| {});
         } else {

@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, UInt64Array};
 pub(super) use self::packing::Packing;
 use self::sorter::{SortKey, Sorter};
 use super::per;
-use super::take::Lots;
+use super::race::Lots;
 use crate::columns::groups;
 use crate::step::{
     Batch, BatchSize, Binder, Kernel, Names, Problem, RowStatus, Serial, SerialStep, SettingError, Spill,

@@ -1,6 +1,6 @@
 """Writes the stub that editors and type checkers read, from the installed package's own signatures.
 
-python python/write_stub.py && ruff format python/sortilege
+python scripts/write_stub.py && ruff format python/sortilege
 """
 
 import inspect
@@ -12,8 +12,8 @@ from typing import Any
 
 import sortilege
 
-STUB = Path(__file__).parent / "sortilege/__init__.pyi"
-HEAD = """# Written by python/write_stub.py, from the settings of the steps in Rust.
+STUB = Path(__file__).parents[1] / "python/sortilege/__init__.pyi"
+HEAD = """# Written by scripts/write_stub.py, from the settings of the steps in Rust.
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
