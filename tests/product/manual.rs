@@ -20,10 +20,16 @@ fn run_in_shell(line: &str) {
         "job.toml",
         pipeline_text("source.path = 'logits.parquet'", &["op = 'sample', logits = 'logits'"]),
     );
+    output_of(&scratch, line);
+}
+
+#[track_caller]
+fn output_of(scratch: &Scratch, line: &str) -> String {
     let script =
         format!("set -o pipefail; sortilege() {{ '{}' \"$@\"; }}; {line}", env!("CARGO_BIN_EXE_sortilege"));
     let output = command("bash").current_dir(scratch.path("")).args(["-c", &script]).output().unwrap();
     assert!(output.status.success(), "{line}: {}", stderr(&output));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 /// The manual's code blocks in a language.
@@ -70,6 +76,32 @@ fn the_commands_in_the_manual_run() {
     lines.into_iter().for_each(run_in_shell);
 }
 
+/// A block that is marked with a file's name is that file, and a `console` block is a transcript.
+#[test]
+fn the_transcripts_in_the_manual_are_what_the_commands_print() {
+    let pages = [
+        include_str!("../../docs/tutorial.md"),
+        include_str!("../../docs/seeds.md"),
+        include_str!("../../docs/reference.md"),
+    ];
+    for page in pages {
+        let scratch = Scratch::new();
+        for block in page.split("```").skip(1).step_by(2) {
+            let (marks, body) = block.split_once('\n').unwrap();
+            if let Some((_, name)) = marks.split_once(' ') {
+                scratch.put(name, body);
+            } else if marks == "console" {
+                let commands = body.lines().filter_map(|line| line.strip_prefix("$ "));
+                let printed = commands.map(|line| format!("$ {line}\n{}", output_of(&scratch, line)));
+                assert_eq!(printed.collect::<String>(), body);
+            }
+        }
+    }
+    for step in steps::REGISTRY {
+        assert!(pages[2].contains(&format!("### `{}`", step.op)), "{} has no example", step.op);
+    }
+}
+
 #[test]
 fn the_pipelines_in_the_manual_are_understood() {
     let refusals: Vec<_> = blocks("toml")
@@ -83,6 +115,6 @@ fn the_pipelines_in_the_manual_are_understood() {
 fn bash_completes_a_step_and_its_flags() {
     let complete = "COMP_WORDS=(sortilege sample --top-) COMP_CWORD=2; _sortilege sortilege --top- sample";
     run_in_shell(&format!(
-        "source <(sortilege completions bash); {complete}; test \"${{COMPREPLY[*]}}\" = '--top-k --top-p'"
+        "source <(sortilege completions bash); {complete}; test \"${{COMPREPLY[*]}}\" = '--top-k --top-p --top-classes --top-logprobs'"
     ));
 }
