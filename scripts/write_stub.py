@@ -48,7 +48,7 @@ def members(owner: type) -> Iterator[str]:
 
 def text() -> str:
     """The whole stub."""
-    public = {name: getattr(sortilege, name) for name in sortilege.__all__}
+    public = {name: getattr(sortilege, name) for name in vars(sortilege)["__all__"]}
     parts = [definition(name, value) for name, value in public.items() if inspect.isfunction(value)]
     for owner in sortilege.Pipeline, sortilege.Generator:
         body = "\n".join([f'"""{inspect.getdoc(owner)}\n"""', *members(owner)])

@@ -10,9 +10,9 @@ from typing import Any
 @cache
 def result_type(names: tuple[str, ...]) -> Any:
     """The type for results with these names. It pickles by them, as no module holds it."""
-    fields: Any = namedtuple("Result", names)  # type: ignore[misc]
-    fields.__reduce__ = lambda result: (named, (names, list(result)))
-    return fields
+    fields = namedtuple("Result", names)  # type: ignore[misc]
+    methods = {"__slots__": (), "__reduce__": lambda result: (named, (names, list(result)))}
+    return type("Result", (fields,), methods)
 
 
 def named(names: tuple[str, ...], values: Iterable[Any]) -> Any:

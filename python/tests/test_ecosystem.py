@@ -109,7 +109,7 @@ def test_mypy_takes_the_documented_calls_and_no_misspelt_setting(tmp_path):
         "import sortilege as sl\nsl.sample([1], top_q=1)\nsl.Pipeline().take(m=1)\n"
     )
     check = [sys.executable, "-m", "mypy", "--ignore-missing-imports", "good.py", "bad.py"]
-    report = subprocess.run(check, cwd=tmp_path, capture_output=True, text=True).stdout
+    report = subprocess.run(check, check=False, cwd=tmp_path, capture_output=True, text=True).stdout
     assert [line.split(": ")[0] for line in report.splitlines() if ": error" in line] == [
         "bad.py:2",
         "bad.py:3",

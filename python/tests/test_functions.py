@@ -116,7 +116,7 @@ def test_fills_and_scans_have_numpy_shapes():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: sl.sample(np.array([[0.0], [np.nan]])), "row 1 of the input: the logit of class 0 is NaN"),
+        (lambda: sl.sample(np.array([[0.0], [np.nan]])), "row 1: the logit of class 0 is NaN"),
         (lambda: sl.sample(LOGITS, topp=0.5), "did you mean `top_p`"),
         (lambda: sl.sample(LOGITS, temperature=np.ones(2)), "has 2 rows, but must have 3000"),
         (lambda: sl.poisson(-1), "from 0 to 1e15"),

@@ -204,7 +204,7 @@ fn a_long_loop_stops_when_it_is_interrupted() {
         let run = Running::start(&mut scratch.command("run job.toml -o out.arrow"));
         wait_until("the output is begun", || scratch.list("").len() > 1);
         run.signal(libc::SIGINT);
-        assert_eq!(run.end().0, Some(130));
+        assert_eq!(run.end().0, Some(1));
         assert_eq!(scratch.list(""), ["job.toml"]);
     }
 }

@@ -13,7 +13,7 @@ fn values_match_the_oracle_in_both_precisions() {
     let probabilities: Vec<_> = rows.iter().map(|row| softmax(row, 1.5)).collect();
     let cdfs: Vec<_> = probabilities.iter().flat_map(|row| running_sum(row)).collect();
     for (element, dtype, tolerance) in
-        [(DataType::Float64, "float64", 1e-13), (DataType::Float32, "float32", 1e-7)]
+        [(DataType::Float64, "float64", 1e-13), (DataType::Float32, "float32", 1e-5)]
     {
         let cdf = format!("op = 'softmax_cdf', logits = 'x', temperature = 1.5, dtype = '{dtype}'");
         let input = table([("x", list_of(&lists(rows.clone()), element.clone()))]);

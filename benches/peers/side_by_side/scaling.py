@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import sortilege as sl
 
-from .harness import THREADS, WORK, Result, best, command, compare, workload, write_arrow
+from .harness import THREADS, WORK, Call, Result, best, command, compare, workload, write_arrow
 
 ROWS = 20_000_000
 TOTALS = {"total": "sum(x)", "n": "count()"}
@@ -83,7 +83,7 @@ def sampled_rows() -> Iterator[Result]:
 
     text = "select key, arg_min((t, x), -ln(1 - random()) / x, 1000) from rows group by key"
     ours = partial(collect, sl.Pipeline(seed=1).take(n=1000, by="key", weight="x"), table)
-    peers = {"Polars": polars_take, "DuckDB": partial(query, table, text)}
+    peers: dict[str, Call] = {"Polars": polars_take, "DuckDB": partial(query, table, text)}
     yield compare("take 1,000 for each of 100 keys, weighted, per row", ROWS, 4, ours, peers)
     peers = {
         "Polars": partial(frame.sample, fraction=1.0, shuffle=True),

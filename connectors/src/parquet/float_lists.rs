@@ -17,6 +17,10 @@ use sortilege_operators::kernels::Bounds;
 
 use super::runs::each_run;
 
+/// A page is decoded whole only if it stays small, or grows at most this many times.
+const MOST_GROWTH: usize = 4;
+const SMALL_PAGE_BYTES: usize = 1 << 20;
+
 pub(super) struct FloatLists {
     pages: Box<dyn PageReader>,
     data_type: DataType,
@@ -127,6 +131,8 @@ impl FloatLists {
     }
 
     fn decode_values(&self, page: &Page, encoded: Bytes, count: usize) -> Option<Bytes> {
+        // The library decodes a page bit by bit, which a page of few distinct values needs.
+        (count * self.value_bytes <= (MOST_GROWTH * encoded.len()).max(SMALL_PAGE_BYTES)).then_some(())?;
         match (page.encoding(), self.value_bytes) {
             (Encoding::PLAIN, size) => (encoded.len() == count * size).then_some(encoded),
             (encoding, 4) => decoded::<4>(encoding, &encoded, &self.dictionary, count),

@@ -51,7 +51,7 @@ settings! {
     /// The result has one row for each window and group, sorted by them.
     ///
     /// ```sh
-    /// sortilege aggregate zones.csv --by zone --columns 'n=count()' --columns 'high=quantile(utility, 0.9)'
+    /// sortilege aggregate zones.csv --by zone --columns 'high=quantile(utility, 0.9)'
     /// ```
     Aggregate as "aggregate" {
         /// The columns whose values make a group

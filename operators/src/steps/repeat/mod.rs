@@ -38,7 +38,8 @@ settings! {
     /// and then tests `until`. Every pass draws anew.
     ///
     /// ```sh
-    /// sortilege repeat --rows 5 --times 100 --state 'x=0.0' --step 'op=random,distribution=normal' --next 'x=x + random'
+    /// sortilege repeat --rows 5 --times 100 --state x=0.0 \
+    /// --step op=random,distribution=normal --next 'x=x + random'
     /// ```
     Repeat as "repeat" {
         /// The most passes for a row

@@ -19,7 +19,8 @@ settings! {
     /// Each row gets the state as it is after that row. It starts anew in each replication.
     ///
     /// ```sh
-    /// sortilege scan zones.csv --by person --state 'smooth=utility' --next 'smooth=0.9 * smooth + 0.1 * utility'
+    /// sortilege scan zones.csv --by person --state smooth=utility \
+    /// --next 'smooth=0.9 * smooth + 0.1 * utility'
     /// ```
     Scan as "scan" {
         /// Keep a state for each value of these columns
