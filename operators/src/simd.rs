@@ -61,6 +61,34 @@ pub(crate) fn prefetch_ahead<T>(values: &T) {
     }
 }
 
+/// Asks for the memory that some values were read from, and for what follows it, as work on them goes on.
+#[derive(Debug, Clone, Copy)]
+pub struct Lookahead {
+    address: *const u8,
+    value_bytes: usize,
+}
+
+impl Lookahead {
+    #[inline(always)]
+    pub(crate) fn of<E>(stored: &[E]) -> Self {
+        Self { address: stored.as_ptr().cast(), value_bytes: size_of::<E>() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn skip(self, values: usize) -> Self {
+        Self { address: self.address.wrapping_add(values * self.value_bytes), ..self }
+    }
+
+    /// For `count` values, which are stored in no more bytes than a `T` has.
+    #[inline(always)]
+    pub(crate) fn advance<T>(&mut self, count: usize) {
+        for first in (0..count).step_by(64 / size_of::<T>()) {
+            prefetch(self.skip(first).address.wrapping_add(4096));
+        }
+        *self = self.skip(count);
+    }
+}
+
 /// A table of this many bytes does not stay in the cache, so lookups should [`prefetch`] this far ahead.
 pub(crate) const UNCACHED_BYTES: usize = 1 << 20;
 pub(crate) const LOOKAHEAD: usize = 24;

@@ -84,8 +84,10 @@ class Prepared:
 
         The result is a pyarrow batch if pyarrow has been imported, and else an Arrow capsule object.
         """
-        result = self._native.process(importable(batch))
         pyarrow = sys.modules.get("pyarrow")
+        if pyarrow and type(batch) is pyarrow.RecordBatch:
+            return self._native.process_pyarrow(batch)
+        result = self._native.process(importable(batch))
         return pyarrow.record_batch(result) if pyarrow else result
 
 

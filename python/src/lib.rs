@@ -2,6 +2,7 @@
 
 mod arrays;
 mod pipeline;
+mod prepared;
 mod settings;
 mod stream;
 
@@ -37,7 +38,9 @@ mod _native {
     #[pymodule_export]
     use crate::arrays::{apply, sample_plain};
     #[pymodule_export]
-    use crate::pipeline::{Pipeline, Prepared, read_ipc, toml_text};
+    use crate::pipeline::{Pipeline, read_ipc, toml_text};
+    #[pymodule_export]
+    use crate::prepared::Prepared;
     #[pymodule_export]
     use crate::stream::Stream;
 

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use pyo3_arrow::PySchema;
 use pyo3_arrow::PyTable;
 use pyo3_arrow::input::AnyRecordBatch;
-use pyo3_arrow::{PyRecordBatch, PySchema};
 use sortilege::arrow::array::RecordBatch;
 use sortilege::arrow::ipc::reader::StreamReader;
 use sortilege::arrow::ipc::writer::StreamWriter;
@@ -20,8 +19,8 @@ use sortilege::connectors::{MemorySource, ReaderSource};
 use sortilege::step::Binder;
 use sortilege::{Error, OnError, RunOptions};
 
-use crate::stream::Stream;
-use crate::stream::warn_of_bad_rows;
+use crate::prepared::Prepared;
+use crate::stream::{Stream, warn_of_bad_rows};
 use crate::{SIGNAL_CHECK, raised, settings};
 
 /// Each method gives a new pipeline.
@@ -242,9 +241,7 @@ impl Pipeline {
     }
 
     fn prepare(&self, py: Python, schema: PySchema) -> PyResult<Prepared> {
-        py.detach(|| self.0.prepare(schema.as_ref()))
-            .map(|prepared| Prepared(prepared.into()))
-            .map_err(raised)
+        py.detach(|| self.0.prepare(schema.as_ref())).map(Prepared::from).map_err(raised)
     }
 }
 
@@ -267,25 +264,4 @@ pub(crate) fn read_ipc(bytes: &[u8]) -> PyResult<PyTable> {
         .and_then(|reader| Ok((reader.schema(), reader.collect::<Result<_, _>>()?)));
     let (schema, batches) = read.map_err(|cause| raised(Error::read("the input", cause)))?;
     PyTable::try_new(batches, schema)
-}
-
-/// Calls from several threads take turns.
-#[pyclass(frozen)]
-pub(crate) struct Prepared(Mutex<sortilege::Prepared>);
-
-#[pymethods]
-impl Prepared {
-    fn bad_rows(&self, py: Python) -> u64 {
-        py.detach(|| self.0.lock().bad_rows())
-    }
-
-    fn process(&self, py: Python, batch: AnyRecordBatch) -> PyResult<PyRecordBatch> {
-        let (batches, schema) = batch.into_table()?.into_inner();
-        let process = || {
-            self.0
-                .lock()
-                .process(&join_batches(&schema, &batches).map_err(|cause| Error::read("the input", cause))?)
-        };
-        py.detach(process).map(PyRecordBatch::new).map_err(raised)
-    }
 }

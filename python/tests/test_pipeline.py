@@ -139,3 +139,35 @@ def test_rows_that_are_left_out_are_counted_in_a_warning(tmp_path):
         pa.table(job.run(late))
     with pytest.warns(UserWarning, match="2 bad rows"):
         job.write(tmp_path / "out.csv", late)
+
+
+def test_a_prepared_pipeline_takes_slices_and_batches_of_another_schema():
+    prepared = sl.Pipeline().derive(columns={"y": "2 * x"}).prepare(pa.schema({"x": pa.int64()}))
+    whole = pa.record_batch({"x": [1, None, 3]})
+    narrow = pa.record_batch({"other": ["a"], "x": [4]})
+    for batch in whole, whole.slice(1), narrow, whole.slice(3), whole.slice(2):
+        result = prepared.process(batch)
+        result.validate(full=True)
+        assert result["y"].to_pylist() == [x and 2 * x for x in batch["x"].to_pylist()]
+
+
+def test_slices_of_lists_are_duckdbs():
+    duckdb = pytest.importorskip("duckdb")
+    ends = [*range(-5, 6), None]
+    rows = pa.Table.from_pylist(
+        [{"l": items, "a": a, "b": b} for items in ([], [1, None, 3], None) for a in ends for b in ends]
+    )
+    for text in "l[a:b]", "l[a:]", "l[:b]":
+        found = sl.Pipeline().derive(columns={"y": text}).run(rows).to_arrow()["y"].to_pylist()
+        assert found == [row[0] for row in duckdb.sql(f"select {text} from rows").fetchall()], text
+
+
+def test_a_loop_takes_its_steps_as_a_pipeline_and_parameters_from_the_run():
+    job = sl.Pipeline(params={"rate": 0.5}).repeat(
+        sl.Pipeline().derive(columns={"gain": "x * $rate"}),
+        times=3,
+        state={"x": "8.0"},
+        next={"x": "x + gain"},
+    )
+    assert job.run(1).to_arrow()["x"].to_pylist() == [27]
+    assert job.run(1, params={"rate": 1}).to_arrow()["x"].to_pylist() == [64]

@@ -180,3 +180,19 @@ fn endless_traffic_follows_its_profile_through_kills() {
         assert_within(requests, expected, 5.0 * f64::sqrt(expected));
     }
 }
+
+#[test]
+fn an_insurer_is_ruined_as_often_as_lundberg_says() {
+    let found = result(model("ruin/insurer"));
+    let exact = 0.8 * (-1f64).exp();
+    assert_close(&numbers(&found["exact"]), &[exact], 1e-15);
+    assert_within(numbers(&found["ruin"])[0], exact, 4.0 * numbers(&found["give_or_take"])[0]);
+}
+
+/// What is in stock is the target less the demand during one lead time.
+#[test]
+fn a_shop_runs_short_when_a_lead_times_demand_is_above_its_target() {
+    let found = result(model("inventory/orders"));
+    let exact = statrs::distribution::Poisson::new(30.0).unwrap().sf(36);
+    assert_within(numbers(&found["short"])[0], exact, 4.0 * numbers(&found["give_or_take"])[0]);
+}

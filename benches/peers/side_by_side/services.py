@@ -47,4 +47,4 @@ def small_calls() -> Iterator[Result]:
             percentiles(partial(numpy_sample, logits[:rows])),
         )
         for name, own, other in zip(("median", "99th percentile"), *times, strict=True):
-            yield Result(f"`process`, {rows} x 200 logits, {name}", own, "NumPy", other, 0, "µs")
+            yield Result(f"`process`, {rows} x 200 logits, {name}", own, "NumPy", other, 1, "µs")

@@ -1,14 +1,15 @@
 //! The elements of vectors as they are stored, and what is done to them on their way to a kernel.
 
 use arrow::array::{Array, AsArray, Float32Array};
-use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type, UInt8Type, UInt16Type};
+use arrow::util::bit_chunk_iterator::BitChunks;
 use fearless_simd::{f32x16, mask32x16, prelude::*};
 
 use super::Encoding;
 use crate::kernels::Real;
 use crate::offload::Element;
-use crate::simd::{prefetch_ahead, vectorized};
+use crate::simd::{Lookahead, vectorized};
 
 #[derive(Debug, Clone)]
 pub(super) enum Elements {
@@ -40,7 +41,7 @@ impl Encoding {
     /// The floats that codes stand for. They must be of the type that [holds](Self::storage) them.
     pub fn decode(self, codes: &dyn Array) -> Float32Array {
         let mut floats = vec![0.0; codes.len()];
-        Elements::of(codes, Some(self)).widen(0, &mut floats);
+        Elements::of(codes, Some(self)).widen(0, None, &mut floats);
         Float32Array::new(floats.into(), codes.nulls().cloned())
     }
 }
@@ -94,47 +95,69 @@ impl Elements {
         }
     }
 
-    /// Writes those from a position on.
-    pub(super) fn widen<T: Real>(&self, first: usize, out: &mut [T]) {
+    pub(super) fn lookahead(&self) -> Lookahead {
         match self {
-            Self::Float64(values) => convert(&values[first..], out, |value| value),
-            Self::Float32(values) => convert(&values[first..], out, f64::from),
-            Self::Float16(values) => convert(&values[first..], out, |bits| from_float16(bits).into()),
-            Self::Bfloat16(values) => convert(&values[first..], out, |bits| from_bfloat16(bits).into()),
+            Self::Float64(values) => Lookahead::of(values),
+            Self::Float32(values) => Lookahead::of(values),
+            Self::Float16(values) | Self::Bfloat16(values) => Lookahead::of(values),
+            Self::Float8(codes, _) => Lookahead::of(codes),
+        }
+    }
+
+    /// Writes those from a position on.
+    pub(super) fn widen<T: Real>(&self, first: usize, mask: Option<Mask<T>>, out: &mut [T]) {
+        match self {
+            Self::Float64(values) => convert(&values[first..], mask, out, |value| value),
+            Self::Float32(values) => convert(&values[first..], mask, out, f64::from),
+            Self::Float16(values) => convert(&values[first..], mask, out, |bits| from_float16(bits).into()),
+            Self::Bfloat16(values) => convert(&values[first..], mask, out, |bits| from_bfloat16(bits).into()),
             Self::Float8(codes, table) => {
-                convert(&codes[first..], out, |code| table[usize::from(code)].into())
+                convert(&codes[first..], mask, out, |code| table[usize::from(code)].into())
             }
         }
     }
 }
 
-fn convert<E: Copy, T: Real>(elements: &[E], out: &mut [T], value: impl Fn(E) -> f64) {
-    const RUN: usize = 128;
-    let (runs, rest) = elements[..out.len()].as_chunks::<RUN>();
-    let (out_runs, out_rest) = out.as_chunks_mut::<RUN>();
-    vectorized!(_ => {
-        for (out, run) in out_runs.iter_mut().zip(runs) {
-            prefetch_ahead(run);
-            out.iter_mut().zip(run).for_each(|(out, &element)| *out = T::rounded(value(element)));
-        }
-        out_rest.iter_mut().zip(rest).for_each(|(out, &element)| *out = T::rounded(value(element)));
-    });
+/// Which values are available, and what the others read as.
+pub(super) struct Mask<'a, T> {
+    pub(super) available: BitChunks<'a>,
+    pub(super) fill: T,
 }
 
-/// Replaces the values that are not `available` by `fill`.
-pub(super) fn mask<T: Real>(available: &BooleanBuffer, fill: T, values: &mut [T]) {
-    vectorized!(simd => for (word, values) in available.bit_chunks().iter_padded().zip(values.chunks_mut(64)) {
-        match bytemuck::try_cast_slice_mut::<T, [f32; 16]>(values) {
-            _ if word == u64::MAX => {}
-            Ok(vectors) if !T::DOUBLE => for (at, vector) in vectors.iter_mut().enumerate() {
-                let kept = mask32x16::from_bitmask(simd, word >> (16 * at));
-                kept.select(f32x16::from_slice(simd, vector), f32x16::splat(simd, fill.into() as f32)).store_slice(vector);
-            },
-            _ => for (bit, value) in values.iter_mut().enumerate() {
-                *value = std::hint::select_unpredictable(word >> bit & 1 != 0, *value, fill);
-            },
+/// The mask is applied on the way. In place it would compile to masked stores, which are slow on AMD's cores.
+pub(super) fn convert<E: Copy, T: Real>(
+    elements: &[E],
+    mask: Option<Mask<T>>,
+    out: &mut [T],
+    value: impl Fn(E) -> f64,
+) {
+    let elements = &elements[..out.len()];
+    let Some(Mask { available, fill }) = mask else {
+        return vectorized!(_ => for (out, &element) in out.iter_mut().zip(elements) {
+            *out = T::rounded(value(element));
+        });
+    };
+    let (runs, rest) = elements.as_chunks::<64>();
+    let (out_runs, out_rest) = out.as_chunks_mut::<64>();
+    let one_by_one = |elements: &[E], word: u64, out: &mut [T]| {
+        for (bit, (out, &element)) in out.iter_mut().zip(elements).enumerate() {
+            *out = std::hint::select_unpredictable(word >> bit & 1 != 0, T::rounded(value(element)), fill);
+        }
+    };
+    vectorized!(simd => for ((out, run), word) in out_runs.iter_mut().zip(runs).zip(available.iter()) {
+        if T::DOUBLE {
+            one_by_one(run, word, out);
+            continue;
+        }
+        let out: &mut [[f32; 16]] = bytemuck::cast_slice_mut(out);
+        for (at, (out, elements)) in out.iter_mut().zip(run.as_chunks::<16>().0).enumerate() {
+            let mut values = [0.0; 16];
+            values.iter_mut().zip(elements).for_each(|(wide, &element)| *wide = value(element) as f32);
+            let kept = mask32x16::from_bitmask(simd, word >> (16 * at));
+            kept.select(f32x16::load_array(simd, values), f32x16::splat(simd, fill.into() as f32)).store_slice(out);
         }
     });
+    one_by_one(rest, available.remainder_bits(), out_rest);
 }
 
 /// A change to one logit.

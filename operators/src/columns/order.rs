@@ -19,7 +19,7 @@ pub(crate) fn sort_keys(columns: &[ArrayRef], descending: &[bool]) -> Result<Row
 
 /// The first 12 bytes of a key, in the high bits of a number. Most comparisons need no more.
 #[inline]
-pub(crate) fn prefix(key: &[u8]) -> u128 {
+fn prefix(key: &[u8]) -> u128 {
     let number = match (key.first_chunk(), key.last_chunk()) {
         (Some(&first), Some(&last)) if key.len() <= 16 => {
             u128::from(u64::from_be_bytes(first)) << 64
@@ -31,6 +31,28 @@ pub(crate) fn prefix(key: &[u8]) -> u128 {
             .fold(0, |number, (&byte, place)| number | u128::from(byte) << (8 * place)),
     };
     number >> 32 << 32
+}
+
+/// The rows in each of the ranges between ascending `splitters`. A splitter begins its range.
+pub(crate) fn members_of_ranges(keys: &Rows, splitters: &[impl AsRef<[u8]>]) -> Vec<Vec<u32>> {
+    let mut edges: Vec<_> = splitters.iter().map(|splitter| prefix(splitter.as_ref())).collect();
+    edges.resize((splitters.len() + 1).next_power_of_two(), u128::MAX);
+    let prefixes: Vec<_> = keys.iter().map(|key| prefix(key.data())).collect();
+    // All rows take each step of the binary search together, so that no step waits for the one before.
+    let mut ranges = vec![0; prefixes.len()];
+    for level in (0..edges.len().ilog2()).rev() {
+        for (range, &own) in ranges.iter_mut().zip(&prefixes) {
+            *range += usize::from(edges[*range + (1 << level) - 1] < own) << level;
+        }
+    }
+    let mut members = vec![Vec::new(); splitters.len() + 1];
+    for (row, (mut range, own)) in ranges.into_iter().zip(prefixes).enumerate() {
+        if edges[range] == own {
+            range += splitters[range..].partition_point(|splitter| splitter.as_ref() <= keys.row(row).data());
+        }
+        members[range].push(row as u32);
+    }
+    members
 }
 
 /// Deals numbers into buckets by their leading bits for as long as that beats comparing them.

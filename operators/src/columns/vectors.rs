@@ -8,12 +8,13 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
+use arrow::util::bit_chunk_iterator::BitChunks;
 
-use super::elements::{Edit, Elements, mask};
+use super::elements::{Edit, Elements, Mask, convert};
 use super::{Encoding, nested};
 use crate::kernels::{Bounds, PIECE, Real, Row, Rows, SHORT_ROW};
 use crate::offload::Values;
-use crate::simd::vectorized;
+use crate::simd::{Lookahead, vectorized};
 
 /// Values that need widening are taken this many at a time, so that they stay in cache.
 pub(crate) const RUN: usize = 1 << 15;
@@ -193,22 +194,26 @@ impl Vectors {
 
     /// Writes the values from a position on. `edits` must hold all that lie among them.
     fn write<T: Real>(&self, first: usize, fill: f64, edits: &[Edit], out: &mut [T]) {
-        self.elements.widen(first, out);
+        let nulls = self.values.nulls();
+        let mask = |first: usize, count| {
+            let available =
+                nulls.map(|nulls| BitChunks::new(nulls.validity(), nulls.offset() + first, count));
+            available.map(|available| Mask { available, fill: T::rounded(fill) })
+        };
+        self.elements.widen(first, mask(first, out.len()), out);
         if let Some(bias) = &self.bias {
-            let mut amounts = [0.0; PIECE];
+            let mut sums = [0.0; PIECE];
             for (first, out) in (first..).step_by(PIECE).zip(out.chunks_mut(PIECE)) {
-                bias.write::<f64>(first, 0.0, &[], &mut amounts[..out.len()]);
-                vectorized!(_ => for (value, amount) in out.iter_mut().zip(&amounts) {
-                    *value = T::rounded((*value).into() + amount);
-                });
+                bias.write::<f64>(first, 0.0, &[], &mut sums[..out.len()]);
+                vectorized!(_ => sums.iter_mut().zip(&*out).for_each(|(sum, &value)| *sum += value.into()));
+                convert(&sums, mask(first, out.len()), out, |sum| sum);
             }
         }
         for edit in edits_in(edits, &(first..first + out.len())) {
-            let value = &mut out[edit.at - first];
-            *value = T::rounded(edit.apply((*value).into()));
-        }
-        if let Some(nulls) = self.values.nulls() {
-            mask(&nulls.inner().slice(first, out.len()), T::rounded(fill), out);
+            if nulls.is_none_or(|nulls| nulls.is_valid(edit.at)) {
+                let value = &mut out[edit.at - first];
+                *value = T::rounded(edit.apply((*value).into()));
+            }
         }
     }
 }
@@ -254,6 +259,10 @@ impl<T: Real> Row<T> for VectorRow<'_, T> {
             self.vectors.write(self.span.start, self.fill, self.edits, room);
             room
         })
+    }
+
+    fn lookahead(&self) -> Lookahead {
+        self.vectors.elements.lookahead().skip(self.span.start)
     }
 
     fn get(&self, class: usize) -> T {

@@ -1,6 +1,7 @@
 //! Operators and functions of numbers. Integers are computed in int64 and the rest in float64,
 //! with the same bits on every platform.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, Float64Array, Int64Array};
@@ -138,12 +139,12 @@ fn floats(
 /// As in DuckDB, NaN is above every number. Of equal values the first stays.
 #[inline(always)]
 pub(super) fn least(a: f64, b: f64) -> f64 {
-    if b < a || (a.is_nan() && !b.is_nan()) { b } else { a }
+    f64::from_bits(select_unpredictable((b < a) | (a.is_nan() & !b.is_nan()), b.to_bits(), a.to_bits()))
 }
 
 #[inline(always)]
 pub(super) fn greatest(a: f64, b: f64) -> f64 {
-    if b > a || (b.is_nan() && !a.is_nan()) { b } else { a }
+    f64::from_bits(select_unpredictable((b > a) | (b.is_nan() & !a.is_nan()), b.to_bits(), a.to_bits()))
 }
 
 /// The sign of a NaN that an operation makes differs between processors.

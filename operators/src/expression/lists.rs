@@ -14,7 +14,7 @@ use crate::columns::{nested, row_major};
 use crate::kernels::Bounds;
 
 pub(super) const NAMES: &str =
-    "list_value list_extract list_append list_sum list_min list_max list_avg list_dot_product";
+    "list_value list_extract list_slice list_append list_sum list_min list_max list_avg list_dot_product";
 
 fn item_type(list: &Expression) -> Option<&DataType> {
     nested::item(&list.data_type).map(|item| item.data_type())
@@ -38,6 +38,7 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
                 vec![list.clone(), position.clone().converted(&DataType::Int64, true).ok()?],
             )
         }
+        ("list_slice", [list, first, last]) => slice(list, [first, last])?,
         ("list_append", [list, last]) => append(list, last)?,
         ("list_sum" | "list_min" | "list_max" | "list_avg", [list]) => summary(name, list)?,
         ("list_dot_product", [a, b]) if item_type(a).and(item_type(b)).is_some() => {
@@ -85,6 +86,30 @@ fn element(data_type: DataType, arguments: Vec<Expression>) -> Expression {
         });
         take(&elements, &positions.collect::<UInt64Array>(), None)
     })
+}
+
+/// Positions count as in [`element`], both ends are included, and what is out of range is left out.
+fn slice(list: &Expression, ends: [&Expression; 2]) -> Option<Expression> {
+    let data_type = DataType::new_list(item_type(list)?.clone(), true);
+    let mut arguments = vec![list.clone()];
+    for end in ends {
+        (working_type(&end.data_type) == DataType::Int64).then_some(())?;
+        arguments.push(end.clone().converted(&DataType::Int64, true).ok()?);
+    }
+    Some(Expression::of(data_type.clone(), arguments, move |values, scope| {
+        let (elements, bounds) = nested::elements(&values[0]);
+        let kept = |row: usize| {
+            let own = bounds.range(row);
+            let [first, last] = [1, 2].map(|at| match values[at].as_primitive::<Int64Type>().value(row) {
+                from_end @ ..0 => (own.len() + 1).saturating_sub(from_end.unsigned_abs() as usize),
+                position => position as usize,
+            });
+            own.take(last).skip(first.saturating_sub(1))
+        };
+        let places = UInt64Array::from_iter_values((0..bounds.rows()).flat_map(kept).map(|at| at as u64));
+        let lengths = Bounds::from_lengths((0..bounds.rows()).map(|row| kept(row).len()));
+        nested::wrap(&data_type, take(&elements, &places, None)?, &lengths, nulls(values, scope.batch.rows()))
+    }))
 }
 
 /// A null list counts as empty.

@@ -231,6 +231,19 @@ fn lower(expression: &Expr, depth: usize) -> Result<Syntax, Problem> {
                 (list, AccessExpr::Subscript(Subscript::Index { index })) => {
                     Ok(Syntax::call("list_extract", [list, lower(index, depth + 1)?]))
                 }
+                (
+                    list,
+                    AccessExpr::Subscript(Subscript::Slice { lower_bound, upper_bound, stride: None }),
+                ) => {
+                    let bound = |given: &Option<Expr>, default| match given {
+                        Some(given) => lower(given, depth + 1),
+                        None => number(default).map(Syntax::Literal).ok_or_else(unsupported),
+                    };
+                    Ok(Syntax::call(
+                        "list_slice",
+                        [list, bound(lower_bound, "1")?, bound(upper_bound, "-1")?],
+                    ))
+                }
                 _ => Err(unsupported()),
             })?
         }

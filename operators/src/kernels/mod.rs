@@ -19,5 +19,6 @@ pub mod uniform;
 
 pub use draws::{Draws, RowStreams, Uniforms};
 pub use real::Real;
+pub(crate) use real::padded;
 pub use row::{PIECE, Row, SHORT_ROW};
 pub use rows::{Bounds, PerRow, Rows};

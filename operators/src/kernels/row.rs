@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::simd::Lookahead;
+
 /// A row with more classes than this is *long*: kernels take it alone, a piece at a time. Shorter
 /// rows are taken side by side.
 pub const SHORT_ROW: usize = 512;
@@ -21,6 +23,9 @@ pub trait Row<T: Copy + Default> {
     /// All values, in `room` unless they are in memory already.
     fn whole<'a>(&'a self, room: &'a mut Vec<T>) -> &'a [T];
 
+    /// Where the values are stored. Pieces may be copies, after which there is nothing to ask for.
+    fn lookahead(&self) -> Lookahead;
+
     /// One value.
     fn get(&self, class: usize) -> T;
 }
@@ -36,6 +41,10 @@ impl<T: Copy + Default> Row<T> for &[T] {
 
     fn whole<'a>(&'a self, _: &'a mut Vec<T>) -> &'a [T] {
         self
+    }
+
+    fn lookahead(&self) -> Lookahead {
+        Lookahead::of(self)
     }
 
     fn get(&self, class: usize) -> T {

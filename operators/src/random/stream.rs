@@ -171,13 +171,14 @@ impl Stream {
         let mut digits = vec![0; PLACES as usize * count];
         (0..).zip(digits.chunks_mut(count.max(1))).for_each(|(place, digits)| fill(place, digits));
         let [first, second, third, fourth] = [0, 1, 2, 3].map(|place| &digits[place * count..][..count]);
-        let mut uniforms = vec![0.0; count];
+        let mut uniforms = Vec::with_capacity(count);
+        let all = first.iter().zip(second).zip(third).zip(fourth);
         // Each half fits an int32, which every instruction set can turn into floats.
-        crate::simd::vectorized!(_ => for (uniform, (((&a, &b), &c), &d)) in uniforms.iter_mut().zip(first.iter().zip(second).zip(third).zip(fourth)) {
+        crate::simd::vectorized!(_ => uniforms.extend(all.map(|(((&a, &b), &c), &d)| {
             let high = i32::from(a) << 10 | i32::from(b >> 6);
             let low = i32::from(b & 63) << 21 | i32::from(c) << 5 | i32::from(d >> 11);
-            *uniform = f64::from(high) / (1u64 << 26) as f64 + f64::from(low) / (1u64 << 53) as f64;
-        });
+            f64::from(high) / (1u64 << 26) as f64 + f64::from(low) / (1u64 << 53) as f64
+        })));
         uniforms
     }
 
@@ -186,15 +187,18 @@ impl Stream {
         let start = counter(0);
         let next = counter(DIGITS);
         let step = [next[0] - start[0], next[1] - start[1]];
-        let mut blocks = [[0; 2]; 136];
         while !out.is_empty() {
             let skipped = (first % DIGITS) as usize;
             // An identity may wrap around to 0.
             let count = (out.len() - 1).min(!first as usize).min(1023) + 1;
-            let blocks = &mut blocks[..(skipped + count).div_ceil(DIGITS as usize)];
-            philox::generate(self.key, counter(first), step, blocks);
             let (now, later) = out.split_at_mut(count);
-            now.copy_from_slice(&bytemuck::cast_slice(blocks)[skipped..][..count]);
+            if let (0, Ok(blocks)) = (skipped, bytemuck::try_cast_slice_mut(now)) {
+                philox::generate(self.key, counter(first), step, blocks);
+            } else {
+                let blocks = &mut [[0; 2]; 136][..(skipped + count).div_ceil(DIGITS as usize)];
+                philox::generate(self.key, counter(first), step, blocks);
+                now.copy_from_slice(&bytemuck::cast_slice(blocks)[skipped..][..count]);
+            }
             first = first.wrapping_add(count as u64);
             out = later;
         }

@@ -10,7 +10,7 @@ use super::weights::{inverse, weight};
 use crate::kernels::exp2::{BASE_MARGIN, Exp2, Factor, MOST_BASE, ROUGH_UNIT};
 use crate::kernels::real::{Real, padded};
 use crate::kernels::{Row, SHORT_ROW};
-use crate::simd::{prefetch_ahead, vectorized};
+use crate::simd::{Lookahead, vectorized};
 
 pub(super) const BLOCK: usize = SHORT_ROW;
 pub(super) const LANES: usize = 16;
@@ -115,6 +115,7 @@ pub(super) fn weigh_block<S: Simd, T: Real, const ROUGH: bool>(
     simd: S,
     block: &[Pair<T>],
     factor: Factor,
+    lookahead: &mut Lookahead,
     mut moment: impl FnMut(usize, f32x16<S>, f32x16<S>) -> Option<f32x16<S>>,
 ) -> Block {
     let mut maxima = [f32x16::splat(simd, f32::NEG_INFINITY); 2];
@@ -128,7 +129,7 @@ pub(super) fn weigh_block<S: Simd, T: Real, const ROUGH: bool>(
     let mut masses = [f32x16::splat(simd, 0.0); 2];
     let mut moments = masses;
     for (at, pair) in block.iter().enumerate() {
-        prefetch_ahead(pair);
+        lookahead.advance::<T>(2 * LANES);
         for half in 0..2 {
             let logits = exp2.raised(T::singles16(simd, &pair[half]));
             let weights = if ROUGH { exp2.rough(logits) } else { exp2.precise(logits) };
@@ -149,10 +150,11 @@ impl Blocks {
     pub(super) fn sum<T: Real>(&mut self, row: &dyn Row<T>, temperature: f64, pass: Pass) -> Option<Sums> {
         let factor = Factor::of(temperature)?;
         self.all.clear();
-        row.read(0..row.len(), &mut |_, piece| match pass {
-            Pass::Rough => self.extend::<T, true, false>(piece, factor),
-            Pass::Masses => self.extend::<T, false, false>(piece, factor),
-            Pass::Entropy => self.extend::<T, false, true>(piece, factor),
+        let stored = row.lookahead();
+        row.read(0..row.len(), &mut |first, piece| match pass {
+            Pass::Rough => self.extend::<T, true, false>(piece, factor, stored.skip(first)),
+            Pass::Masses => self.extend::<T, false, false>(piece, factor, stored.skip(first)),
+            Pass::Entropy => self.extend::<T, false, true>(piece, factor, stored.skip(first)),
         });
         self.join(factor, pass)
     }
@@ -161,10 +163,16 @@ impl Blocks {
         &mut self,
         piece: &[T],
         factor: Factor,
+        lookahead: Lookahead,
     ) {
-        vectorized!(simd => each_block(piece, f64::NEG_INFINITY, #[inline(always)] |block| {
-            self.all.push(weigh_block::<_, T, ROUGH>(simd, block, factor, #[inline(always)] |_, distances, _| MOMENT.then_some(distances)));
-        }));
+        vectorized!(simd => {
+            let mut lookahead = lookahead;
+            each_block(piece, f64::NEG_INFINITY, #[inline(always)] |block| {
+                self.all.push(weigh_block::<_, T, ROUGH>(simd, block, factor, &mut lookahead, #[inline(always)] |_, distances, _| {
+                    MOMENT.then_some(distances)
+                }));
+            })
+        });
     }
 
     /// Adds up the blocks that have been weighed.
@@ -214,9 +222,10 @@ impl Blocks {
         let start = out.len();
         let mut weights = [[0.0; LANES]; BLOCK / LANES];
         self.all.clear();
+        let mut lookahead = row.lookahead();
         row.read(0..row.len(), &mut |_, piece| {
             vectorized!(simd => each_block(piece, f64::NEG_INFINITY, #[inline(always)] |block| {
-                self.all.push(weigh_block::<_, f32, false>(simd, block, factor, #[inline(always)] |at, _, own| {
+                self.all.push(weigh_block::<_, f32, false>(simd, block, factor, &mut lookahead, #[inline(always)] |at, _, own| {
                     weights[at % weights.len()] = own.to_array();
                     None
                 }));

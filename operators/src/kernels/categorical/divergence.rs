@@ -12,7 +12,7 @@ use crate::kernels::exp2::Factor;
 use crate::kernels::log::{ln_each, ln_singles};
 use crate::kernels::real::padded;
 use crate::kernels::{Row, SHORT_ROW};
-use crate::simd::vectorized;
+use crate::simd::{Lookahead, vectorized};
 
 /// A measure, in nats.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -56,11 +56,11 @@ impl Comparer {
         row.read(0..row.len(), &mut |start, piece| {
             reference.read(start..start + piece.len(), &mut |first, references| {
                 for (logits, references) in piece[first - start..].chunks(BLOCK).zip(references.chunks(BLOCK)) {
-                    other.extend::<f32, false, false>(references, factor);
+                    other.extend::<f32, false, false>(references, factor, Lookahead::of(references));
                     let other_max = other.all[other.all.len() - 1].max;
                     vectorized!(simd => each_block(logits, f64::NEG_INFINITY, #[inline(always)] |block| {
                         each_block(references, f64::NEG_INFINITY, #[inline(always)] |references| {
-                            own.all.push(weigh_block::<_, f32, false>(simd, block, factor, #[inline(always)] |at, distances, _| {
+                            own.all.push(weigh_block::<_, f32, false>(simd, block, factor, &mut Lookahead::of(logits), #[inline(always)] |at, distances, _| {
                                 let others = f32x16::from_slice(simd, &references.as_flattened()[at]) - other_max;
                                 let is_available = f32x16::from_slice(simd, &block.as_flattened()[at]).simd_gt(f32::NEG_INFINITY);
                                 Some(is_available.select(distances - others, f32x16::splat(simd, 0.0)))

@@ -129,7 +129,7 @@ impl Blocks {
     fn is_peaked<T: Real>(&mut self, row: &dyn Row<T>, factor: Factor, draws: usize) -> bool {
         row.len() * draws <= ROUGH_CLASSES || {
             self.all.clear();
-            row.read(0..BLOCK, &mut |_, first| self.extend::<T, true, false>(first, factor));
+            row.read(0..BLOCK, &mut |_, first| self.extend::<T, true, false>(first, factor, row.lookahead()));
             let likely = f64::from(self.all[0].mass) * ROUGH_UNIT / libm::exp2(OFFSET.into());
             likely * (row.len() / BLOCK * draws) as f64 <= ROUGH_CLASSES as f64
         }

@@ -28,11 +28,11 @@ const LEAST_UNIFORM: f64 = 1.0 / (1u64 << 54) as f64;
 
 /// Moves the generator's numbers into (0, 1), and returns their complements.
 pub(super) fn open_interval(uniforms: &mut [f64]) -> Vec<f64> {
-    let mut complements = vec![0.0; uniforms.len()];
-    vectorized!(_ => for (uniform, complement) in uniforms.iter_mut().zip(&mut complements) {
-        *complement = 1.0 - *uniform;
-        *uniform = if *uniform == 0.0 { LEAST_UNIFORM } else { *uniform };
-    });
+    let mut complements = Vec::with_capacity(uniforms.len());
+    vectorized!(_ => complements.extend(uniforms.iter().map(|uniform| 1.0 - uniform)));
+    if vectorized!(_ => uniforms.iter().fold(false, |any, &uniform| any | (uniform == 0.0))) {
+        uniforms.iter_mut().filter(|uniform| **uniform == 0.0).for_each(|uniform| *uniform = LEAST_UNIFORM);
+    }
     complements
 }
 

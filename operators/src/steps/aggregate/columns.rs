@@ -53,9 +53,6 @@ impl Columns {
             let syntax =
                 syntax::parse(&text).and_then(|syntax| extract(syntax, &text, &keys, known, &mut calls));
             let syntax = syntax.map_err(|problem| problem.at("columns"))?;
-            if calls.is_empty() {
-                return Err(Problem::Invalid(format!("`{text}` has no aggregate function")).at("columns"));
-            }
             for call in calls {
                 functions.bind(binder, name, call)?;
             }
@@ -72,6 +69,11 @@ impl Columns {
             let if_empty = stand_in(if_empty, &field).map_err(|problem| problem.at("if_empty"))?;
             binder.add("columns", field)?;
             all.push(Column { name: name.clone(), expression, if_empty });
+        }
+        if let Some(column) = all.first().filter(|_| functions.all.is_empty()) {
+            return Err(
+                Problem::Invalid(format!("`{}` has no aggregate function", column.name)).at("columns")
+            );
         }
         Ok(Self { functions, all, scope: Arc::new(Schema::new(fields)), keys })
     }

@@ -94,7 +94,8 @@ impl Sums {
     ) {
         let Some(&first) = slots.first() else { return };
         let base = self.exponent.unwrap_or(i32::MIN.into());
-        let Self { amounts, outliers, .. } = self;
+        let amounts = &mut self.amounts[..];
+        let outliers = &mut self.outliers;
         let mut add = |sum: &mut i128, slot, (exponent, amount): (i64, A)| {
             let amount = amount.into();
             let shift = if ALIGNED { 0 } else { (exponent - base) as u64 };
@@ -104,7 +105,7 @@ impl Sums {
             }
         };
         if slots.windows(2).take(64).filter(|pair| pair[0] != pair[1]).count() > 2 {
-            let is_large = size_of_val(&amounts[..]) > UNCACHED_BYTES;
+            let is_large = size_of_val(amounts) > UNCACHED_BYTES;
             let mut ahead = slots.get(LOOKAHEAD..).filter(|_| is_large).unwrap_or_default().iter();
             return each_valid(
                 slots,

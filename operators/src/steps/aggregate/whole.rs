@@ -1,6 +1,5 @@
 //! An aggregate over the whole input, with a slot for each group.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
@@ -16,7 +15,7 @@ use super::spans::Spans;
 use super::step::{Step, key_order};
 use crate::columns::KeptGroups;
 use crate::columns::Stored;
-use crate::columns::order::{prefix, sort_keys};
+use crate::columns::order::{members_of_ranges, sort_keys};
 use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError, saved};
 use crate::step::{KeySample, Parcel, Reducer};
 
@@ -121,11 +120,16 @@ impl Reducer for Whole {
         let keys = groups.keys()?;
         let mut ranges: Vec<Vec<Part>> = (0..=splitters.len()).map(|_| Vec::new()).collect();
         for first in (0..groups.count()).step_by(DIVIDED_GROUPS) {
-            let members =
-                members_of_ranges(&keys, first..groups.count().min(first + DIVIDED_GROUPS), splitters)?;
+            let count = DIVIDED_GROUPS.min(groups.count() - first);
+            let members = if splitters.is_empty() {
+                vec![(0..count as u32).collect()]
+            } else {
+                let own: Vec<_> = keys.iter().map(|key| key.slice(first, count)).collect();
+                members_of_ranges(&sort_keys(&own, &[])?, splitters)
+            };
             for (parts, members) in ranges.iter_mut().zip(members).filter(|(_, members)| !members.is_empty())
             {
-                let members = UInt32Array::from(members);
+                let members = UInt32Array::from_iter_values(members.into_iter().map(|at| first as u32 + at));
                 parts.push(Part {
                     keys: Stored::columns(take_arrays(&keys, &members, None)?, members.len())?,
                     accumulators: accumulators.select(members.values())?,
@@ -138,30 +142,6 @@ impl Reducer for Whole {
     fn absorb(&mut self, part: Parcel) -> Result<(), StepError> {
         Ok(part.open::<Vec<Part>>()?.into_iter().try_for_each(|part| self.table.absorb(part))?)
     }
-}
-
-/// Which of some groups lie in each of the ranges between `splitters`.
-fn members_of_ranges(
-    keys: &[ArrayRef],
-    groups: Range<usize>,
-    splitters: &[ByteBuf],
-) -> Result<Vec<Vec<u32>>, ArrowError> {
-    let numbers = groups.start as u32..groups.end as u32;
-    if splitters.is_empty() {
-        return Ok(vec![numbers.collect()]);
-    }
-    let keys: Vec<_> = keys.iter().map(|key| key.slice(groups.start, groups.len())).collect();
-    let prefixes: Vec<_> = splitters.iter().map(|splitter| prefix(splitter)).collect();
-    let mut members = vec![Vec::new(); splitters.len() + 1];
-    for (group, key) in numbers.zip(sort_keys(&keys, &[])?.iter()) {
-        let own = prefix(key.data());
-        let mut range = prefixes.partition_point(|&other| other < own);
-        if prefixes.get(range) == Some(&own) {
-            range += splitters[range..].partition_point(|splitter| splitter[..] <= *key.data());
-        }
-        members[range].push(group);
-    }
-    Ok(members)
 }
 
 impl Serial for Whole {

@@ -1,18 +1,20 @@
 //! Names for classes, and other values that run parallel to them.
 
-use arrow::array::{Array, ArrayRef, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::compute::take;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, UInt8Type};
 use arrow::error::ArrowError;
+use fearless_simd::{prelude::*, u8x64};
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::columns::row_major;
 use crate::columns::{keys, nested};
-use crate::kernels::Bounds;
+use crate::kernels::{Bounds, padded};
 use crate::random::child;
+use crate::simd::{prefetch_ahead, vectorized};
 use crate::step::{Batch, Binder, RowStatus, SettingError, SettingKind, SettingValue};
 use crate::step::{Names, Problem};
 use crate::steps::explode::report_other_lengths;
@@ -176,7 +178,21 @@ impl Flags {
                 nested::wrap(&list, row_major(&flags.collect::<Result<Vec<_>, _>>()?)?, &bounds, None)?
             }
         };
-        let flags = cast(&parallel(&column, self.place(), classes, status)?.values, &DataType::Boolean)?;
-        Ok(nested::rows_that_are(true, &flags))
+        let flags = parallel(&column, self.place(), classes, status)?.values;
+        Ok(match flags.as_primitive_opt::<UInt8Type>().filter(|bytes| bytes.null_count() == 0) {
+            Some(bytes) => not_zero(bytes.values()),
+            None => nested::rows_that_are(true, &cast(&flags, &DataType::Boolean)?),
+        })
     }
+}
+
+/// NumPy and torch keep a truth value in a byte, which Arrow's cast would take one at a time.
+fn not_zero(bytes: &[u8]) -> BooleanBuffer {
+    let (runs, rest) = bytes.as_chunks::<64>();
+    let mut words = Vec::with_capacity(runs.len() + 1);
+    vectorized!(simd => for run in runs.iter().chain([&padded(rest, 0)]) {
+        prefetch_ahead(run);
+        words.push((!u8x64::load_array(simd, *run).simd_eq(0).to_bitmask()).to_le());
+    });
+    BooleanBuffer::new(words.into(), 0, bytes.len())
 }

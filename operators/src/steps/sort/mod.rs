@@ -1,5 +1,6 @@
 //! `sort`, and `shuffle`, which sorts by a random number.
 
+mod key;
 mod packing;
 mod sorter;
 
@@ -7,8 +8,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt64Array};
 
+use self::key::SortKey;
 pub(super) use self::packing::Packing;
-use self::sorter::{SortKey, Sorter};
+use self::sorter::Sorter;
 use super::per;
 use super::race::Lots;
 use crate::columns::groups;

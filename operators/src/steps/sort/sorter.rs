@@ -6,13 +6,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::RecordBatch;
 use arrow::compute::take_record_batch;
 use arrow::error::ArrowError;
 use arrow::row::Rows;
 
-use crate::columns::order::{sort_keys, stable_order};
-use crate::columns::{Stored, join_batches, memory, positions};
+use super::key::{SortKey, Sorted};
+use crate::columns::{Stored, memory};
 use crate::step::{BatchSize, Block, Spill, StepError, saved};
 
 /// The most runs that are merged at once. A block of each takes half of the budget in all.
@@ -24,26 +24,6 @@ const MOST_RUN_BYTES: usize = 1 << 30;
 const ROW_BYTES: usize = 16;
 const COLUMN_BYTES: usize = 512;
 
-#[derive(Clone)]
-pub(super) struct SortKey {
-    pub(super) columns: Vec<String>,
-    pub(super) descending: Vec<bool>,
-}
-
-impl SortKey {
-    fn of(&self, rows: &RecordBatch) -> Result<Rows, ArrowError> {
-        sort_keys(rows.project(&positions(rows.schema_ref(), &self.columns)?)?.columns(), &self.descending)
-    }
-
-    fn sort(&self, batches: Vec<RecordBatch>) -> Result<Option<Sorted>, ArrowError> {
-        let Some(first) = batches.first() else { return Ok(None) };
-        let rows = join_batches(first.schema_ref(), &batches)?;
-        drop(batches);
-        let row_bytes = memory::batch_bytes(&rows) / rows.num_rows().max(1);
-        Ok(Some(Sorted { order: stable_order(&self.of(&rows)?).into(), rows, row_bytes }))
-    }
-}
-
 type Run = VecDeque<Block>;
 
 pub(super) struct Sorter {
@@ -53,16 +33,10 @@ pub(super) struct Sorter {
     held: Vec<RecordBatch>,
     held_bytes: usize,
     runs: Vec<Run>,
-    /// What is being given out: the rows that come next, and the runs that hold the others.
+    /// What is being given out: the rows that come next, and the ranges of keys or the runs that hold the others.
     sorted: Option<Sorted>,
+    ranges: VecDeque<Vec<RecordBatch>>,
     merging: Vec<Cursor>,
-}
-
-/// Rows in memory, and the order of those that are still to come.
-struct Sorted {
-    rows: RecordBatch,
-    order: UInt32Array,
-    row_bytes: usize,
 }
 
 /// The place that a merge has reached in a run.
@@ -82,6 +56,7 @@ impl Sorter {
             held_bytes: 0,
             runs: Vec::new(),
             sorted: None,
+            ranges: VecDeque::new(),
             merging: Vec::new(),
         }
     }
@@ -93,7 +68,7 @@ impl Sorter {
         if let Some(spill) =
             self.spill.clone().filter(|spill| self.held_bytes > spill.budget().min(MOST_RUN_BYTES))
         {
-            self.sort_held()?;
+            self.divide_held()?;
             self.write_run(spill.as_ref())?;
         }
         Ok(())
@@ -101,7 +76,7 @@ impl Sorter {
 
     /// Ends the input, so that [`pull`](Self::pull) gives all rows.
     pub(super) fn close(&mut self) -> Result<(), StepError> {
-        self.sort_held()?;
+        self.divide_held()?;
         let Some(spill) = self.spill.clone().filter(|_| !self.runs.is_empty()) else { return Ok(()) };
         self.write_run(spill.as_ref())?;
         while self.runs.len() > FAN_IN {
@@ -116,7 +91,10 @@ impl Sorter {
 
     pub(super) fn pull(&mut self, size: BatchSize) -> Result<Option<RecordBatch>, StepError> {
         if self.sorted.is_none() {
-            self.sorted = self.merge_next()?;
+            self.sorted = match self.ranges.pop_front() {
+                Some(range) => self.key.sort(range)?,
+                None => self.merge_next()?,
+            };
         }
         let Some(sorted) = self.sorted.take() else { return Ok(None) };
         let count = size.rows_of(sorted.row_bytes).min(sorted.order.len());
@@ -136,9 +114,9 @@ impl Sorter {
         held.into_iter().try_for_each(|Stored(rows)| self.push(rows))
     }
 
-    fn sort_held(&mut self) -> Result<(), ArrowError> {
+    fn divide_held(&mut self) -> Result<(), ArrowError> {
         self.held_bytes = 0;
-        self.sorted = self.key.sort(std::mem::take(&mut self.held))?;
+        self.ranges = self.key.divide(std::mem::take(&mut self.held))?;
         Ok(())
     }
 
