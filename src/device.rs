@@ -10,6 +10,7 @@ use crate::{Pipeline, RunOptions};
 
 /// Where `sample`, `softmax_cdf`, `multinomial` and `poisson` run. The output is the same on each.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
 pub enum Device {
     /// The processor.
     #[default]

@@ -35,6 +35,7 @@ pub struct Job {
 
 /// What a bad row does.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
 pub enum OnError {
     /// It stops the run.
     #[default]

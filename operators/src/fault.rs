@@ -8,6 +8,7 @@ pub const MAX_ROW_VALUES: usize = 1 << 28;
 /// What is wrong with a bad row.
 #[derive(Debug, Clone, PartialEq, thiserror::Error, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the messages say it")]
+#[non_exhaustive]
 pub enum Fault {
     #[error("the logit of class {class} is {value}")]
     Logit { class: usize, value: f64 },

@@ -123,3 +123,12 @@ fn a_sink_before_a_limit_still_gets_every_row() {
     scratch.ok("run job.toml");
     assert_eq!([scratch.read("few.arrow").num_rows(), scratch.read("all.arrow").num_rows()], [3, 200_000]);
 }
+
+#[test]
+fn a_sort_of_many_ranges_of_keys_is_stable() {
+    let input = rows(200_000);
+    let names = typed(&input["name"], DataType::Utf8);
+    let input = table([("name", names), ("x", input["x"].clone()), ("at", input["at"].clone())]);
+    let sorted = run(&["op = 'sort', by = ['name', 'x'], descending = 'x'"], &input);
+    assert!(numbers(&sorted["at"]) == expected_order(&input));
+}

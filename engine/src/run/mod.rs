@@ -31,6 +31,7 @@ const CUTOFF_CHECK: Duration = Duration::from_millis(20);
 
 /// What a finished job did, in all its processes and attempts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Summary {
     /// The seed in use.
     pub seed: u64,

@@ -65,6 +65,7 @@ fn is_close(name: &str, other: &str) -> bool {
 /// What is wrong with a setting.
 #[derive(Debug, Clone, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
+#[non_exhaustive]
 pub enum Problem {
     #[error(transparent)]
     Unknown(#[from] Unknown),

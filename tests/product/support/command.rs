@@ -127,7 +127,8 @@ impl Scratch {
     }
 
     /// Runs a command over several worker counts, batch sizes, budgets and instruction sets,
-    /// demands the same bits from each, and returns them.
+    /// demands the same bits from each, and returns them. `SORTILEGE_TEST_OTHER_BUILD` may give one
+    /// more command to compare with, such as an emulator and a build for it.
     #[track_caller]
     pub fn reproducibly(&self, arguments: &str) -> RecordBatch {
         let shapes = [
@@ -151,6 +152,14 @@ impl Scratch {
             assert!(output.status.success(), "{shape} on {simd}: {}", stderr(&output));
             let result = whole(StreamReader::try_new(&output.stdout[..], None).unwrap());
             assert!(*first.get_or_insert(result.clone()) == result, "{shape} on {simd} gives another output");
+        }
+        if let Ok(other) = std::env::var("SORTILEGE_TEST_OTHER_BUILD") {
+            let call = format!("{other} {arguments} -o -");
+            let output =
+                command("env").current_dir(self.0.path()).args(call.split_whitespace()).output().unwrap();
+            assert!(output.status.success(), "{call}: {}", stderr(&output));
+            let result = whole(StreamReader::try_new(&output.stdout[..], None).unwrap());
+            assert!(first == Some(result), "{call} gives another output");
         }
         first.unwrap()
     }

@@ -74,7 +74,7 @@ fn cubed_normal(shapes: &[f64], below: &[f64], above: &[f64]) -> Proposals {
         let t = *point / (9.0 * d).sqrt();
         *point = t;
         *variate = d * ((1.0 + t) * (1.0 + t) * (1.0 + t));
-        // The integral in `log_chance` is at most t⁴ / 4 over the least of 1 + s, and from t = -1/2 on
+        // The integral in `log_chances` is at most t⁴ / 4 over the least of 1 + s, and from t = -1/2 on
         // the inverse of that is at most 1 + 2|t|.
         let slope = if t < 0.0 { 1.0 - 2.0 * t } else { 1.0 };
         *chance = if t > -0.5 { 1.0 - 0.75 * d * (t * t) * (t * t) * slope } else { 0.0 };
@@ -105,18 +105,38 @@ fn generalized_exponential(shapes: &[f64], below: &[f64]) -> Proposals {
     proposals
 }
 
-/// The logarithm of a proposal's chance of being accepted.
-fn log_chance(shape: f64, is_exponential: bool, point: f64) -> f64 {
-    match (is_exponential, point) {
-        (true, y) if shape < 1.0 => (1.0 - shape) * libm::log(-libm::expm1(-y) / y),
-        (true, y) => (1.0 - shape) * libm::log(libm::sinh(y / 2.0) / (y / 2.0)),
-        (false, ..=-1.0) => f64::NEG_INFINITY,
-        // It is -3d times the integral of s³ / (1 + s) from 0 to t.
-        (false, t) if t.abs() < 1e-3 => {
-            (1.0 - 3.0 * shape) * (t * t) * (t * t) * (0.25 - t * (0.2 - t * (1.0 / 6.0 - t / 7.0)))
-        }
-        (false, t) => (3.0 * shape - 1.0) * (libm::log1p(t) - t * (1.0 - t * (0.5 - t / 3.0))),
+/// The logarithm of each proposal's chance of being accepted.
+fn log_chances(shapes: &[f64], is_exponential: &[bool], points: &[f64]) -> Vec<f64> {
+    /// Below this a series takes the place of a difference that would cancel.
+    const SMALL: f64 = 1e-3;
+    let mut logs: Vec<_> = points.iter().map(|point| -point.abs()).collect();
+    exp_each(&mut logs);
+    for (log, (&is_exponential, &point)) in logs.iter_mut().zip(is_exponential.iter().zip(points)) {
+        *log = match (is_exponential, point) {
+            (true, y @ ..SMALL) => 1.0 - y * (0.5 - y * (1.0 / 6.0 - y * (1.0 / 24.0 - y / 120.0))),
+            (true, y) => (1.0 - *log) / y,
+            (false, t) => (1.0 + t).max(f64::MIN_POSITIVE),
+        };
     }
+    ln_each(&mut logs);
+    for (at, log) in logs.iter_mut().enumerate() {
+        let shape = shapes[at];
+        *log = match (is_exponential[at], points[at]) {
+            // Above a shape of 1 the ratio is sinh(y / 2) / (y / 2), which is e^(y / 2) times the other.
+            (true, y) => (1.0 - shape) * (*log + if shape < 1.0 { 0.0 } else { y / 2.0 }),
+            (false, ..=-1.0) => f64::NEG_INFINITY,
+            // It is -3d times the integral of s³ / (1 + s) from 0 to t.
+            (false, t) if t.abs() < SMALL => {
+                (1.0 - 3.0 * shape) * (t * t) * (t * t) * (0.25 - t * (0.2 - t * (1.0 / 6.0 - t / 7.0)))
+            }
+            (false, t) => {
+                // This is the t whose logarithm was taken, once 1 + t had been rounded.
+                let t = (1.0 + t) - 1.0;
+                (3.0 * shape - 1.0) * (*log - t * (1.0 - t * (0.5 - t / 3.0)))
+            }
+        };
+    }
+    logs
 }
 
 fn propose(shapes: &[f64], is_exponential: &[bool], mut below: Vec<f64>) -> Proposals {
@@ -169,8 +189,14 @@ pub(super) fn variates(shapes: &[f64], draws: &Draws, slots: Range<usize>) -> Ve
     for test in (TEST..).step_by(2) {
         let mut logs = uniforms(test, &open);
         ln_each(&mut logs);
-        let mut logs = logs.into_iter();
-        open.retain(|&at| logs.next() >= Some(log_chance(shapes[at], is_exponential[at], points[at])));
+        let limits =
+            log_chances(&gather(shapes, &open), &gather(&is_exponential, &open), &gather(&points, &open));
+        let mut rejected = 0;
+        for (at, (log, limit)) in logs.into_iter().zip(limits).enumerate() {
+            open[rejected] = open[at];
+            rejected += usize::from(log >= limit);
+        }
+        open.truncate(rejected);
         if open.is_empty() {
             break;
         }
@@ -202,7 +228,7 @@ mod tests {
                     uniforms.clone(),
                 );
                 for (point, bound) in proposals.points.into_iter().zip(proposals.chances) {
-                    let chance = libm::exp(log_chance(shape, is_exponential, point));
+                    let chance = libm::exp(log_chances(&[shape], &[is_exponential], &[point])[0]);
                     assert!(
                         bound <= chance + 1e-11 && chance <= 1.0 + 1e-11,
                         "{shape} at {point}: {bound} {chance}"

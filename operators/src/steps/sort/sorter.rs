@@ -18,8 +18,8 @@ use crate::step::{BatchSize, Block, Spill, StepError, saved};
 /// The most runs that are merged at once. A block of each takes half of the budget in all.
 const FAN_IN: usize = 64;
 const LEAST_BLOCK_BYTES: usize = 16 << 10;
-/// A column of text may have at most twice this.
-const MOST_RUN_BYTES: usize = 1 << 30;
+/// Offsets into text and lists, and the positions of rows, may reach at most twice this.
+const MOST_OFFSET: usize = 1 << 30;
 /// What a held row, and a column of a held batch, cost besides their values.
 const ROW_BYTES: usize = 16;
 const COLUMN_BYTES: usize = 512;
@@ -32,6 +32,8 @@ pub(super) struct Sorter {
     pub(super) spill: Option<Arc<dyn Spill>>,
     held: Vec<RecordBatch>,
     held_bytes: usize,
+    /// No offset or position in the held rows is above this once they are joined.
+    held_offsets: usize,
     runs: Vec<Run>,
     /// What is being given out: the rows that come next, and the ranges of keys or the runs that hold the others.
     sorted: Option<Sorted>,
@@ -54,6 +56,7 @@ impl Sorter {
             spill: None,
             held: Vec::new(),
             held_bytes: 0,
+            held_offsets: 0,
             runs: Vec::new(),
             sorted: None,
             ranges: VecDeque::new(),
@@ -64,10 +67,13 @@ impl Sorter {
     pub(super) fn push(&mut self, rows: RecordBatch) -> Result<(), StepError> {
         self.held_bytes +=
             memory::batch_bytes(&rows) + ROW_BYTES * rows.num_rows() + COLUMN_BYTES * rows.num_columns();
+        let with_offsets = rows.columns().iter().filter(|column| !column.data_type().is_primitive());
+        self.held_offsets +=
+            rows.num_rows() + with_offsets.map(|column| memory::bytes(column)).sum::<usize>();
         self.held.push(rows);
-        if let Some(spill) =
-            self.spill.clone().filter(|spill| self.held_bytes > spill.budget().min(MOST_RUN_BYTES))
-        {
+        let is_full =
+            |spill: &Arc<dyn Spill>| self.held_bytes > spill.budget() || self.held_offsets > MOST_OFFSET;
+        if let Some(spill) = self.spill.clone().filter(is_full) {
             self.divide_held()?;
             self.write_run(spill.as_ref())?;
         }
@@ -116,13 +122,14 @@ impl Sorter {
 
     fn divide_held(&mut self) -> Result<(), ArrowError> {
         self.held_bytes = 0;
+        self.held_offsets = 0;
         self.ranges = self.key.divide(std::mem::take(&mut self.held))?;
         Ok(())
     }
 
     /// Spills all that [`pull`](Self::pull) gives.
     fn write_run(&mut self, spill: &dyn Spill) -> Result<(), StepError> {
-        let bytes = (spill.budget().min(MOST_RUN_BYTES) / (2 * FAN_IN)).max(LEAST_BLOCK_BYTES);
+        let bytes = (spill.budget().min(MOST_OFFSET) / (2 * FAN_IN)).max(LEAST_BLOCK_BYTES);
         let mut run = Run::new();
         while let Some(rows) = self.pull(BatchSize { rows: usize::MAX, bytes })? {
             run.push_back(spill.write(rows)?);
