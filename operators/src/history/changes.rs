@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, Float64Array, RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -10,7 +10,7 @@ use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 
 use super::Time;
-use super::entries::{Change, Entries};
+use super::entries::{Change, Entries, PackedRows};
 use crate::columns::order::sort_keys;
 use crate::columns::{Limits, batch_of, doubles, equality, is_number, keys, nested};
 use crate::step::{Table, Unknown};
@@ -134,7 +134,21 @@ impl Layout {
         entries: impl Iterator<Item = (&'a Entries, usize)>,
     ) -> Result<Vec<ArrayRef>, ArrowError> {
         let parser = self.converter.parser();
-        self.converter.convert_rows(entries.map(|(entries, at)| parser.parse(entries.columns(at))))
+        let mut weights = Vec::new();
+        let mut columns = self.converter.convert_rows(entries.map(|(entries, at)| {
+            weights.push(entries.weights[at]);
+            parser.parse(entries.rows.columns(at))
+        }))?;
+        self.put_weights(&mut columns, || weights);
+        Ok(columns)
+    }
+
+    /// Float weights are packed as zeros, so that rows which differ only in them are equal.
+    fn put_weights(&self, columns: &mut [ArrayRef], weights: impl FnOnce() -> Vec<f64>) {
+        let found = self.weight.as_ref().and_then(|name| self.schema.fields().find(name));
+        if let Some((at, _)) = found.filter(|(_, field)| *field.data_type() == DataType::Float64) {
+            columns[at] = Arc::new(Float64Array::new(weights().into(), columns[at].nulls().cloned()));
+        }
     }
 
     /// Checks every row, so that a batch is taken whole or not at all.
@@ -174,12 +188,14 @@ impl Layout {
                 }
             }
         }
-        let mut entries = Entries::default();
-        let packed = self.converter.convert_columns(batch.columns())?;
-        for ((name, columns), weight) in sort_keys(&named(&self.names), &[])?.iter().zip(&packed).zip(weights)
-        {
-            entries.push(name.data(), columns.data(), weight);
+        let mut columns = batch.columns().to_vec();
+        self.put_weights(&mut columns, || vec![0.0; rows]);
+        let mut packed = PackedRows::default();
+        let columns = self.converter.convert_columns(&columns)?;
+        for (name, columns) in sort_keys(&named(&self.names), &[])?.iter().zip(&columns) {
+            packed.push(name.data(), columns.data());
         }
+        let entries = Entries { weights, rows: packed.into() };
         let keys = self.keys.iter().map(|columns| {
             if columns.is_empty() { Ok(vec![0; rows]) } else { equality::codes(&named(columns)) }
         });

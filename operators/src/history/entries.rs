@@ -1,4 +1,5 @@
 //! Entries that lie packed in a few buffers, so that a copy with some changed is mostly a `memcpy`.
+//! If only weights change, as they mostly do, the copy shares all else.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,6 +9,11 @@ use super::Time;
 #[derive(Default)]
 pub(crate) struct Entries {
     pub(crate) weights: Vec<f64>,
+    pub(super) rows: Arc<PackedRows>,
+}
+
+#[derive(Default)]
+pub(super) struct PackedRows {
     /// For each, where its bytes end, and how many of them are its name. The rest are its columns.
     ends: Vec<(usize, usize)>,
     bytes: Vec<u8>,
@@ -24,21 +30,24 @@ pub(super) struct Change {
 
 impl Change {
     fn name(&self) -> &[u8] {
-        self.source.name(self.row)
+        self.source.rows.name(self.row)
+    }
+
+    fn columns(&self) -> &[u8] {
+        self.source.rows.columns(self.row)
+    }
+
+    fn weight(&self) -> f64 {
+        self.source.weights[self.row]
     }
 }
 
-impl Entries {
-    pub(crate) fn len(&self) -> usize {
-        self.weights.len()
-    }
-
+impl PackedRows {
     /// `name` sorts as the label and then the group do.
-    pub(super) fn push(&mut self, name: &[u8], columns: &[u8], weight: f64) {
+    pub(super) fn push(&mut self, name: &[u8], columns: &[u8]) {
         self.bytes.extend_from_slice(name);
         self.bytes.extend_from_slice(columns);
         self.ends.push((self.bytes.len(), name.len()));
-        self.weights.push(weight);
     }
 
     fn start(&self, at: usize) -> usize {
@@ -56,39 +65,64 @@ impl Entries {
     fn copy_from(&mut self, other: &Self, run: Range<usize>) {
         let shift = self.bytes.len().wrapping_sub(other.start(run.start));
         self.bytes.extend_from_slice(&other.bytes[other.start(run.start)..other.start(run.end)]);
-        self.ends.extend(other.ends[run.clone()].iter().map(|&(end, name)| (end.wrapping_add(shift), name)));
-        self.weights.extend_from_slice(&other.weights[run]);
+        self.ends.extend(other.ends[run].iter().map(|&(end, name)| (end.wrapping_add(shift), name)));
+    }
+
+    /// The row that has a name, or else the empty range where it would stand.
+    fn find(&self, name: &[u8]) -> Range<usize> {
+        let mut open = 0..self.ends.len();
+        while !open.is_empty() {
+            let middle = open.start.midpoint(open.end);
+            open = match self.name(middle).cmp(name) {
+                std::cmp::Ordering::Less => middle + 1..open.end,
+                std::cmp::Ordering::Equal => return middle..middle + 1,
+                std::cmp::Ordering::Greater => open.start..middle,
+            };
+        }
+        open
+    }
+}
+
+impl Entries {
+    pub(crate) fn len(&self) -> usize {
+        self.weights.len()
     }
 
     /// These entries, which are sorted by name, after changes that are in the order of their times.
     pub(super) fn changed(&self, changes: &[Change]) -> Self {
         let mut changes: Vec<_> = changes.iter().collect();
         changes.sort_by_key(|change| change.name());
-        let most = self.len() + changes.len();
-        let added: usize = changes
-            .iter()
-            .map(|change| change.source.ends[change.row].0 - change.source.start(change.row))
-            .sum();
-        let mut result = Self {
-            weights: Vec::with_capacity(most),
-            ends: Vec::with_capacity(most),
-            bytes: Vec::with_capacity(self.bytes.len() + added),
+        let lasts = changes.chunk_by(|a, b| a.name() == b.name()).filter_map(<[_]>::last);
+        let placed: Vec<_> = lasts.map(|&change| (self.rows.find(change.name()), change)).collect();
+        let mut weights = Vec::with_capacity(self.len() + placed.len());
+        let mut next = 0;
+        for (replaced, change) in &placed {
+            weights.extend_from_slice(&self.weights[next..replaced.start]);
+            weights.extend((!change.deletes).then(|| change.weight()));
+            next = replaced.end;
+        }
+        weights.extend_from_slice(&self.weights[next..]);
+        let keeps_row = |(replaced, change): &(Range<usize>, &Change)| {
+            !change.deletes && !replaced.is_empty() && self.rows.columns(replaced.start) == change.columns()
+        };
+        if placed.iter().all(keeps_row) {
+            return Self { weights, rows: self.rows.clone() };
+        }
+        let added: usize =
+            placed.iter().map(|(_, change)| change.name().len() + change.columns().len()).sum();
+        let mut rows = PackedRows {
+            ends: Vec::with_capacity(weights.len()),
+            bytes: Vec::with_capacity(self.rows.bytes.len() + added),
         };
         let mut next = 0;
-        for last in changes.chunk_by(|a, b| a.name() == b.name()).filter_map(<[_]>::last) {
-            let mut open = next..self.len();
-            while !open.is_empty() {
-                let middle = open.start.midpoint(open.end);
-                open =
-                    if self.name(middle) < last.name() { middle + 1..open.end } else { open.start..middle };
+        for (replaced, change) in placed {
+            rows.copy_from(&self.rows, next..replaced.start);
+            if !change.deletes {
+                rows.push(change.name(), change.columns());
             }
-            result.copy_from(self, next..open.start);
-            next = open.start + usize::from(open.start < self.len() && self.name(open.start) == last.name());
-            if !last.deletes {
-                result.copy_from(&last.source, last.row..last.row + 1);
-            }
+            next = replaced.end;
         }
-        result.copy_from(self, next..self.len());
-        result
+        rows.copy_from(&self.rows, next..self.len());
+        Self { weights, rows: rows.into() }
     }
 }

@@ -22,6 +22,9 @@ pub(crate) use self::timeline::Timeline;
 /// How often a step that waits for changes asks whether it should go on.
 const PATIENCE: Duration = Duration::from_millis(50);
 
+/// A request that has been woken on the writer's core would otherwise wait for the end of its time slice.
+const KEYS_BETWEEN_YIELDS: usize = 64;
+
 /// The changes that are known at one moment.
 #[derive(Clone)]
 pub struct Version {
@@ -49,6 +52,8 @@ pub struct History {
     pub layout: Arc<Layout>,
     state: Mutex<State>,
     advanced: Condvar,
+    /// Old versions that readers still hold. The writer frees them, so that no request has to.
+    retired: Mutex<Vec<Arc<Version>>>,
 }
 
 impl std::fmt::Debug for History {
@@ -69,6 +74,7 @@ impl History {
             layout,
             state: Mutex::new(State { version, frontier: None, failure: None }),
             advanced: Condvar::new(),
+            retired: Mutex::default(),
         }
     }
 
@@ -103,12 +109,16 @@ impl History {
     }
 
     fn update(&self, changes: &Changes, number: Option<i64>, apply: impl Fn(&mut Timeline, &[usize])) {
-        let mut next = Version::clone(&self.version());
+        let last = self.version();
+        let mut next = Version::clone(&last);
         next.number = number.unwrap_or(next.number);
         for (arrangement, keys) in next.arrangements.iter_mut().zip(&changes.keys) {
             let mut rows: Vec<_> = (0..keys.len()).collect();
             rows.sort_unstable_by_key(|&row| (keys[row], changes.times[row], row));
-            for own in rows.chunk_by(|&a, &b| keys[a] == keys[b]) {
+            for (done, own) in (1usize..).zip(rows.chunk_by(|&a, &b| keys[a] == keys[b])) {
+                if done.is_multiple_of(KEYS_BETWEEN_YIELDS) {
+                    std::thread::yield_now();
+                }
                 let timeline = Arc::make_mut(arrangement.entry(keys[own[0]]).or_default());
                 apply(timeline, own);
                 if timeline.is_empty() {
@@ -117,6 +127,9 @@ impl History {
             }
         }
         self.pin(next.into());
+        let mut retired = self.retired.lock();
+        retired.push(last);
+        retired.retain(|version| Arc::strong_count(version) > 1);
     }
 
     /// Says that changes may still come for this time and later ones, or with `None` that no more will.
