@@ -94,11 +94,15 @@ def to_numpy(value: Any, keep_encoded: bool = False) -> tuple[Any, str | None]:
 def exact_array(name: str, values: Any) -> Any:
     """Python's values as an array that holds each exactly, where NumPy would make floats or text of them."""
     objects = np.asarray(values, dtype=object)
+    if not objects.size:
+        return objects.astype(np.int64)
     texts = [isinstance(value, str) for value in objects.flat if value is not None]
     if any(texts) and not all(texts):
         raise TypeError(f"`{name}` mixes text and numbers")
     if any(texts):
         return objects
+    if any(value is None for value in objects.flat):
+        raise ValueError(f"`{name}` has None among its numbers")
     exact = [value.item() if isinstance(value, np.generic) else value for value in objects.flat]
     for dtype in (None, np.uint64):
         with contextlib.suppress(OverflowError, TypeError, ValueError):
@@ -147,8 +151,8 @@ def is_one_seed(seed: Any) -> bool:
     return seed is None or isinstance(seed, int) or (not is_arrow(seed) and np.ndim(seed) == 0)
 
 
-def from_native(result: Any, arrow: bool, single: bool) -> Any:
-    """A result as Arrow, as an array, or as a list of arrays if its rows differ in length."""
+def from_native(result: Any, arrow: bool, single: bool, is_ragged: bool) -> Any:
+    """A result as Arrow, as an array, or as a list of arrays if it `is_ragged` or its rows differ in length."""
     if arrow:
         if (pyarrow := sys.modules.get("pyarrow")) is None:
             return result
@@ -157,10 +161,10 @@ def from_native(result: Any, arrow: bool, single: bool) -> Any:
     values, shape, lengths = result
     if lengths is None:
         rows = values.reshape(-1 if values.size else 0, *shape)
-    elif (lengths == lengths[:1]).all():
+    elif not is_ragged and (lengths == lengths[:1]).all():
         rows = values.reshape(len(lengths), lengths[0] if len(lengths) else 0)
     else:
-        rows = np.split(values, lengths.cumsum()[:-1])
+        rows = np.split(values, lengths.cumsum())[:-1]
     return rows[0] if single else rows
 
 
@@ -215,7 +219,10 @@ def call(op: str, settings: dict[str, Any], seed: Any, key: Any = None, rows: in
         if is_exact and (isinstance(value, list | tuple) or getattr(value, "dtype", 0) == "O"):
             value = exact_array(name, value)
         is_alike = name in COMPANIONS and dtype_of(value) == step.get("encoding")
-        array, encoding = to_numpy(value, keep_encoded=name in VECTORS or is_alike)
+        try:
+            array, encoding = to_numpy(value, keep_encoded=name in VECTORS or is_alike)
+        except ValueError as error:
+            raise ValueError(f"`{name}` has rows of unequal lengths; pass it as an Arrow array") from error
         if name == main and name in VECTORS:
             axes = 2 if op == "verify" else 1
             single = array.ndim == axes
@@ -237,7 +244,7 @@ def call(op: str, settings: dict[str, Any], seed: Any, key: Any = None, rows: in
         results = _native.apply(pipeline.step(op, step).columns(outputs), columns, rows, arrow)
     except ValueError as error:
         raise reworded(error, {**settings, **keys}) from None
-    arrays = [from_native(result, arrow, single) for result in results]
+    arrays = [from_native(result, arrow, single, is_ragged=op == "verify") for result in results]
     if leading is not None and len(leading) > 1 and not arrow:
         arrays = [
             array.reshape(*leading, -1)

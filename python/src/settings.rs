@@ -11,7 +11,15 @@ const MAX_DEPTH: usize = 32;
 /// A setting that is `None` is left out.
 pub(crate) fn table(settings: &Bound<PyDict>, depth: usize) -> PyResult<Table> {
     let given = settings.iter().filter(|(_, setting)| !setting.is_none());
-    given.map(|(name, setting)| Ok((name.extract()?, value(&setting, depth + 1)?))).collect()
+    let not_a_name = |name: &Bound<PyAny>| {
+        PyTypeError::new_err(format!(
+            "a setting's dict has the key {name}, which is no name; for values by class, name a column"
+        ))
+    };
+    let entry = |(name, setting): (Bound<PyAny>, Bound<PyAny>)| {
+        Ok((name.extract().map_err(|_| not_a_name(&name))?, value(&setting, depth + 1)?))
+    };
+    given.map(entry).collect()
 }
 
 fn value(setting: &Bound<PyAny>, depth: usize) -> PyResult<Value> {

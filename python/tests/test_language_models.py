@@ -257,3 +257,19 @@ def test_files_of_arrays(tmp_path):
     np.savez(tmp_path / "c.npz", x=ids, id=ids[1:])
     with pytest.raises(OSError, match="`x` has 6 and `id` has 5"):
         job.run(tmp_path / "c.npz")
+
+
+def test_odd_arguments_are_named_and_verify_always_gives_a_list():
+    logits = np.zeros((2, 3))
+    for settings, message in [
+        ({"bias": {1: np.nan}}, "`bias`.* class 1 is NaN"),
+        ({"allow_bits": [[], [1]]}, "`allow_bits` has rows of unequal lengths"),
+        ({"seed": [1, None]}, "`seed` has None"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sl.sample(logits, **settings)
+    with pytest.raises(TypeError, match="name a column"):
+        sl.Pipeline().sample(logits="x", bias={0: 5.0})
+    assert len(sl.sample(logits[:0], seed=[])) == 0
+    accepted = sl.verify(np.zeros((2, 2, 1)), [[0], [0]], seed=1)
+    assert isinstance(accepted, list) and [own.tolist() for own in accepted] == [[0, 0]] * 2

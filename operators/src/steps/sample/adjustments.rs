@@ -177,7 +177,7 @@ impl Adjustments {
             Some(Bias::Dense(input)) => dense = Some(dense_bias(input, batch, classes, status)?),
             Some(Bias::Sparse(name)) => {
                 let (keys, amounts) = entries(batch.column(name)?)?;
-                sparse = Some((ClassLists::read(&keys, name, count, status)?, doubles(&amounts)?));
+                sparse = Some((name, ClassLists::read(&keys, name, count, status)?, doubles(&amounts)?));
             }
             None => {}
         }
@@ -193,10 +193,17 @@ impl Adjustments {
         let mut edits = Vec::new();
         for row in 0..classes.rows() {
             touched.make_room(count(row));
-            if let Some((keys, amounts)) = &sparse {
-                keys.of(row)
-                    .filter(|&(at, _)| amounts.is_valid(at))
-                    .for_each(|(at, class)| touched.at(class).bias += amounts.value(at));
+            if let Some((name, keys, amounts)) = &sparse {
+                for (at, class) in keys.of(row).filter(|&(at, _)| amounts.is_valid(at)) {
+                    match amounts.value(at) {
+                        amount @ ..f64::INFINITY => touched.at(class).bias += amount,
+                        amount => status.report(
+                            row,
+                            name,
+                            Fault::Parameters(format!("the bias of class {class} is {amount}")),
+                        ),
+                    }
+                }
             }
             prompt
                 .iter()
