@@ -156,11 +156,14 @@ def test_changes_need_the_write_token_and_a_record(live):
         assert put(server, change, b"writer") == 1
         with pytest.raises(flight.FlightUnauthenticatedError):
             Stream(server, ASKED.schema, [(b"authorization", b"Bearer writer")]).ask(ASKED)
-        second = subprocess.run([COMMAND, "serve", *live], capture_output=True, text=True)
+        second = subprocess.run([COMMAND, "serve", *live], check=False, capture_output=True, text=True)
         assert "another server is recording" in second.stderr
     with serving(*live, token="reader") as server, pytest.raises(flight.FlightUnauthorizedError):
         put(server, change, b"reader")
-    assert "--record" in subprocess.run([COMMAND, "serve", live[0]], capture_output=True, text=True).stderr
+    assert (
+        "--record"
+        in subprocess.run([COMMAND, "serve", live[0]], check=False, capture_output=True, text=True).stderr
+    )
 
 
 def test_metrics_and_readiness(live):
