@@ -41,8 +41,9 @@ fn blocks(language: &str) -> Vec<String> {
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .chain([root.join("README.md")]);
-    let texts =
-        pages.filter(|page| page.extension().unwrap() == "md").map(|page| fs::read_to_string(page).unwrap());
+    let texts = pages
+        .filter(|page| page.extension().is_some_and(|kind| kind == "md"))
+        .map(|page| fs::read_to_string(page).unwrap());
     let of_page = |text: String| {
         text.split("```")
             .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
