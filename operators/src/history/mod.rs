@@ -10,7 +10,7 @@ mod time;
 mod timeline;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -24,6 +24,8 @@ const PATIENCE: Duration = Duration::from_millis(50);
 
 /// A request that has been woken on the writer's core would otherwise wait for the end of its time slice.
 const KEYS_BETWEEN_YIELDS: usize = 64;
+/// After a longer one the core is known to be busy, and more of them would starve the writer.
+const LONGEST_YIELD: Duration = Duration::from_millis(1);
 
 /// The changes that are known at one moment.
 #[derive(Clone)]
@@ -109,6 +111,7 @@ impl History {
     }
 
     fn update(&self, changes: &Changes, number: Option<i64>, apply: impl Fn(&mut Timeline, &[usize])) {
+        let mut yields = number.is_some();
         let last = self.version();
         let mut next = Version::clone(&last);
         next.number = number.unwrap_or(next.number);
@@ -116,8 +119,10 @@ impl History {
             let mut rows: Vec<_> = (0..keys.len()).collect();
             rows.sort_unstable_by_key(|&row| (keys[row], changes.times[row], row));
             for (done, own) in (1usize..).zip(rows.chunk_by(|&a, &b| keys[a] == keys[b])) {
-                if done.is_multiple_of(KEYS_BETWEEN_YIELDS) {
+                if yields && done.is_multiple_of(KEYS_BETWEEN_YIELDS) {
+                    let start = Instant::now();
                     std::thread::yield_now();
+                    yields = start.elapsed() < LONGEST_YIELD;
                 }
                 let timeline = Arc::make_mut(arrangement.entry(keys[own[0]]).or_default());
                 apply(timeline, own);
