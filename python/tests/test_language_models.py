@@ -197,7 +197,7 @@ def test_verified_classes_follow_the_target(width, settings, is_certain):
 def test_verify_accepts_all_from_the_target_itself_and_checks_its_input():
     x = logits_of(50, 4, 700)
     draft = sl.sample(x[:, :3], seed=1)
-    assert (sl.verify(x, draft, draft_logits=x[:, :3], seed=1)[:, :3] == draft).all()
+    assert (np.array(sl.verify(x, draft, draft_logits=x[:, :3], seed=1))[:, :3] == draft).all()
     best = x[0].argmax(1)
     assert sl.verify(x[0], [best[0], best[1] ^ 1, 0], temperature=0).tolist() == best[:2].tolist()
     with pytest.raises(ValueError, match="class 700"):
