@@ -14,7 +14,7 @@ ratios, floors, goals = (
 )
 
 plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
-figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
+figure, axes = plt.subplots(figsize=(8, 7), layout="constrained")
 axes.barh(names, [ratio - 1 for ratio in ratios], left=1, color="#8fb4d9", label="Sortilege")
 axes.plot(floors, names, "|", color="black", markersize=13, label="floor")
 axes.plot(goals, names, "o", color="black", fillstyle="none", markersize=5, label="goal")
