@@ -10,7 +10,7 @@ table = next(part for part in (DOCS / "speed.md").read_text().split("\n\n") if p
 rows = [[cell.strip(" *") for cell in line.split("|")[1:-1]] for line in table.splitlines()[:1:-1]]
 names = [row[0].split(", per ")[0] for row in rows]
 ratios, floors, goals = (
-    [float(row[at].rstrip("x").replace("none", "nan")) for row in rows] for at in (3, 5, 6)
+    [float(row[at].rstrip("x").replace("none", "nan")) for row in rows] for at in (3, 4, 5)
 )
 
 plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
