@@ -189,11 +189,11 @@ impl Table {
                 .layout
                 .check(&table.data)
                 .map_err(|cause| Error::invalid(format!("table `{name}`"), cause))?;
-            history.extend(&changes);
+            table.data = changes.batch.clone();
+            history.extend(changes);
             topic
                 .map(|topic| feed_table(name, topic, &history, self.label.as_deref().unwrap_or_default()))
                 .transpose()?;
-            table.data = changes.batch;
             table.history = Some(history);
         }
         Ok(table.into())

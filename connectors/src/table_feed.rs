@@ -113,7 +113,7 @@ impl Feed {
             .map(|name| SortColumn { values: due[name.as_str()].clone(), options: None })
             .collect();
         let due = take_record_batch(&due, &lexsort_to_indices(&order, None)?)?;
-        history.extend(&history.layout.check(&conform(&due, &history.layout.schema)?)?);
+        history.extend(history.layout.check(&conform(&due, &history.layout.schema)?)?);
         history.advance(frontier);
         Ok(())
     }

@@ -32,4 +32,4 @@ pub use plan::{ERROR_COLUMN, Plan, SEED_KEY, fresh_seed};
 pub use prepared::{Answer, Prepared, Slices};
 pub use run::{Run, RunOptions, Summary, run};
 pub use sink::{Part, Sink, Staging, Write, Writer, Written};
-pub use source::{Fingerprint, RecordBatches, Source, Split, Splits, conform, read_all};
+pub use source::{Fingerprint, RecordBatches, Source, Split, Splits, conform, read_all, rows_by_part};

@@ -51,6 +51,16 @@ pub trait Source: Send + Sync {
     /// Listing a split should be cheap; decoding belongs in its `batches`.
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits>;
 
+    /// Whether [`splits_at`](Self::splits_at) gives a few rows for less than reading all would take.
+    fn can_skip_rows(&self) -> bool {
+        false
+    }
+
+    /// As [`splits`](Self::splits), with only these rows, whose numbers ascend.
+    fn splits_at(&self, _wanted: &SchemaRef, _rows: &[u64]) -> Result<Splits> {
+        Err(Error::invalid("source", "it cannot skip rows"))
+    }
+
     /// What tells this input from any other. Without one it cannot be read again after a crash, or
     /// by several processes.
     fn fingerprint(&self) -> Result<Option<Fingerprint>> {
@@ -171,6 +181,18 @@ impl Split {
     }
 }
 
+/// For each of consecutive parts of these lengths, the ascending `rows` that lie in it, counted from its start.
+pub fn rows_by_part(lengths: impl Iterator<Item = u64>, mut rows: &[u64]) -> impl Iterator<Item = Vec<u64>> {
+    let mut start = 0u64;
+    lengths.map(move |length| {
+        let own;
+        (own, rows) = rows.split_at(rows.partition_point(|&row| row - start < length));
+        let own = own.iter().map(|row| row - start).collect();
+        start = start.saturating_add(length);
+        own
+    })
+}
+
 /// The columns of `wanted`, taken from `batch` by name. Their types must match, apart from the
 /// names and nullability of nested fields.
 pub fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch, ArrowError> {
@@ -199,8 +221,8 @@ pub fn read_all(source: &dyn Source) -> Result<RecordBatch> {
     for split in source.splits(&schema, BatchSize { rows: 1 << 16, bytes: 1 << 24 })? {
         batches.extend(split?.batches.collect::<Result<Vec<_>>>()?);
     }
+    let whole = join_batches(&schema, &batches);
+    drop(batches);
     // A copy does not change with a file that was mapped.
-    join_batches(&schema, &batches)
-        .and_then(|whole| memory::copy_batch(&whole))
-        .map_err(|cause| Error::read("a table", cause))
+    whole.and_then(|whole| memory::copy_batch(&whole)).map_err(|cause| Error::read("a table", cause))
 }

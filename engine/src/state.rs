@@ -185,6 +185,7 @@ impl Holder {
         if let State::Serial(serial) = &mut state {
             serial.router().into_iter().for_each(|router| router.assign(shard));
             if worker == 0 {
+                serial.use_threads(options.workers);
                 let file =
                     SpillFile::new(options.checkpoint.as_deref(), node.state_index, options.memory / 4);
                 serial.spill_to(spill.insert(Arc::new(file)).clone());

@@ -12,6 +12,7 @@ pub mod random;
 pub mod simd;
 pub mod step;
 pub mod steps;
+pub mod threads;
 
 pub use fault::{Fault, RowFaults};
 pub use kernels::offload;

@@ -56,9 +56,8 @@ pub(crate) fn level() -> Level {
 /// of each page.
 #[inline(always)]
 pub(crate) fn prefetch_ahead<T>(values: &T) {
-    for line in (0..size_of::<T>()).step_by(64) {
-        prefetch(std::ptr::from_ref(values).cast::<u8>().wrapping_add(line + 4096));
-    }
+    let mut bytes = Lookahead { address: std::ptr::from_ref(values).cast(), value_bytes: 1 };
+    bytes.advance::<u8>(size_of::<T>());
 }
 
 /// Asks for the memory that some values were read from, and for what follows it, as work on them goes on.

@@ -147,6 +147,47 @@ def test_answers_survive_a_kill_and_are_replayed(live, tmp_path):
         assert replayed["sample"].to_pylist() == answer["sample"].to_pylist()
 
 
+def test_a_restart_goes_on_from_a_snapshot_and_does_without_an_unsound_one(live, tmp_path):
+    record = tmp_path / "record/offers"
+    offers = [f"o{number}" for number in range(50)]
+    with serving(*live) as server:
+        put(server, {"offer": offers * 3000, "w": np.arange(150_000.0) % 7})
+        while not (record / ".snapshot").exists():
+            assert server.poll() is None and put(server, {"offer": ["jam"], "w": [3.0]}) < 10_000
+        put(server, {"offer": ["o3"], "gone": [True]})
+        expected = Stream(server, ASKED.schema).ask(ASKED)
+
+    def restarted():
+        with serving(*live) as server:
+            return Stream(server, ASKED.schema).ask(ASKED)
+
+    first = record / "000000000001.arrow"
+    changes = first.read_bytes()
+    first.write_bytes(b"no restart reads this")
+    assert restarted().equals(expected)
+    first.write_bytes(changes)
+    snapshot = (record / ".snapshot").read_bytes()
+    (record / ".snapshot").write_bytes(snapshot[:-40])
+    assert restarted().equals(expected)
+    (record / ".snapshot").write_bytes(snapshot)
+    for version in record.glob("*.arrow"):
+        version.unlink()
+    assert set(restarted()["sample"].to_pylist()) == {"tea", "cake"}
+    assert not (record / ".snapshot").exists()
+
+
+def test_many_changes_in_any_order():
+    changes = changes_of(150_000, 30, times=5000)
+    job = sl.Pipeline(seed=1).table("t", changes, time="since", deleted="gone", **ROLES)
+    plain = sl.Pipeline(seed=1).table("t", in_force(changes, 2500), **ROLES)
+    found = job.sample(table="t", as_of="2500", carry="price").run(100).to_arrow()
+    assert found.equals(plain.sample(table="t", carry="price").run(100).to_arrow())
+    negative = changes.set_column(2, "w", pa.array(np.where(np.arange(150_000) > 70_000, -1.0, 1.0)))
+    job = sl.Pipeline().table("t", negative, time="since", **ROLES)
+    with pytest.raises(ValueError, match="row 70001"):
+        job.sample(table="t", as_of="1").run(1)
+
+
 def test_changes_need_the_write_token_and_a_record(live):
     change = {"offer": ["jam"], "w": [1]}
     with serving(*live, token="reader", write_token="writer") as server:

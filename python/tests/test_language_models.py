@@ -273,3 +273,17 @@ def test_odd_arguments_are_named_and_verify_always_gives_a_list():
     assert len(sl.sample(logits[:0], seed=[])) == 0
     accepted = sl.verify(np.zeros((2, 2, 1)), [[0], [0]], seed=1)
     assert isinstance(accepted, list) and [own.tolist() for own in accepted] == [[0, 0]] * 2
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_long_float32_cdf_is_close_and_flat_over_what_is_impossible(normalize):
+    rng = np.random.default_rng(1)
+    logits = (rng.standard_normal((4, 50_257)) * [[0.01], [1], [4], [30]]).astype(np.float32)
+    logits[rng.random(logits.shape) < 0.3] = -np.inf
+    logits[:, 1000:3000] = -np.inf
+    expected = np.exp(logits - logits.max(1, keepdims=True).astype(np.float64)).cumsum(1)
+    cdf = sl.softmax_cdf(logits, dtype="float32", normalize=normalize)
+    assert np.allclose(cdf, expected / expected[:, -1:] if normalize else expected, rtol=1e-5, atol=2e-38)
+    steps = np.diff(cdf, prepend=0)
+    assert (steps >= 0).all() and (steps[np.isinf(logits)] == 0).all()
+    assert not normalize or (cdf[:, -1] == 1).all()

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -171,3 +172,22 @@ def test_a_loop_takes_its_steps_as_a_pipeline_and_parameters_from_the_run():
     )
     assert job.run(1).to_arrow()["x"].to_pylist() == [27]
     assert job.run(1, params={"rate": 1}).to_arrow()["x"].to_pylist() == [64]
+
+
+@pytest.mark.filterwarnings("ignore:.*bad row")
+def test_arithmetic_on_a_choice_fails_only_where_its_branch_is_taken():
+    text = "(if(row % 2 = 0, 4611686018427387904, 5) * 2 - 1) / 2"
+    result = sl.Pipeline(on_error="null").derive(columns={"x": text}).run(4).to_arrow()
+    assert result["x"].to_pylist() == [None, 4.5, None, 4.5]
+
+
+@pytest.mark.filterwarnings("ignore:.*bad row")
+def test_long_lists_that_are_taken_in_tiles_keep_their_rows():
+    x = np.random.default_rng(1).random((300, 700))
+    other = [row[: 699 if number == 277 else 700] for number, row in enumerate(x)]
+    job = sl.Pipeline(on_error="null").derive(columns={"z": "sqrt(x * 2 + row) - y"})
+    result = job.run(pa.table({"x": list(x), "y": other, "row": range(300)})).to_arrow()
+    expected = (np.sqrt(x * 2 + np.arange(300)[:, None]) - x).tolist()
+    expected[277] = None
+    assert result["z"].to_pylist() == expected
+    assert result["error"].is_valid().to_numpy().nonzero()[0].tolist() == [277]

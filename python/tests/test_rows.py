@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import sortilege as sl
 
@@ -66,3 +67,56 @@ def test_a_shuffle_that_spills_has_the_same_order():
     job = sl.Pipeline(seed=1).shuffle()
     assert sorted(ids(job)) == list(range(50_000))
     assert ids(job) == ids(job, workers=2, batch_rows=999, memory=1 << 20)
+
+
+def wide(rows):
+    numbers = np.arange(rows)
+    return pa.table(
+        {
+            "id": numbers,
+            "g": numbers % 7,
+            "name": [f"name {number}" if number % 9 else None for number in numbers],
+            "kind": pa.array(np.array(["a", "b", "c"])[numbers % 3]).dictionary_encode(),
+            "scores": [[float(number)] * (number % 3) for number in numbers],
+        }
+    )
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize(
+    "job",
+    [
+        sl.Pipeline(seed=1).take(n=5, by="g"),
+        sl.Pipeline(seed=1, key="id", on_error="null").filter(where="g > 2").take(n=700, weight="g - 4"),
+        sl.Pipeline(seed=1, replications=3).events(rate=2).take(n=9000).derive(columns={"n": "len(name)"}),
+        sl.Pipeline(seed=1).take(n=0),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*bad row")
+def test_columns_that_are_fetched_from_parquet_are_those_of_the_rows_taken(tmp_path, job, indexed):
+    rows = wide(6000)
+    for part in range(3):
+        path = tmp_path / f"{part}.parquet"
+        pq.write_table(rows.slice(2000 * part, 2000), path, 900, write_page_index=indexed, data_page_size=512)
+    expected = job.run(rows).to_arrow().to_pylist()
+    for workers, batch_rows in (1, 65536), (3, 500):
+        assert job.run(tmp_path, workers=workers, batch_rows=batch_rows).to_arrow().to_pylist() == expected
+
+
+def test_take_does_not_decode_the_columns_of_rows_that_it_leaves(tmp_path):
+    pq.write_table(wide(2000), path := tmp_path / "rows.parquet", row_group_size=1000)
+    names = pq.read_metadata(path).row_group(1).column(2)
+    with path.open("r+b") as file:
+        file.seek(names.dictionary_page_offset)
+        file.write(b"\xff" * names.total_compressed_size)
+    taken = sl.Pipeline(seed=1).take(n=3, weight="if(id < 1000, 1, 0)").run(path).to_arrow()
+    assert taken.to_pylist() == wide(2000).take(taken["id"]).to_pylist()
+    with pytest.raises(Exception, match="rows.parquet"):
+        sl.Pipeline(seed=1).take(n=3, weight="if(id < 1000, 0, 1)").run(path).to_arrow()
+
+
+def test_a_large_shuffle_is_the_same_on_several_threads():
+    rows = pa.table({"id": np.arange(400_000)})
+    alone, shared = (sl.Pipeline(seed=1).shuffle().run(rows, workers=count).to_arrow() for count in (1, 3))
+    assert alone.equals(shared)
+    assert np.array_equal(np.sort(alone["id"]), rows["id"])

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits};
+use sortilege_engine::{Error, Fingerprint, Result, Source, Split, Splits, rows_by_part};
 use sortilege_operators::step::BatchSize;
 
 use super::manifest::parse_part;
@@ -146,15 +146,32 @@ impl Source for Files {
         let wanted = wanted.clone();
         let files = self.files.clone().into_iter();
         Ok(Box::new(
-            files.flat_map(move |file| Split::or_failure(converted(file.as_ref(), wanted.clone(), size))),
+            files.flat_map(move |file| converted(file.as_ref(), &wanted, |own| file.splits(own, size))),
         ))
+    }
+
+    fn can_skip_rows(&self) -> bool {
+        self.files.iter().all(|file| file.can_skip_rows())
+    }
+
+    fn splits_at(&self, wanted: &SchemaRef, rows: &[u64]) -> Result<Splits> {
+        let rows = rows_by_part(self.files.iter().map(|file| file.rows().unwrap_or(0)), rows);
+        let files = self.files.iter().zip(rows).filter(|(_, rows)| !rows.is_empty());
+        let splits =
+            files.flat_map(|(file, rows)| converted(file.as_ref(), wanted, |own| file.splits_at(own, &rows)));
+        Ok(Box::new(splits.collect::<Vec<_>>().into_iter()))
     }
 }
 
-/// One file's splits, with its columns in the order and types of `wanted`.
-fn converted(file: &dyn Source, wanted: SchemaRef, size: BatchSize) -> Result<Splits> {
+/// The splits that `open` gives of one file, with its columns in the order and types of `wanted`.
+fn converted(
+    file: &dyn Source,
+    wanted: &SchemaRef,
+    open: impl FnOnce(&SchemaRef) -> Result<Splits>,
+) -> Splits {
+    let wanted = wanted.clone();
     let own = file.schema();
     let fields = wanted.fields().iter().filter_map(|field| Some(own.fields().find(field.name())?.1.clone()));
-    let splits = file.splits(&Arc::new(Schema::new(fields.collect::<Vec<_>>())), size)?;
-    Ok(Split::map_batches(splits, move |origin, batch| guard(origin, || unify::convert(&batch, &wanted))))
+    let splits = Split::or_failure(open(&Arc::new(Schema::new(fields.collect::<Vec<_>>()))));
+    Split::map_batches(splits, move |origin, batch| guard(origin, || unify::convert(&batch, &wanted)))
 }

@@ -7,6 +7,7 @@ mod live;
 mod put;
 mod requests;
 mod service;
+mod snapshot;
 mod workers;
 
 use std::io;

@@ -135,11 +135,42 @@ struct SinglePass {
         return fmaf(fraction, __uint_as_float(__float_as_uint(rounded) << 23), sum);
     }
 
+    // How many blocks a row has, or 0 if the pass is not for it.
+    __device__ u64 blocks(const Task& task, const Row& row, float row_base, double temperature) const {
+        bool applies = row.length > SHORT_ROW && task.element != FLOAT64 && temperature >= 1e-6 && temperature <= 1e6
+                    && fmaxf(row_base, -row_base) < MOST_BASE[0] - BASE_MARGIN[0];
+        return applies ? (row.length + SHORT_ROW - 1) / SHORT_ROW : 0;
+    }
+
+    __device__ float block_base(const Task& task, u64 start, u64 length) const {
+        float max = (float)-infinity();
+        for (u64 at = 0; at < length; at++) max = fmaxf(max, (float)value_at(task, start + at));
+        return base(max);
+    }
+
+    // What brings a block's weights to the row's base.
+    __device__ static double scale(float own_base, float row_base) {
+        long long doublings = (long long)(own_base - row_base);
+        return doublings < -300 ? 0.0 : from_bits((u64)(doublings + 1023) << 52);
+    }
+
+    // Writes the running sum of a block's weights at its own base, and returns its last entry.
+    __device__ float accumulate(const Task& task, u64 start, u64 length, float own_base) const {
+        float before = 0.0f;
+        for (u64 first = 0; first < length; first += GROUP) {
+            float sum = 0.0f;
+            for (u64 at = start + first; at < start + least(length, first + GROUP); at++) {
+                sum += add_weight(0.0f, (float)value_at(task, at), own_base);
+                ((float*)task.floats)[at] = before + sum;
+            }
+            before += sum;
+        }
+        return before;
+    }
+
     // A block's mass at the row's base.
     __device__ double mass(const Task& task, u64 start, u64 length, float row_base) const {
-        float max = (float)-infinity(), lanes[32] = {};
-        for (u64 at = 0; at < length; at++) max = fmaxf(max, (float)value_at(task, start + at));
-        float own_base = base(max);
+        float own_base = block_base(task, start, length), lanes[32] = {};
         for (u64 first = 0; first < length; first += 32) {
 #pragma unroll
             for (int lane = 0; lane < 32; lane++)
@@ -150,8 +181,7 @@ struct SinglePass {
         for (int half = 16; half > 0; half /= 2)
 #pragma unroll
             for (int lane = 0; lane < half; lane++) lanes[lane] += lanes[lane + half];
-        long long doublings = (long long)(own_base - row_base);
-        return doublings < -300 ? 0.0 : (double)lanes[0] * from_bits((u64)(doublings + 1023) << 52);
+        return (double)lanes[0] * scale(own_base, row_base);
     }
 };
 
@@ -159,14 +189,12 @@ struct SinglePass {
 __device__ inline void total_in_float32(const Task& task, const Row& row, double max, double temperature) {
     SinglePass pass(temperature);
     float base = pass.base((float)max);
-    bool applies = row.length > SHORT_ROW && task.element != FLOAT64 && temperature >= 1e-6 && temperature <= 1e6
-                && fmaxf(base, -base) < MOST_BASE[0] - BASE_MARGIN[0];
-    u64 blocks = applies ? (row.length + SHORT_ROW - 1) / SHORT_ROW : 0;
+    u64 blocks = pass.blocks(task, row, base, temperature);
     double* masses = task.sums + row.first_group();
     for (u64 block = row.member; block < blocks; block += task.team)
         masses[block] = pass.mass(task, row.start + block * SHORT_ROW, least(SHORT_ROW, row.length - block * SHORT_ROW), base);
     __syncthreads();
-    if (row.member == 0 && applies) {
+    if (row.member == 0 && blocks > 0) {
         double total = 0.0;
         for (u64 block = 0; block < blocks; block++) total += masses[block];
         task.totals[row.number] = total / (double)pass.add_weight(0.0f, (float)max, base);
@@ -199,6 +227,30 @@ __device__ inline void write_cdf(const Task& task, const Row& row) {
             if (task.single) ((float*)task.floats)[at] = (float)entry;
             else ((double*)task.floats)[at] = entry;
         }
+    }
+}
+
+// Replaces the float32 CDF of a long row by that of the float32 pass, as in categorical/long_softmax.rs.
+__device__ inline void cdf_in_float32(const Task& task, const Row& row, double max, double temperature) {
+    SinglePass pass(temperature);
+    float base = pass.base((float)max);
+    u64 blocks = pass.blocks(task, row, base, temperature);
+    double *masses = task.sums + row.first_group(), *ends = task.ends + row.first_group();
+    __syncthreads();
+    for (u64 block = row.member; block < blocks; block += task.team) {
+        u64 start = row.start + block * SHORT_ROW, length = least(SHORT_ROW, row.length - block * SHORT_ROW);
+        float own_base = pass.block_base(task, start, length);
+        masses[block] = (double)pass.accumulate(task, start, length, own_base) * SinglePass::scale(own_base, base);
+    }
+    __syncthreads();
+    if (row.member == 0) chain(masses, ends, blocks);
+    __syncthreads();
+    for (u64 block = row.member; block < blocks; block += task.team) {
+        u64 start = row.start + block * SHORT_ROW, length = least(SHORT_ROW, row.length - block * SHORT_ROW);
+        double scale = SinglePass::scale(pass.block_base(task, start, length), base), before = block ? ends[block - 1] : 0.0;
+        double factor = 1.0 / (task.normalize ? ends[blocks - 1] : (double)pass.add_weight(0.0f, (float)max, base));
+        float* entries = (float*)task.floats + start;
+        for (u64 at = 0; at < length; at++) entries[at] = (float)((before + (double)entries[at] * scale) * factor);
     }
 }
 
@@ -239,8 +291,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK) weigh(Task task) {
     __syncthreads();
     if (row.member == 0) chain(task.sums + row.first_group(), task.ends + row.first_group(), row.groups());
     __syncthreads();
-    if (task.work == CDF) write_cdf(task, row);
-    else if (task.floats) total_in_lanes(task, row, shared_values), total_in_float32(task, row, max, temperature);
+    if (task.work == CDF) {
+        write_cdf(task, row);
+        if (task.single) cdf_in_float32(task, row, max, temperature);
+    } else if (task.floats) total_in_lanes(task, row, shared_values), total_in_float32(task, row, max, temperature);
 }
 
 // Finds the rows that are no CDF.

@@ -8,6 +8,7 @@ use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    RowSelection,
 };
 use parquet::basic::Type;
 use parquet::column::page::Page;
@@ -15,8 +16,8 @@ use parquet::column::page::PageReader;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
 use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
-use sortilege_engine::{Result, Source, Split, Splits, conform};
-use sortilege_operators::columns::batch_of;
+use sortilege_engine::{Result, Source, Split, Splits, conform, rows_by_part};
+use sortilege_operators::columns::{batch_of, join_batches};
 use sortilege_operators::step::BatchSize;
 
 use super::chunks::Windowed;
@@ -30,7 +31,10 @@ use crate::codec::{InputFile, Opened};
 const SPLIT_LENGTH: usize = 8;
 /// A reader fetches about this many batches' size of an object at a time.
 const REMOTE_BATCHES: usize = 4;
+/// The batches of a reader that skips most rows.
+const SKIPPING: BatchSize = BatchSize { rows: 1 << 16, bytes: 4 << 20 };
 
+#[derive(Clone)]
 pub(crate) struct ParquetFile {
     file: InputFile,
     schema: SchemaRef,
@@ -47,6 +51,28 @@ impl ParquetFile {
         let rows = metadata.metadata().file_metadata().num_rows().try_into()?;
         Ok(Self { file, schema: footer::schema(&metadata), rows })
     }
+
+    fn reading(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Arc<Reading>> {
+        self.file.guard(|| {
+            let opened = self.file.open()?;
+            let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Optional);
+            let metadata = load(&opened, options)?;
+            self.reading_with(opened, metadata, wanted, size).map(Arc::new)
+        })
+    }
+
+    fn reading_with(
+        &self,
+        opened: Opened,
+        metadata: ArrowReaderMetadata,
+        wanted: &SchemaRef,
+        size: BatchSize,
+    ) -> Result<Reading, Failure> {
+        let roots = wanted.fields().iter().filter_map(|field| self.schema.index_of(field.name()).ok());
+        let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
+        refuse_intervals(&metadata, &mask)?;
+        Ok(Reading { file: self.file.clone(), opened, metadata, mask, wanted: wanted.clone(), size })
+    }
 }
 
 impl Source for ParquetFile {
@@ -59,17 +85,31 @@ impl Source for ParquetFile {
     }
 
     fn splits(&self, wanted: &SchemaRef, size: BatchSize) -> Result<Splits> {
-        let reading = Arc::new(self.file.guard(|| {
-            let opened = self.file.open()?;
-            let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Optional);
-            let metadata = load(&opened, options)?;
-            let roots = wanted.fields().iter().filter_map(|field| self.schema.index_of(field.name()).ok());
-            let mask = ProjectionMask::roots(metadata.parquet_schema(), roots);
-            refuse_intervals(&metadata, &mask)?;
-            Ok(Reading { file: self.file.clone(), opened, metadata, mask, wanted: wanted.clone(), size })
-        })?);
+        let reading = self.reading(wanted, size)?;
         let groups = 0..reading.metadata.metadata().num_row_groups();
         Ok(Split::chain(groups.map(move |group| reading.file.guard(|| reading.clone().splits(group)))))
+    }
+
+    fn can_skip_rows(&self) -> bool {
+        true
+    }
+
+    fn splits_at(&self, wanted: &SchemaRef, rows: &[u64]) -> Result<Splits> {
+        let reading = self.reading(wanted, SKIPPING)?;
+        let lengths = reading.metadata.metadata().row_groups().iter().map(|group| group.num_rows() as u64);
+        let groups = rows_by_part(lengths, rows).enumerate().filter(|(_, rows)| !rows.is_empty());
+        let split = |(group, rows): (usize, Vec<u64>)| {
+            let file = self.clone();
+            let wanted = wanted.clone();
+            let metadata = reading.metadata.clone();
+            // The file is opened anew, as the rows may lie in more files than can be open at once.
+            Ok(Split::decoded_whole(file.file.name.clone(), rows.len() as u64, SKIPPING, move || {
+                file.file.guard(|| {
+                    file.reading_with(file.file.open()?, metadata, &wanted, SKIPPING)?.rows_at(group, &rows)
+                })
+            }))
+        };
+        Ok(Box::new(groups.map(split).collect::<Vec<_>>().into_iter()))
     }
 }
 
@@ -149,10 +189,19 @@ impl Reading {
         Ok(values.saturating_mul((buf.len() / num_values.max(1) as usize).max(longest / 8)))
     }
 
+    /// Some rows of a group, whose numbers ascend.
+    fn rows_at(&self, group: usize, rows: &[u64]) -> Result<RecordBatch, Failure> {
+        let ranges = rows.iter().map(|&row| row as usize..row as usize + 1);
+        let reader = self.reader(group, ranges.collect(), self.size.rows, self.mask.clone())?;
+        let batches = reader.map(|batch| conform(&batch?, &self.wanted)).collect::<Result<Vec<_>, _>>()?;
+        Ok(join_batches(&self.wanted, &batches)?)
+    }
+
+    /// `rows` has one range at least.
     fn reader(
         &self,
         group: usize,
-        rows: &Range<usize>,
+        rows: Vec<Range<usize>>,
         batch_rows: usize,
         mask: ProjectionMask,
     ) -> Result<ParquetRecordBatchReader, Failure> {
@@ -165,7 +214,7 @@ impl Reading {
         let chunks: Vec<_> = chunks.map(|(start, length)| start..start + length).collect();
         let window_bytes = (REMOTE_BATCHES * self.size.bytes / chunks.len().max(1)).max(1 << 16) as u64;
         self.reader_of(
-            Windowed::new(self.opened.clone(), chunks, window_bytes, rows.start == 0)?,
+            Windowed::new(self.opened.clone(), chunks, window_bytes, rows[0].start == 0)?,
             group,
             rows,
             batch_rows,
@@ -177,7 +226,7 @@ impl Reading {
         &self,
         bytes: impl ChunkReader + 'static,
         group: usize,
-        rows: &Range<usize>,
+        rows: Vec<Range<usize>>,
         batch_rows: usize,
         mask: ProjectionMask,
     ) -> Result<ParquetRecordBatchReader, Failure> {
@@ -185,8 +234,10 @@ impl Reading {
             .with_row_groups(vec![group])
             .with_projection(mask)
             .with_batch_size(batch_rows);
-        if rows.len() as i64 != self.metadata.metadata().row_group(group).num_rows() {
-            builder = builder.with_offset(rows.start).with_limit(rows.len());
+        let all = usize::try_from(self.metadata.metadata().row_group(group).num_rows())?;
+        if rows[0].len() != all {
+            builder =
+                builder.with_row_selection(RowSelection::from_consecutive_ranges(rows.into_iter(), all));
         }
         Ok(builder.build()?)
     }
@@ -287,7 +338,7 @@ impl Batches {
             });
             self.reader = Some(reading.reader(
                 self.group,
-                &self.rows,
+                vec![self.rows.clone()],
                 self.batch_rows,
                 ProjectionMask::leaves(schema, others),
             )?);

@@ -3,6 +3,7 @@
 mod analysis;
 mod entry;
 mod explain;
+mod fetch;
 mod identity;
 mod node;
 

@@ -16,6 +16,7 @@ use sortilege_operators::step::{Lineage, Replications};
 use super::ERROR_COLUMN;
 use crate::{Control, Error, OnError, Result, StepMeter};
 
+#[derive(Clone)]
 pub(crate) struct Node {
     /// Its place in the plan, and among the nodes that have state.
     pub(crate) index: usize,

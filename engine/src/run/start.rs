@@ -96,7 +96,7 @@ impl Run {
     }
 
     fn open(&mut self, sinks: &[Arc<dyn Sink>]) -> Result<()> {
-        self.plan = self.plan.with_seed(self.progress.seed)?;
+        self.plan = self.plan.with_seed(self.progress.seed)?.fetching(&self.source, self.options.workers);
         for ((sink, tap), (_, written)) in sinks.iter().zip(&self.plan.taps).zip(&self.progress.outputs) {
             let staging = Staging {
                 id: self.progress.staging.clone(),

@@ -4,6 +4,8 @@ mod batch;
 pub(crate) mod copy;
 pub mod nested;
 mod stored;
+mod take;
 
 pub use batch::{batch_of, join_batches, positions};
 pub use stored::Stored;
+pub(crate) use take::{take_batch, take_rows};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanBufferBuilder, FixedSizeListArray, GenericListArray, OffsetSizeTrait,
-    UInt32Array, make_array,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanBufferBuilder, FixedSizeListArray, GenericListArray,
+    OffsetSizeTrait, PrimitiveArray, UInt32Array, downcast_primitive_array, make_array,
 };
 use arrow::array::{GenericListViewArray, UInt64Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
@@ -218,7 +218,19 @@ pub fn with_nulls(array: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef
         return Ok(array);
     }
     let nulls = NullBuffer::union(array.nulls(), nulls.as_ref());
-    Ok(make_array(array.into_data().into_builder().nulls(nulls).build()?))
+    // The general way counts the nulls once more, which shows with a mask over logits.
+    fn primitive<T: ArrowPrimitiveType>(
+        array: &PrimitiveArray<T>,
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef, ArrowError> {
+        let result = PrimitiveArray::<T>::try_new(array.values().clone(), nulls)?;
+        Ok(Arc::new(result.with_data_type(array.data_type().clone())))
+    }
+    let array = array.as_ref();
+    downcast_primitive_array! {
+        array => primitive(array, nulls),
+        _ => Ok(make_array(array.to_data().into_builder().nulls(nulls).build()?))
+    }
 }
 
 /// As [`unwrap`], with the elements of a null row made null.

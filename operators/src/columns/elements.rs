@@ -4,7 +4,7 @@ use arrow::array::{Array, AsArray, Float32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type, UInt8Type, UInt16Type};
 use arrow::util::bit_chunk_iterator::BitChunks;
-use fearless_simd::{f32x16, mask32x16, prelude::*};
+use fearless_simd::{f32x16, i32x16, prelude::*};
 
 use super::Encoding;
 use crate::kernels::Real;
@@ -107,16 +107,75 @@ impl Elements {
     /// Writes those from a position on.
     pub(super) fn widen<T: Real>(&self, first: usize, mask: Option<Mask<T>>, out: &mut [T]) {
         match self {
-            Self::Float64(values) => convert(&values[first..], mask, out, |value| value),
-            Self::Float32(values) => convert(&values[first..], mask, out, f64::from),
-            Self::Float16(values) => convert(&values[first..], mask, out, |bits| from_float16(bits).into()),
-            Self::Bfloat16(values) => convert(&values[first..], mask, out, |bits| from_bfloat16(bits).into()),
+            Self::Float64(values) => convert(&values[first..], mask, out, |value: f64| value),
+            Self::Float32(values) => convert(&values[first..], mask, out, |value: f32| f64::from(value)),
+            Self::Float16(values) => convert(&values[first..], mask, out, Halves),
+            Self::Bfloat16(values) => {
+                convert(&values[first..], mask, out, |bits| f64::from(from_bfloat16(bits)))
+            }
             Self::Float8(codes, table) => {
-                convert(&codes[first..], mask, out, |code| table[usize::from(code)].into())
+                convert(&codes[first..], mask, out, |code: u8| f64::from(table[usize::from(code)]))
             }
         }
     }
 }
+
+/// Gives the numbers that elements stand for.
+pub(super) trait Decode<E: Copy> {
+    fn one(&self, element: E) -> f64;
+
+    #[inline(always)]
+    fn sixteen<S: Simd>(&self, simd: S, elements: &[E; 16]) -> f32x16<S> {
+        one_by_one(self, simd, elements)
+    }
+}
+
+#[inline(always)]
+fn one_by_one<S: Simd, E: Copy>(
+    decode: &(impl Decode<E> + ?Sized),
+    simd: S,
+    elements: &[E; 16],
+) -> f32x16<S> {
+    let mut values = [0.0; 16];
+    values.iter_mut().zip(elements).for_each(|(value, &element)| *value = decode.one(element) as f32);
+    f32x16::load_array(simd, values)
+}
+
+impl<E: Copy, F: Fn(E) -> f64> Decode<E> for F {
+    #[inline(always)]
+    fn one(&self, element: E) -> f64 {
+        self(element)
+    }
+}
+
+/// Float16, for which x86 has an instruction that the compiler does not find.
+struct Halves;
+
+impl Decode<u16> for Halves {
+    #[inline(always)]
+    fn one(&self, bits: u16) -> f64 {
+        from_float16(bits).into()
+    }
+
+    #[inline(always)]
+    fn sixteen<S: Simd>(&self, simd: S, bits: &[u16; 16]) -> f32x16<S> {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = simd.level().as_avx2() {
+            return f32x16::load_array(simd, widen_halves(avx2, bits));
+        }
+        one_by_one(self, simd, bits)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fearless_simd::kernel!(
+    #[inline(always)]
+    fn widen_halves(avx2: Avx2, bits: &[u16; 16]) -> [f32; 16] {
+        use std::arch::x86_64::{__m128i, _mm256_cvtph_ps};
+        let [low, high]: [__m128i; 2] = bytemuck::cast(*bits);
+        bytemuck::cast([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)])
+    }
+);
 
 /// Which values are available, and what the others read as.
 pub(super) struct Mask<'a, T> {
@@ -129,35 +188,62 @@ pub(super) fn convert<E: Copy, T: Real>(
     elements: &[E],
     mask: Option<Mask<T>>,
     out: &mut [T],
-    value: impl Fn(E) -> f64,
+    decode: impl Decode<E>,
 ) {
-    let elements = &elements[..out.len()];
-    let Some(Mask { available, fill }) = mask else {
-        return vectorized!(_ => for (out, &element) in out.iter_mut().zip(elements) {
-            *out = T::rounded(value(element));
-        });
-    };
-    let (runs, rest) = elements.as_chunks::<64>();
+    let (runs, rest) = elements[..out.len()].as_chunks::<64>();
     let (out_runs, out_rest) = out.as_chunks_mut::<64>();
-    let one_by_one = |elements: &[E], word: u64, out: &mut [T]| {
-        for (bit, (out, &element)) in out.iter_mut().zip(elements).enumerate() {
-            *out = std::hint::select_unpredictable(word >> bit & 1 != 0, T::rounded(value(element)), fill);
-        }
+    let runs = out_runs.iter_mut().zip(runs);
+    let Some(Mask { available, fill }) = mask else {
+        vectorized!(simd => for (out, run) in runs {
+            convert_run(simd, &decode, run, None, out);
+        });
+        return convert_each(&decode, rest, None, out_rest);
     };
-    vectorized!(simd => for ((out, run), word) in out_runs.iter_mut().zip(runs).zip(available.iter()) {
-        if T::DOUBLE {
-            one_by_one(run, word, out);
-            continue;
-        }
-        let out: &mut [[f32; 16]] = bytemuck::cast_slice_mut(out);
-        for (at, (out, elements)) in out.iter_mut().zip(run.as_chunks::<16>().0).enumerate() {
-            let mut values = [0.0; 16];
-            values.iter_mut().zip(elements).for_each(|(wide, &element)| *wide = value(element) as f32);
-            let kept = mask32x16::from_bitmask(simd, word >> (16 * at));
-            kept.select(f32x16::load_array(simd, values), f32x16::splat(simd, fill.into() as f32)).store_slice(out);
-        }
+    vectorized!(simd => for ((out, run), word) in runs.zip(available.iter()) {
+        convert_run(simd, &decode, run, Some((word, fill)), out);
     });
-    one_by_one(rest, available.remainder_bits(), out_rest);
+    convert_each(&decode, rest, Some((available.remainder_bits(), fill)), out_rest);
+}
+
+/// `mask` has a bit for each element, and the value of those whose bit is not set.
+#[inline(always)]
+fn convert_each<E: Copy, T: Real>(
+    decode: &impl Decode<E>,
+    elements: &[E],
+    mask: Option<(u64, T)>,
+    out: &mut [T],
+) {
+    for (bit, (out, &element)) in out.iter_mut().zip(elements).enumerate() {
+        let value = T::rounded(decode.one(element));
+        *out = mask
+            .map_or(value, |(word, fill)| std::hint::select_unpredictable(word >> bit & 1 != 0, value, fill));
+    }
+}
+
+/// As [`convert_each`], for a whole word of the mask.
+#[inline(always)]
+fn convert_run<S: Simd, E: Copy, T: Real>(
+    simd: S,
+    decode: &impl Decode<E>,
+    elements: &[E; 64],
+    mask: Option<(u64, T)>,
+    out: &mut [T; 64],
+) {
+    if T::DOUBLE {
+        return convert_each(decode, elements, mask, out);
+    }
+    let out: &mut [[f32; 16]] = bytemuck::cast_slice_mut(out);
+    for (at, (out, elements)) in out.iter_mut().zip(elements.as_chunks().0).enumerate() {
+        let mut values = decode.sixteen(simd, elements);
+        if let Some((word, fill)) = mask {
+            // Each lane shifts its own bit of the word into its sign.
+            let shifts =
+                i32x16::load_array(simd, std::array::from_fn(|lane| 31 - (16 * (at % 2) + lane) as i32));
+            let signs = i32x16::splat(simd, (word >> (32 * (at / 2))) as i32) << shifts;
+            values = signs.simd_lt(0).select(values, f32x16::splat(simd, fill.into() as f32));
+        }
+        values.store_slice(out);
+    }
 }
 
 /// A change to one logit.
@@ -184,10 +270,16 @@ impl Edit {
 mod tests {
     #[test]
     fn every_float16_widens_as_the_library_has_it() {
-        for bits in 0..=u16::MAX {
+        let mut widened = vec![0f32; 1 << 16];
+        super::Elements::Float16((0..=u16::MAX).collect()).widen(0, None, &mut widened);
+        for (bits, widened) in (0..=u16::MAX).zip(widened) {
             let expected = half::f16::from_bits(bits).to_f32();
-            let found = super::from_float16(bits);
-            assert!(found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()), "{bits}");
+            for found in [widened, super::from_float16(bits)] {
+                assert!(
+                    found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()),
+                    "{bits}"
+                );
+            }
         }
     }
 }

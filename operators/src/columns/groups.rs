@@ -11,8 +11,8 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
 use super::{doubles, keys};
-use crate::simd::vectorized;
-use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch};
+use crate::kernels::gather;
+use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch, vectorized};
 use crate::step::{Binder, Names, SettingError};
 
 /// Integer keys index a table directly while it has at most this many places for each key or row.
@@ -158,10 +158,10 @@ impl Groups {
 
     fn of_integers(&mut self, keys: &[i64]) -> Vec<u32> {
         // Most keys are known, and a loop that adds none keeps the table's address in a register.
-        let direct = &self.direct[..];
         let base = self.base;
-        let known = |key: &i64| direct.get(key.wrapping_sub(base) as usize).copied().unwrap_or(UNSEEN);
-        let mut groups: Vec<_> = keys.iter().map(known).collect();
+        let Some(mut groups) = gather(&self.direct, keys, |key| key.wrapping_sub(base) as usize) else {
+            return keys.iter().map(|&key| self.of_integer(key)).collect();
+        };
         if vectorized!(_ => groups.iter().fold(0, |most, &group| group.max(most))) == UNSEEN {
             for (group, &key) in groups.iter_mut().zip(keys).filter(|(group, _)| **group == UNSEEN) {
                 *group = self.of_integer(key);

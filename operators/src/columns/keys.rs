@@ -7,9 +7,7 @@ use arrow::error::ArrowError;
 use twox_hash::XxHash3_64;
 
 use super::doubles;
-use crate::random::RowNumbers;
-use crate::random::child;
-use crate::simd::vectorized;
+use crate::random::{RowNumbers, child, first_of_range};
 
 /// Completes "must hold".
 pub const KEY_TYPES: &str = "numbers, strings, bytes, booleans, dates or times";
@@ -48,15 +46,7 @@ pub fn row_identities(columns: &[ArrayRef]) -> Result<RowNumbers, ArrowError> {
     {
         return Ok(RowNumbers::From(first));
     }
-    let ids = identities(columns)?;
-    Ok(first_of_range(&ids).map_or(RowNumbers::Listed(ids), RowNumbers::From))
-}
-
-fn first_of_range(ids: &[u64]) -> Option<u64> {
-    let first = *ids.first()?;
-    let differences = |bits, (at, id): (usize, &u64)| bits | id.wrapping_sub(first).wrapping_sub(at as u64);
-    let ends_fit = differences(0, (ids.len() - 1, &ids[ids.len() - 1])) == 0;
-    (ends_fit && vectorized!(_ => ids.iter().enumerate().fold(0, differences)) == 0).then_some(first)
+    identities(columns).map(RowNumbers::of)
 }
 
 fn words(column: &dyn Array) -> Result<Vec<u64>, ArrowError> {

@@ -19,6 +19,7 @@ mod vector_input;
 mod vectors;
 
 pub use crate::arrays::{Stored, batch_of, join_batches, nested, positions};
+pub(crate) use crate::arrays::{take_batch, take_rows};
 pub use crate::expression::NumberSetting;
 pub use crate::fault::MAX_ROW_VALUES;
 pub(crate) use classes::ClassLists;

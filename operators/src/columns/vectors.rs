@@ -206,7 +206,7 @@ impl Vectors {
             for (first, out) in (first..).step_by(PIECE).zip(out.chunks_mut(PIECE)) {
                 bias.write::<f64>(first, 0.0, &[], &mut sums[..out.len()]);
                 vectorized!(_ => sums.iter_mut().zip(&*out).for_each(|(sum, &value)| *sum += value.into()));
-                convert(&sums, mask(first, out.len()), out, |sum| sum);
+                convert(&sums, mask(first, out.len()), out, |sum: f64| sum);
             }
         }
         for edit in edits_in(edits, &(first..first + out.len())) {

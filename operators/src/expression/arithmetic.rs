@@ -1,7 +1,6 @@
 //! Operators and functions of numbers. Integers are computed in int64 and the rest in float64,
 //! with the same bits on every platform.
 
-use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, Float64Array, Int64Array};
@@ -139,18 +138,27 @@ fn floats(
 /// As in DuckDB, NaN is above every number. Of equal values the first stays.
 #[inline(always)]
 pub(super) fn least(a: f64, b: f64) -> f64 {
-    f64::from_bits(select_unpredictable((b < a) | (a.is_nan() & !b.is_nan()), b.to_bits(), a.to_bits()))
+    let lesser = if b < a { b } else { a };
+    if a.is_nan() && !b.is_nan() { rarely(b) } else { lesser }
 }
 
 #[inline(always)]
 pub(super) fn greatest(a: f64, b: f64) -> f64 {
-    f64::from_bits(select_unpredictable((b > a) | (b.is_nan() & !a.is_nan()), b.to_bits(), a.to_bits()))
+    let greater = if b > a { b } else { a };
+    if b.is_nan() && !a.is_nan() { rarely(b) } else { greater }
+}
+
+/// A loop over single rows then branches, and need not wait for the test before it goes on.
+#[inline(always)]
+fn rarely(value: f64) -> f64 {
+    std::hint::cold_path();
+    value
 }
 
 /// The sign of a NaN that an operation makes differs between processors.
 #[inline(always)]
 pub(super) fn one_nan(value: f64) -> f64 {
-    if value.is_nan() { f64::NAN } else { value }
+    if value.is_nan() { rarely(f64::NAN) } else { value }
 }
 
 pub(super) fn unary(a: Expression, function: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> Compiled {

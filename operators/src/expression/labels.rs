@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Int32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, DictionaryArray, Int32Array, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Int32Type};
+use fearless_simd::{i32x8, prelude::*};
 
-use super::operands::{map_pairs, pack, select};
+use super::operands::{select, test_pairs};
 use super::{Compiled, Evaluated, Expression, Scope};
 use crate::columns::KeptGroups;
+use crate::simd::vectorized;
 
 /// Choices join dictionaries. Past this size, the repeats that this leaves are removed.
 const UNTIDY: usize = 48;
@@ -18,10 +20,16 @@ pub(crate) fn label_type() -> DataType {
     DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())
 }
 
-/// Texts as labels, each with an entry of its own.
-pub(crate) fn as_labels(texts: ArrayRef) -> Evaluated {
-    let keys = Int32Array::new((0..texts.len() as i32).collect(), texts.logical_nulls());
-    Ok(Arc::new(DictionaryArray::try_new(keys, texts)?))
+/// The texts at some positions, as labels.
+pub(crate) fn labels_at(texts: &ArrayRef, positions: &UInt32Array) -> Evaluated {
+    let keys = Int32Array::new(positions.values().inner().clone().into(), positions.nulls().cloned());
+    let greatest = vectorized!(_ => positions.values().iter().fold(0, |most, &position| position.max(most)));
+    if texts.null_count() > 0 || greatest as usize >= texts.len().min(i32::MAX as usize) {
+        let all = Int32Array::new((0..texts.len() as i32).collect(), texts.logical_nulls());
+        return take(&DictionaryArray::try_new(all, texts.clone())?, positions, None);
+    }
+    // SAFETY: the greatest key has just been checked. Arrow's own check takes one key at a time.
+    Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(keys, texts.clone()) }))
 }
 
 /// As [`select`], for labels.
@@ -84,11 +92,12 @@ pub(super) fn test(
                 return take(&truths, labels.keys(), None);
             }
             let mask = truths.as_boolean().values().set_indices().fold(0, |mask, at| mask | 1 << at);
-            Ok(Arc::new(BooleanArray::from(pack(&map_pairs(
-                &[mask],
-                labels.keys().values(),
-                |mask, key| mask >> (key & 31) & 1 != 0,
-            )))))
+            let operands = [&[mask][..], labels.keys().values()];
+            Ok(Arc::new(BooleanArray::from(
+                vectorized!(simd => test_pairs(simd, operands, #[inline(always)] |masks: i32x8<_>, keys| {
+                    ((masks >> (keys & 31)) & 1).simd_eq(1)
+                })),
+            )))
         })
     }))
 }

@@ -9,14 +9,16 @@ use arrow::compute::kernels::{boolean, cmp, nullif::nullif, zip::zip};
 use arrow::datatypes::{ArrowPrimitiveType, Int64Type};
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
+use fearless_simd::{f64x8, i64x8, prelude::*};
 
 use super::arithmetic::{greatest, least};
 use super::labels::{label_type, select_labels};
-use super::operands::{expand, map_pairs, pack, select};
+use super::operands::{expand, map_pairs, select, test_pairs};
 use super::row::RowForm;
 use super::{Compiled, Evaluated, Expression, Scope, call as compile, unified};
 use crate::columns::groups::comparable;
 use crate::columns::nested::rows_that_are;
+use crate::simd::vectorized;
 
 pub(super) const NAMES: &str = "coalesce ifnull nullif if least greatest and or not in between case";
 
@@ -124,14 +126,28 @@ impl Relation {
         }
     }
 
-    /// `is_nan` marks the values that are above all others and equal to each other.
+    /// NaN is above all other values, and equal to itself.
     #[inline(always)]
-    fn rows<T: Copy + PartialOrd>(self, a: &[T], b: &[T], is_nan: impl Fn(T) -> bool) -> BooleanBuffer {
-        let [a, b] = if let Self::Greater = self { [b, a] } else { [a, b] };
-        pack(&match self {
-            Self::Equal => map_pairs(a, b, |a, b| (a == b) | (is_nan(a) & is_nan(b))),
-            Self::Less | Self::Greater => map_pairs(a, b, |a, b| (a < b) | (!is_nan(a) & is_nan(b))),
-        })
+    fn rows<S: Simd, T: Copy + Default, V: SimdBase<S, Element = T>>(
+        self,
+        simd: S,
+        [a, b]: [&[T]; 2],
+    ) -> BooleanBuffer {
+        let operands = if let Self::Greater = self { [b, a] } else { [a, b] };
+        match self {
+            Self::Equal => test_pairs(
+                simd,
+                operands,
+                #[inline(always)]
+                |a: V, b| a.simd_eq(b) | !(a.simd_eq(a) | b.simd_eq(b)),
+            ),
+            Self::Less | Self::Greater => test_pairs(
+                simd,
+                operands,
+                #[inline(always)]
+                |a: V, b| a.simd_lt(b) | (a.simd_eq(a) & !b.simd_eq(b)),
+            ),
+        }
     }
 }
 
@@ -159,8 +175,8 @@ fn comparison(
     });
     let result = Expression::of_operands(DataType::Boolean, operands, move |values, scope| {
         let truths = match (plain::<Float64Type>(values), plain::<Int64Type>(values)) {
-            (Some([a, b]), _) => relation.rows(a, b, f64::is_nan),
-            (_, Some([a, b])) => relation.rows(a, b, |_| false),
+            (Some(floats), _) => vectorized!(simd => relation.rows::<_, _, f64x8<_>>(simd, floats)),
+            (_, Some(integers)) => vectorized!(simd => relation.rows::<_, _, i64x8<_>>(simd, integers)),
             _ => {
                 let [a, b] = [0, 1].map(|at| comparable(&expand(values[at].clone(), scope.batch.rows())?));
                 return Ok(Arc::new(compare(&a?, &b?)?));
@@ -256,6 +272,12 @@ fn first_of(conditions: Vec<Expression>, results: &[Expression]) -> Option<Expre
             Some(if condition != 0 { yes } else { no })
         })
     });
+    let choice = match &branches[..] {
+        [(condition, yes)] if yes.is_uniform && otherwise.is_uniform && common.is_numeric() => Some(
+            Arc::new([condition, yes, &otherwise].map(|part| Expression { literal: None, ..part.clone() })),
+        ),
+        _ => None,
+    };
     let result = Expression::new(common, move |scope| {
         let mut open = BooleanBuffer::new_set(scope.batch.rows());
         let mut chosen = Vec::new();
@@ -269,5 +291,20 @@ fn first_of(conditions: Vec<Expression>, results: &[Expression]) -> Option<Expre
             .into_iter()
             .try_fold(operand_where(&otherwise, &open, scope)?, |no, (yes, taken)| choose(&taken, yes, no))
     });
-    Some(Expression { row, is_label, ..result })
+    Some(Expression { row, is_label, choice, ..result })
+}
+
+/// Arithmetic on a choice between two values that are the same in all rows is a choice between its two
+/// results, which takes one pass less.
+pub(super) fn within_choice(name: &str, arguments: &[Expression]) -> Option<Compiled> {
+    let mut varying = arguments.iter().filter(|argument| !argument.is_uniform);
+    let [condition, yes, no] = varying.next()?.choice.as_deref()?;
+    let is_plain = |argument: &Expression| matches!(argument.data_type, DataType::Int64 | DataType::Float64);
+    (["+", "-", "*", "/"].contains(&name) && varying.next().is_none() && arguments.iter().all(is_plain))
+        .then_some(())?;
+    let result = |branch: &Expression| {
+        let own = arguments.iter().map(|argument| if argument.is_uniform { argument } else { branch });
+        compile(name, own.cloned().collect()).ok()
+    };
+    first_of(vec![condition.clone()], &[result(yes)?, result(no)?]).map(Ok)
 }

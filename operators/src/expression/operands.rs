@@ -11,10 +11,11 @@ use arrow::compute::cast;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int32Type, Int64Type};
+use fearless_simd::prelude::*;
 
 use super::Evaluated;
 use crate::columns::nested;
-use crate::kernels::Bounds;
+use crate::kernels::{Bounds, padded};
 use crate::simd::vectorized;
 
 /// The operand with a value for each row.
@@ -94,17 +95,46 @@ pub(super) fn convert(values: &ArrayRef, data_type: &DataType) -> Evaluated {
     nested::with_nulls(converted, values.nulls().cloned())
 }
 
-/// Truth values as bits.
-pub(crate) fn pack(truths: &[bool]) -> BooleanBuffer {
-    // The product gathers the lowest bits of eight bytes in its top byte.
-    let byte = |truths: [bool; 8]| {
-        (u64::from_le_bytes(truths.map(u8::from)).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
-    };
-    let (eights, rest) = truths.as_chunks();
-    let mut bytes = Vec::with_capacity(eights.len() + 1);
-    vectorized!(_ => bytes.extend(eights.iter().map(|&truths| byte(truths))));
-    bytes.push(byte(std::array::from_fn(|at| rest.get(at) == Some(&true))));
-    BooleanBuffer::new(bytes.into(), 0, truths.len())
+/// A test of each row's two values, on vectors of eight.
+#[inline(always)]
+pub(super) fn test_pairs<S: Simd, T: Copy + Default, V: SimdBase<S, Element = T>>(
+    simd: S,
+    operands: [&[T]; 2],
+    test: impl Fn(V, V) -> V::Mask,
+) -> BooleanBuffer {
+    let rows = if operands[0].len() == 1 { operands[1].len() } else { operands[0].len() };
+    let blocks = operands.map(|values| Blocks::new(values, rows));
+    let mut words = vec![0u64; rows.div_ceil(64)];
+    for (at, word) in words.iter_mut().enumerate() {
+        let a = blocks[0].get(at).as_chunks::<8>().0;
+        let b = blocks[1].get(at).as_chunks::<8>().0;
+        for byte in 0..8 {
+            *word |=
+                test(V::from_slice(simd, &a[byte]), V::from_slice(simd, &b[byte])).to_bitmask() << (8 * byte);
+        }
+        *word = word.to_le();
+    }
+    BooleanBuffer::new(words.into(), 0, rows)
+}
+
+/// An operand in blocks of 64 rows, which go with the words of a bitmap.
+struct Blocks<'a, T> {
+    whole: &'a [[T; 64]],
+    /// The operand's one value, or the end of a longer one.
+    last: [T; 64],
+}
+
+impl<'a, T: Copy + Default> Blocks<'a, T> {
+    fn new(values: &'a [T], rows: usize) -> Self {
+        let (whole, rest) = values.as_chunks();
+        let fill = if values.len() == rows { T::default() } else { values[0] };
+        Self { whole, last: padded(rest, fill) }
+    }
+
+    #[inline(always)]
+    fn get(&self, at: usize) -> &[T; 64] {
+        self.whole.get(at).unwrap_or(&self.last)
+    }
 }
 
 /// `yes` in the rows of `mask`, and `no` in the others.
@@ -126,16 +156,10 @@ pub(super) fn select(mask: &BooleanBuffer, yes: ArrayRef, no: ArrayRef) -> Evalu
 }
 
 fn select_values<T: ArrowPrimitiveType>(mask: &BooleanBuffer, yes: &dyn Array, no: &dyn Array) -> ArrayRef {
-    let operands = [yes, no].map(|operand| &operand.as_primitive::<T>().values()[..]);
-    // An operand of one value, or the end of a longer one, is read from a block of its own.
-    let last_blocks: [[T::Native; 64]; 2] = operands.map(|values| {
-        let rest = if values.len() == mask.len() { values.as_chunks::<64>().1 } else { values };
-        std::array::from_fn(|at| rest.get(at).or(rest.first()).copied().unwrap_or_default())
-    });
-    let [yes, no] = operands.map(|values| values.as_chunks::<64>().0);
+    let [yes, no] = [yes, no].map(|operand| Blocks::new(operand.as_primitive::<T>().values(), mask.len()));
     let mut chosen = Vec::with_capacity(mask.len() + 64);
     vectorized!(_ => for (block, word) in mask.bit_chunks().iter_padded().enumerate() {
-        let pairs = yes.get(block).unwrap_or(&last_blocks[0]).iter().zip(no.get(block).unwrap_or(&last_blocks[1]));
+        let pairs = yes.get(block).iter().zip(no.get(block));
         chosen.extend(pairs.enumerate().map(|(bit, (&yes, &no))| std::hint::select_unpredictable(word >> bit & 1 != 0, yes, no)));
     });
     chosen.truncate(mask.len());

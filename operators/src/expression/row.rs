@@ -9,26 +9,27 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Ar
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
-/// The bits of each column's value, by the column's place in the schema.
-pub(crate) struct Registers {
-    pub(crate) values: Vec<u64>,
-    pub(crate) is_unusual: bool,
-}
+/// The bits of a value of any type that [`fits`]. They are kept as a float, as most are, so that calls
+/// hand them on without moving them between the processor's two kinds of register.
+pub(crate) type Register = f64;
+
+/// It takes a register for each column of the schema, and a flag to set if anything is unusual.
+type Call = dyn Fn(&[Register], &mut bool) -> Register + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) enum RowForm {
     Constant(u64),
     Register(usize),
-    Call(Arc<dyn Fn(&mut Registers) -> u64 + Send + Sync>),
+    Call(Arc<Call>),
 }
 
 impl RowForm {
     #[inline(always)]
-    pub(crate) fn run(&self, registers: &mut Registers) -> u64 {
+    pub(crate) fn run(&self, registers: &[Register], is_unusual: &mut bool) -> Register {
         match self {
-            Self::Constant(bits) => *bits,
-            Self::Register(at) => registers.values[*at],
-            Self::Call(call) => call(registers),
+            Self::Constant(bits) => Register::from_bits(*bits),
+            Self::Register(at) => registers[*at],
+            Self::Call(call) => call(registers, is_unusual),
         }
     }
 
@@ -39,10 +40,16 @@ impl RowForm {
     ) -> Option<Self> {
         let operands: [Self; N] =
             operands.into_iter().cloned().collect::<Option<Vec<_>>>()?.try_into().ok()?;
-        Some(Self::Call(Arc::new(move |registers| {
-            let result = function(std::array::from_fn(|at| operands[at].run(registers)));
-            registers.is_unusual |= result.is_none();
-            result.unwrap_or(0)
+        Some(Self::Call(Arc::new(move |registers, is_unusual| {
+            let mut values = [0.0; N];
+            for at in 0..N {
+                values[at] = operands[at].run(registers, is_unusual);
+            }
+            let result = function(values.map(Register::to_bits));
+            if result.is_none() {
+                *is_unusual = true;
+            }
+            Register::from_bits(result.unwrap_or(0))
         })))
     }
 }

@@ -8,9 +8,10 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
+use hashbrown::HashMap;
 
 use super::Time;
-use super::entries::{Change, Entries, PackedRows};
+use super::entries::{Change, Entries, Given, PackedRows};
 use crate::columns::order::sort_keys;
 use crate::columns::{Limits, batch_of, doubles, equality, is_number, keys, nested};
 use crate::step::{Table, Unknown};
@@ -54,18 +55,12 @@ pub struct Layout {
 pub struct Changes {
     /// With the table's columns and types.
     pub batch: RecordBatch,
-    pub(super) times: Vec<Time>,
-    /// For each arrangement.
-    pub(super) keys: Vec<Vec<u128>>,
-    entries: Arc<Entries>,
-    deletes: BooleanBuffer,
+    /// For each arrangement, the changes of each key in the order in which they were given.
+    pub(super) by_key: Vec<HashMap<u128, Vec<Change>>>,
 }
 
-impl Changes {
-    pub(super) fn get(&self, row: usize) -> Change {
-        Change { time: self.times[row], source: self.entries.clone(), row, deletes: self.deletes.value(row) }
-    }
-}
+/// The changes that are packed at a time, which bounds the memory that this takes beyond its result.
+const PACKED_ROWS: usize = 1 << 16;
 
 fn wrong_type(column: &str, found: &DataType, expected: impl ToString) -> ChangeError {
     ChangeError::Type { column: column.into(), found: found.clone(), expected: expected.to_string() }
@@ -154,14 +149,37 @@ impl Layout {
     /// Checks every row, so that a batch is taken whole or not at all.
     pub fn check(&self, given: &RecordBatch) -> Result<Changes, ChangeError> {
         let rows = given.num_rows();
-        let deletes = match self.deleted.as_ref().and_then(|name| given.column_by_name(name)) {
-            Some(flags) => nested::rows_that_are(true, &cast(flags, &DataType::Boolean)?),
-            None => BooleanBuffer::new_unset(rows),
-        };
-        let batch = self.conform(given, &deletes)?;
+        let batch = self.conform(given)?;
+        let deletes = self.deletes(&batch)?;
+        let mut by_key = vec![HashMap::<_, Vec<_>>::new(); self.keys.len()];
+        for first in (0..rows).step_by(PACKED_ROWS) {
+            let count = PACKED_ROWS.min(rows - first);
+            let own = batch.slice(first, count);
+            let changes = self.pack(&own, deletes.slice(first, count), first)?;
+            for (arrangement, names) in by_key.iter_mut().zip(&self.keys) {
+                let mut keys = equality::codes(
+                    &names.iter().map(|name| own[name.as_str()].clone()).collect::<Vec<_>>(),
+                )?;
+                keys.resize(count, 0);
+                keys.into_iter()
+                    .zip(&changes)
+                    .for_each(|(key, change)| arrangement.entry(key).or_default().push(change.clone()));
+            }
+        }
+        Ok(Changes { batch, by_key })
+    }
+
+    /// `first` is the number of the first row in messages.
+    fn pack(
+        &self,
+        batch: &RecordBatch,
+        deletes: BooleanBuffer,
+        first: usize,
+    ) -> Result<Vec<Change>, ChangeError> {
+        let rows = batch.num_rows();
         let named =
             |names: &[String]| names.iter().map(|name| batch[name.as_str()].clone()).collect::<Vec<_>>();
-        let refuse = |row, problem| Err(ChangeError::Row { row, problem });
+        let refuse = |row: usize, problem| Err(ChangeError::Row { row: first + row, problem });
         for name in &self.names {
             if let Some(row) =
                 batch[name.as_str()].logical_nulls().and_then(|nulls| nulls.iter().position(|valid| !valid))
@@ -190,20 +208,27 @@ impl Layout {
         }
         let mut columns = batch.columns().to_vec();
         self.put_weights(&mut columns, || vec![0.0; rows]);
-        let mut packed = PackedRows::default();
         let columns = self.converter.convert_columns(&columns)?;
-        for (name, columns) in sort_keys(&named(&self.names), &[])?.iter().zip(&columns) {
-            packed.push(name.data(), columns.data());
-        }
+        let names = sort_keys(&named(&self.names), &[])?;
+        let mut packed = PackedRows::with_capacity(rows, names.lengths().chain(columns.lengths()).sum());
+        names.iter().zip(&columns).for_each(|(name, columns)| packed.push(name.data(), columns.data()));
+        let runs = || times.chunk_by(|a, b| a == b);
         let entries = Entries { weights, rows: packed.into() };
-        let keys = self.keys.iter().map(|columns| {
-            if columns.is_empty() { Ok(vec![0; rows]) } else { equality::codes(&named(columns)) }
-        });
-        Ok(Changes { keys: keys.collect::<Result<_, _>>()?, batch, times, entries: entries.into(), deletes })
+        let source = Arc::new(Given { entries, deletes, times: runs().map(|run| run[0]).collect() });
+        let numbers = (0..).zip(runs()).flat_map(|(number, run)| std::iter::repeat_n(number, run.len()));
+        Ok((0..).zip(numbers).map(|(row, run)| Change { source: source.clone(), row, run }).collect())
+    }
+
+    fn deletes(&self, changes: &RecordBatch) -> Result<BooleanBuffer, ArrowError> {
+        Ok(match self.deleted.as_ref().and_then(|name| changes.column_by_name(name)) {
+            Some(flags) => nested::rows_that_are(true, &cast(flags, &DataType::Boolean)?),
+            None => BooleanBuffer::new_unset(changes.num_rows()),
+        })
     }
 
     /// The table's columns in its types. Removals need only their names.
-    fn conform(&self, given: &RecordBatch, deletes: &BooleanBuffer) -> Result<RecordBatch, ChangeError> {
+    pub fn conform(&self, given: &RecordBatch) -> Result<RecordBatch, ChangeError> {
+        let deletes = self.deletes(given)?;
         let fields = self.schema.fields();
         if let Some(other) =
             given.schema_ref().fields().iter().find(|field| fields.find(field.name()).is_none())

@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::buffer::BooleanBuffer;
+
 use super::Time;
 
 #[derive(Default)]
@@ -19,30 +21,50 @@ pub(super) struct PackedRows {
     bytes: Vec<u8>,
 }
 
-/// It replaces or removes the entry that has the name of one in `source`.
+/// Consecutive changes, as they were given.
+pub(super) struct Given {
+    pub(super) entries: Entries,
+    pub(super) deletes: BooleanBuffer,
+    /// One for each run of changes at one time.
+    pub(super) times: Vec<Time>,
+}
+
+/// It replaces or removes the entry that has the name of one in `source`. A table may hold many
+/// millions, so it only points to what it says.
 #[derive(Clone)]
 pub(super) struct Change {
-    pub(super) time: Time,
-    pub(super) source: Arc<Entries>,
-    pub(super) row: usize,
-    pub(super) deletes: bool,
+    pub(super) source: Arc<Given>,
+    pub(super) row: u32,
+    pub(super) run: u32,
 }
 
 impl Change {
+    pub(super) fn time(&self) -> Time {
+        self.source.times[self.run as usize]
+    }
+
+    fn deletes(&self) -> bool {
+        self.source.deletes.value(self.row as usize)
+    }
+
     fn name(&self) -> &[u8] {
-        self.source.rows.name(self.row)
+        self.source.entries.rows.name(self.row as usize)
     }
 
     fn columns(&self) -> &[u8] {
-        self.source.rows.columns(self.row)
+        self.source.entries.rows.columns(self.row as usize)
     }
 
     fn weight(&self) -> f64 {
-        self.source.weights[self.row]
+        self.source.entries.weights[self.row as usize]
     }
 }
 
 impl PackedRows {
+    pub(super) fn with_capacity(rows: usize, bytes: usize) -> Self {
+        Self { ends: Vec::with_capacity(rows), bytes: Vec::with_capacity(bytes) }
+    }
+
     /// `name` sorts as the label and then the group do.
     pub(super) fn push(&mut self, name: &[u8], columns: &[u8]) {
         self.bytes.extend_from_slice(name);
@@ -90,34 +112,31 @@ impl Entries {
 
     /// These entries, which are sorted by name, after changes that are in the order of their times.
     pub(super) fn changed(&self, changes: &[Change]) -> Self {
-        let mut changes: Vec<_> = changes.iter().collect();
-        changes.sort_by_key(|change| change.name());
-        let lasts = changes.chunk_by(|a, b| a.name() == b.name()).filter_map(<[_]>::last);
-        let placed: Vec<_> = lasts.map(|&change| (self.rows.find(change.name()), change)).collect();
+        let mut named: Vec<_> = changes.iter().map(|change| (change.name(), change)).collect();
+        named.sort_by_key(|&(name, _)| name);
+        let lasts = named.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last);
+        let placed: Vec<_> = lasts.map(|&(name, change)| (self.rows.find(name), change)).collect();
         let mut weights = Vec::with_capacity(self.len() + placed.len());
         let mut next = 0;
         for (replaced, change) in &placed {
             weights.extend_from_slice(&self.weights[next..replaced.start]);
-            weights.extend((!change.deletes).then(|| change.weight()));
+            weights.extend((!change.deletes()).then(|| change.weight()));
             next = replaced.end;
         }
         weights.extend_from_slice(&self.weights[next..]);
         let keeps_row = |(replaced, change): &(Range<usize>, &Change)| {
-            !change.deletes && !replaced.is_empty() && self.rows.columns(replaced.start) == change.columns()
+            !change.deletes() && !replaced.is_empty() && self.rows.columns(replaced.start) == change.columns()
         };
         if placed.iter().all(keeps_row) {
             return Self { weights, rows: self.rows.clone() };
         }
         let added: usize =
             placed.iter().map(|(_, change)| change.name().len() + change.columns().len()).sum();
-        let mut rows = PackedRows {
-            ends: Vec::with_capacity(weights.len()),
-            bytes: Vec::with_capacity(self.rows.bytes.len() + added),
-        };
+        let mut rows = PackedRows::with_capacity(weights.len(), self.rows.bytes.len() + added);
         let mut next = 0;
         for (replaced, change) in placed {
             rows.copy_from(&self.rows, next..replaced.start);
-            if !change.deletes {
+            if !change.deletes() {
                 rows.push(change.name(), change.columns());
             }
             next = replaced.end;

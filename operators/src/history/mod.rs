@@ -12,12 +12,16 @@ mod timeline;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
 use parking_lot::{Condvar, Mutex};
 
 pub use self::changes::{ChangeError, Changes, Layout};
+use self::entries::Change;
 pub(crate) use self::entries::Entries;
 pub use self::time::Time;
 pub(crate) use self::timeline::Timeline;
+use crate::columns::batch_of;
 
 /// How often a step that waits for changes asks whether it should go on.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -36,6 +40,38 @@ pub struct Version {
 }
 
 impl Version {
+    /// The entries in force, in batches; or `None` if no step reads the table, so that they are not kept.
+    pub fn entries<'a>(
+        &'a self,
+        layout: &'a Layout,
+    ) -> Option<impl Iterator<Item = Result<RecordBatch, ArrowError>> + 'a> {
+        const BATCH_ROWS: usize = 1 << 14;
+        let mut keys = self.arrangements.first()?.values().map(|timeline| timeline.latest());
+        Some(std::iter::from_fn(move || {
+            let mut held = vec![keys.next()?];
+            let mut rows = held[0].len();
+            while rows < BATCH_ROWS
+                && let Some(entries) = keys.next()
+            {
+                rows += entries.len();
+                held.push(entries);
+            }
+            let all =
+                held.iter().flat_map(|entries| (0..entries.len()).map(move |at| (entries.as_ref(), at)));
+            Some(layout.unpack(all).and_then(|columns| batch_of(layout.schema.clone(), columns, rows)))
+        }))
+    }
+
+    /// How many entries are in force.
+    pub fn size(&self) -> usize {
+        self.arrangements
+            .iter()
+            .take(1)
+            .flat_map(|keys| keys.values())
+            .map(|timeline| timeline.latest().len())
+            .sum()
+    }
+
     pub(crate) fn timeline(&self, arrangement: usize, key: u128) -> Option<&Timeline> {
         self.arrangements[arrangement].get(&key).map(Arc::as_ref)
     }
@@ -97,37 +133,34 @@ impl History {
     }
 
     /// Adds changes that are no earlier than any before them. Of those at one time the later wins.
-    pub fn extend(&self, changes: &Changes) {
-        self.update(changes, None, |timeline, own| {
-            own.iter().for_each(|&row| timeline.push(changes.get(row)))
+    pub fn extend(&self, changes: Changes) {
+        self.update(changes, None, |timeline, mut own| {
+            own.sort_by_key(Change::time);
+            own.into_iter().for_each(|change| timeline.push(change));
         });
     }
 
     /// Makes the version with this number, and forgets all before it, as no row can ask for that any more.
-    pub fn replace(&self, changes: &Changes, number: i64) {
-        self.update(changes, Some(number), |timeline, own| {
-            timeline.fold(own.iter().map(|&row| changes.get(row)).collect(), number)
-        });
+    pub fn replace(&self, changes: Changes, number: i64) {
+        self.update(changes, Some(number), |timeline, own| timeline.fold(own, number));
     }
 
-    fn update(&self, changes: &Changes, number: Option<i64>, apply: impl Fn(&mut Timeline, &[usize])) {
+    fn update(&self, changes: Changes, number: Option<i64>, apply: impl Fn(&mut Timeline, Vec<Change>)) {
         let mut yields = number.is_some();
         let last = self.version();
         let mut next = Version::clone(&last);
         next.number = number.unwrap_or(next.number);
-        for (arrangement, keys) in next.arrangements.iter_mut().zip(&changes.keys) {
-            let mut rows: Vec<_> = (0..keys.len()).collect();
-            rows.sort_unstable_by_key(|&row| (keys[row], changes.times[row], row));
-            for (done, own) in (1usize..).zip(rows.chunk_by(|&a, &b| keys[a] == keys[b])) {
+        for (arrangement, by_key) in next.arrangements.iter_mut().zip(changes.by_key) {
+            for (done, (key, own)) in (1usize..).zip(by_key) {
                 if yields && done.is_multiple_of(KEYS_BETWEEN_YIELDS) {
                     let start = Instant::now();
                     std::thread::yield_now();
                     yields = start.elapsed() < LONGEST_YIELD;
                 }
-                let timeline = Arc::make_mut(arrangement.entry(keys[own[0]]).or_default());
+                let timeline = Arc::make_mut(arrangement.entry(key).or_default());
                 apply(timeline, own);
                 if timeline.is_empty() {
-                    arrangement.remove(&keys[own[0]]);
+                    arrangement.remove(&key);
                 }
             }
         }

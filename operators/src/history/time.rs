@@ -8,6 +8,7 @@ use crate::columns::{doubles, equality, groups, is_time};
 
 /// A whole number, or nanoseconds, and the bits of a fraction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed(8))]
 pub struct Time(i128, u64);
 
 impl Time {

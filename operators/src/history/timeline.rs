@@ -84,9 +84,14 @@ impl Timeline {
         self.last = Stretch { start: self.last.start.changed(&changes).into(), stamp, changes: Vec::new() };
     }
 
+    /// After all changes.
+    pub(super) fn latest(&self) -> Arc<Entries> {
+        self.at(Time::END).entries(None)
+    }
+
     /// After the changes at or before a time.
     pub(crate) fn at(&self, time: Time) -> Moment<'_> {
-        let has_passed = |change: &Change| change.time <= time;
+        let has_passed = |change: &Change| change.time() <= time;
         let passed = self.earlier.partition_point(|stretch| stretch.changes.last().is_some_and(has_passed));
         let stretch = self.earlier.get(passed).map_or(&self.last, Arc::as_ref);
         let changes = stretch.changes.partition_point(has_passed);

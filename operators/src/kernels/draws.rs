@@ -84,26 +84,40 @@ impl Draws<'_> {
 
     /// The uniform numbers of a range of slots.
     pub fn uniforms(&self, slots: Range<usize>) -> Vec<f64> {
+        let mut uniforms = vec![0.0; slots.len()];
+        self.write_uniforms(slots.start, &mut uniforms);
+        uniforms
+    }
+
+    /// Writes the uniform number of each slot from `first` on.
+    pub(crate) fn write_uniforms(&self, first: usize, out: &mut [f64]) {
+        let slots = first..first + out.len();
         let single = matches!(self.bounds, Bounds::Fixed { width: 1, .. });
         match self.uniforms {
-            Uniforms::Given(given) => given[slots].to_vec(),
+            Uniforms::Given(given) => out.copy_from_slice(&given[slots]),
+            Uniforms::Seeded(..) => {
+                out.copy_from_slice(&Stream::assemble(slots.len(), |place, out| {
+                    self.digits(place, first, out)
+                }));
+            }
             Uniforms::Keyed(stream, RowNumbers::Listed(ids)) if single => match covering(&ids[slots.clone()])
             {
-                Some((first, count)) => {
-                    let all = Stream::assemble(count, |place, out| {
-                        stream.digits_down_rows(place, &RowNumbers::From(first), 0, out)
-                    });
-                    ids[slots].iter().map(|id| all[(id - first) as usize]).collect()
+                Some((least, count)) => {
+                    let mut all = vec![0.0; count];
+                    stream.uniforms_down_rows(least, &mut all);
+                    out.iter_mut().zip(&ids[slots]).for_each(|(out, id)| *out = all[(id - least) as usize]);
                 }
-                None => stream.uniforms(ids[slots].iter().map(|&id| (id, 0))),
+                None => stream.uniforms_at(ids[slots].iter().map(|&id| (id, 0)), out),
             },
-            Uniforms::Keyed(stream, ids) if slots.len() < LONG_ROW || (!single && self.has_short_rows()) => {
-                let mut uniforms = vec![0.0; slots.len()];
-                stream.uniforms_at(self.each(ids, slots), &mut uniforms);
-                uniforms
+            Uniforms::Keyed(stream, ids) if single => stream.uniforms_down_rows(ids.get(first), out),
+            Uniforms::Keyed(stream, ids) if slots.len() < LONG_ROW || self.has_short_rows() => {
+                stream.uniforms_at(self.each(ids, slots), out);
             }
-            Uniforms::Keyed(..) | Uniforms::Seeded(..) => {
-                Stream::assemble(slots.len(), |place, out| self.digits(place, slots.start, out))
+            Uniforms::Keyed(stream, ids) => {
+                for (row, draws) in self.pieces(slots) {
+                    let out = &mut out[self.bounds.start(row) + draws.start - first..];
+                    stream.uniforms_along_draws(ids.get(row), draws.start as u64, &mut out[..draws.len()]);
+                }
             }
         }
     }

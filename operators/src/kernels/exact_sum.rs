@@ -68,7 +68,13 @@ pub fn round(terms: &[Term]) -> f64 {
     let scaled = |amount: f64, exponent: i64| libm::scalbn(amount, exponent as i32);
     match *terms {
         [] => return 0.0,
-        [(exponent @ ..NAN, amount)] => return scaled(amount as f64, exponent),
+        [(exponent @ ..NAN, amount)] => {
+            // Processors convert only 64 bits. The last of those says whether anything follows.
+            let size = amount.unsigned_abs();
+            let shift = (u128::BITS - size.leading_zeros()).saturating_sub(63);
+            let leading = (size >> shift) as i64 | i64::from(size.trailing_zeros() < shift);
+            return scaled((leading * amount.signum() as i64) as f64, exponent + i64::from(shift));
+        }
         _ => {}
     }
     let has = |special| terms.iter().any(|&(exponent, amount)| exponent == special && amount != 0);
@@ -122,6 +128,12 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn one_term_rounds_as_the_compiler_converts_it(high: i64, low in 0..3i128, shift in 0..65u32) {
+            let amount = (i128::from(high & !511) << shift) + low;
+            prop_assert_eq!(round(&[(0, amount)]), amount as f64);
+        }
 
         /// One addition in hardware is correctly rounded.
         #[test]

@@ -2,7 +2,7 @@
 
 use fearless_simd::{f32x8, f64x8, prelude::*};
 
-use super::real::map_lanes;
+use super::real::map_in_two_passes;
 use crate::simd::vectorized;
 
 /// A polynomial q, highest power first, with exp(r) = 1 + r + r² q(r) for |r| <= ln(2) / 2.
@@ -85,12 +85,16 @@ pub(crate) fn exp_tile<S: Simd>(
 }
 
 /// Replaces any numbers by their exponentials.
+#[allow(clippy::redundant_closure, reason = "only a closure can be forced inline here")]
 pub(crate) fn exp_each(values: &mut [f64]) {
-    vectorized!(simd => map_lanes(simd, values, #[inline(always)] |x| {
-        let usual = x.abs().simd_le(-LOWEST);
-        let result = exp(x, DOUBLE);
-        if usual.all_true() { result } else { usual.select(result, f64x8::load_array(simd, x.to_array().map(libm::exp))) }
-    }));
+    vectorized!(simd => map_in_two_passes(
+        simd,
+        values,
+        LOWEST..=-LOWEST,
+        libm::exp,
+        #[inline(always)] |x| reduced(x),
+        #[inline(always)] |r, power_of_two| near_zero(r, DOUBLE) * power_of_two,
+    ));
 }
 
 /// Estimates 2^(x * factor - base) in float32, for a whole number `base` of at most 2^20.

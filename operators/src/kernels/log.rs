@@ -3,7 +3,7 @@
 use fearless_simd::{f32x8, f32x16, f64x8, prelude::*};
 
 use super::exp::LN_2;
-use super::real::map_lanes;
+use super::real::map_in_two_passes;
 use crate::simd::vectorized;
 
 /// q, highest power first, with 2 atanh(s) = 2s + s³ q(s²) for |s| <= 0.1716.
@@ -20,6 +20,13 @@ const SERIES: [f64; 7] = [
 /// The logarithm of positive normal numbers, to within two units in the last place.
 #[inline(always)]
 pub(crate) fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
+    let (s, exponent) = reduced(x);
+    series(s, exponent)
+}
+
+/// The s and the whole n for which ln(x) = 2 atanh(s) + n ln(2).
+#[inline(always)]
+fn reduced<S: Simd>(x: f64x8<S>) -> (f64x8<S>, f64x8<S>) {
     const FRACTION: u64 = (1 << 52) - 1;
     const TO_FLOAT: f64 = (1u64 << 52) as f64;
     // x = 2^exponent x mantissa, with the mantissa between the square roots of 1/2 and 2.
@@ -27,9 +34,13 @@ pub(crate) fn ln<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     let shifted = x.to_bits() + (1f64.to_bits() - lowest);
     let exponent = f64x8::from_bits((shifted >> 52) | TO_FLOAT.to_bits()) - (TO_FLOAT + 1023.0);
     let mantissa = f64x8::from_bits((shifted & FRACTION) + lowest);
-    let s = (mantissa - 1.0) / (mantissa + 1.0);
+    ((mantissa - 1.0) / (mantissa + 1.0), exponent)
+}
+
+#[inline(always)]
+fn series<S: Simd>(s: f64x8<S>, exponent: f64x8<S>) -> f64x8<S> {
     let square = s * s;
-    let mut q = f64x8::splat(x.simd, SERIES[0]);
+    let mut q = f64x8::splat(s.simd, SERIES[0]);
     for &coefficient in &SERIES[1..] {
         q = q * square + coefficient;
     }
@@ -63,11 +74,16 @@ pub(crate) fn ln_singles<S: Simd>(x: f32x16<S>) -> f32x16<S> {
 }
 
 /// Replaces any numbers by their logarithms.
+#[allow(clippy::redundant_closure, reason = "only a closure can be forced inline here")]
 pub(crate) fn ln_each(values: &mut [f64]) {
-    vectorized!(simd => map_lanes(simd, values, #[inline(always)] |x| {
-        let normal = x.simd_ge(f64::MIN_POSITIVE) & x.simd_le(f64::MAX);
-        if normal.all_true() { ln(x) } else { normal.select(ln(x), f64x8::load_array(simd, x.to_array().map(libm::log))) }
-    }));
+    vectorized!(simd => map_in_two_passes(
+        simd,
+        values,
+        f64::MIN_POSITIVE..=f64::MAX,
+        libm::log,
+        #[inline(always)] |x| reduced(x),
+        #[inline(always)] |s, exponent| series(s, exponent),
+    ));
 }
 
 #[cfg(test)]

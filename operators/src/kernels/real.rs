@@ -1,5 +1,7 @@
 //! The two float types that kernels read; narrower types are widened first.
 
+use std::ops::RangeInclusive;
+
 use fearless_simd::{SimdFloatElement, f32x4, f32x8, f32x16, f64x4, f64x8, prelude::*};
 
 /// `f32` or `f64`.
@@ -122,6 +124,50 @@ pub(crate) fn map_lanes<S: Simd>(simd: S, values: &mut [f64], function: impl Fn(
     for chunk in chunks {
         function(f64x8::from_slice(simd, chunk)).store_slice(chunk);
     }
-    let last = function(f64x8::load_array(simd, padded(rest, 0.5)));
-    rest.copy_from_slice(&last.to_array()[..rest.len()]);
+    if !rest.is_empty() {
+        let last = function(f64x8::load_array(simd, padded(rest, 0.5)));
+        rest.copy_from_slice(&last.to_array()[..rest.len()]);
+    }
+}
+
+/// Applies a function that is given in two halves to each value that is `usual`, and `otherwise` to the
+/// rest. A long chain of operations would keep the processor waiting, where short ones overlap.
+#[inline(always)]
+pub(crate) fn map_in_two_passes<S: Simd>(
+    simd: S,
+    values: &mut [f64],
+    usual: RangeInclusive<f64>,
+    otherwise: fn(f64) -> f64,
+    first: impl Fn(f64x8<S>) -> (f64x8<S>, f64x8<S>),
+    second: impl Fn(f64x8<S>, f64x8<S>) -> f64x8<S>,
+) {
+    const VECTORS: usize = 16;
+    let zero = f64x8::splat(simd, 0.0);
+    let mut halfway = [(zero, zero); VECTORS];
+    let (whole, rest) = values.as_chunks_mut::<8>();
+    let mut last = [padded(rest, 0.5)];
+    for tile in whole.chunks_mut(VECTORS).chain((!rest.is_empty()).then_some(&mut last[..])) {
+        let mut are_usual = zero.simd_eq(zero);
+        for (values, halfway) in tile.iter().zip(&mut halfway) {
+            let x = f64x8::load_array(simd, *values);
+            are_usual &= x.simd_ge(*usual.start()) & x.simd_le(*usual.end());
+            *halfway = first(x);
+        }
+        let are_usual = are_usual.all_true();
+        for (values, &(a, b)) in tile.iter_mut().zip(&halfway) {
+            let results = second(a, b).to_array();
+            *values = if are_usual { results } else { mended(values, results, &usual, otherwise) };
+        }
+    }
+    rest.copy_from_slice(&last[0][..rest.len()]);
+}
+
+#[cold]
+fn mended(
+    values: &[f64; 8],
+    results: [f64; 8],
+    usual: &RangeInclusive<f64>,
+    otherwise: fn(f64) -> f64,
+) -> [f64; 8] {
+    std::array::from_fn(|at| if usual.contains(&values[at]) { results[at] } else { otherwise(values[at]) })
 }

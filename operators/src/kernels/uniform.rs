@@ -7,7 +7,7 @@ use super::{Draws, PerRow, Uniforms};
 use crate::simd::vectorized;
 
 /// Values are made in runs that stay in the first-level cache.
-const RUN: usize = 2048;
+const RUN: usize = 1024;
 
 /// A float type that uniform values can have.
 pub trait Float: Copy + PartialOrd + Send + Sync + 'static {
@@ -126,11 +126,14 @@ pub fn uniform<F: Float>(low: PerRow, high: PerRow, draws: &Draws) -> Vec<F::Sto
     let total = draws.bounds.total();
     let mut out = Vec::with_capacity(total);
     let mut digits = [[0; RUN]; 2];
+    let mut uniforms = Vec::new();
+    let given = matches!(draws.uniforms, Uniforms::Given(_));
     for first in (0..total).step_by(RUN) {
         let slots = first..total.min(first + RUN);
-        let given = matches!(draws.uniforms, Uniforms::Given(_));
-        let uniforms = (F::DOUBLE || given).then(|| draws.uniforms(slots.clone()));
-        if uniforms.is_none() {
+        if F::DOUBLE || given {
+            uniforms.resize(slots.len(), 0.0);
+            draws.write_uniforms(first, &mut uniforms);
+        } else {
             (0..)
                 .zip(&mut digits)
                 .for_each(|(place, digits)| draws.digits(place, first, &mut digits[..slots.len()]));
@@ -148,15 +151,15 @@ pub fn uniform<F: Float>(low: PerRow, high: PerRow, draws: &Draws) -> Vec<F::Sto
                         if given { (f64::from(low as f32), f64::from(high as f32)) } else { (low, high) };
                     let finish =
                         |u: &f64| F::nearest(clamp(u * (high - low) + low, least, greatest)).stored();
-                    return out.extend(uniforms.as_deref().unwrap_or_default()[run].iter().map(finish));
+                    return out.extend(uniforms[run].iter().map(finish));
                 }
                 let [low, high, least, greatest] = [low, high, least, greatest].map(|bound| bound as f32);
                 let finish = move |u: f32| {
                     F::representing(clamp(u * (high - low) + low, least, greatest).into()).stored()
                 };
-                match &uniforms {
-                    Some(uniforms) => out.extend(uniforms[run].iter().map(|&u| finish(u as f32))),
-                    None => {
+                match given {
+                    true => out.extend(uniforms[run].iter().map(|&u| finish(u as f32))),
+                    false => {
                         let bits = digits[0][run.clone()].iter().zip(&digits[1][run]);
                         out.extend(bits.map(|(&a, &b)| {
                             finish((i32::from(a) << 8 | i32::from(b >> 8)) as f32 / 16_777_216.0)

@@ -16,6 +16,11 @@ pub enum RowNumbers {
 }
 
 impl RowNumbers {
+    /// These numbers, as a range if they are consecutive, which makes draws quicker.
+    pub(crate) fn of(numbers: Vec<u64>) -> Self {
+        first_of_range(&numbers).map_or(Self::Listed(numbers), Self::From)
+    }
+
     /// The number of one row.
     #[inline]
     pub fn get(&self, row: usize) -> u64 {
@@ -56,6 +61,14 @@ impl RowNumbers {
             Self::Listed(numbers) => rows.iter().map(|&row| numbers[row as usize]).collect(),
         })
     }
+}
+
+/// The first of `ids`, if they are consecutive.
+pub(crate) fn first_of_range(ids: &[u64]) -> Option<u64> {
+    let first = *ids.first()?;
+    let differences = |bits, (at, id): (usize, &u64)| bits | id.wrapping_sub(first).wrapping_sub(at as u64);
+    let ends_fit = differences(0, (ids.len() - 1, &ids[ids.len() - 1])) == 0;
+    (ends_fit && vectorized!(_ => ids.iter().enumerate().fold(0, differences)) == 0).then_some(first)
 }
 
 /// The first and the length of a range that holds all of `ids`, if they fill much of it, as after a

@@ -2,14 +2,15 @@
 //!
 //! `docs/reproducibility.md` specifies the layout.
 
+mod fractions;
 mod identity;
 pub mod philox;
 mod sequential;
 mod stream;
 mod twister;
 
-pub(crate) use identity::covering;
 pub use identity::{RowNumbers, child};
+pub(crate) use identity::{covering, first_of_range};
 pub use sequential::{Sequence, SequentialKind};
 pub use stream::{PLACES, Stream};
 

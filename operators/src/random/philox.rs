@@ -10,9 +10,9 @@ pub type Block = [u64; 2];
 const MULTIPLIERS: [u64; 2] = [0xD251_1F53, 0xCD9E_8D57];
 const KEY_INCREMENTS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
 const WORD: u64 = 0xFFFF_FFFF;
-const LANES: usize = 8;
+pub(super) const LANES: usize = 8;
 /// The block in each lane. In this order no word crosses the middle of a 256-bit vector, which is slow.
-const ORDER: [usize; LANES] = [0, 2, 1, 3, 4, 6, 5, 7];
+pub(super) const ORDER: [usize; LANES] = [0, 2, 1, 3, 4, 6, 5, 7];
 
 /// Replaces each counter by its random block.
 ///
@@ -43,7 +43,7 @@ pub fn encrypt_each(key: impl Fn(usize) -> u64, blocks: &mut [Block]) {
 }
 
 #[inline(always)]
-fn load<S: Simd>(simd: S, group: &[Block; LANES]) -> Words<S> {
+pub(super) fn load<S: Simd>(simd: S, group: &[Block; LANES]) -> Words<S> {
     let mut low = [u64x2::splat(simd, 0); 4];
     let mut high = low;
     for (pair, blocks) in ORDER.as_chunks::<2>().0.iter().enumerate() {

@@ -4,12 +4,15 @@ use twox_hash::XxHash3_64;
 
 use super::RowNumbers;
 use super::covering;
+use super::fractions::{Octet, fractions};
 use super::philox::{self, Block};
 
 /// The 16-bit digits in a uniform number.
 pub const PLACES: u32 = 4;
 /// The digits in a block.
 const DIGITS: u64 = 8;
+/// The scattered draws that are made at a time.
+const GATHERED: usize = 256;
 
 /// The random numbers of one seed, stream name and replication.
 ///
@@ -77,7 +80,13 @@ impl Stream {
 
     /// Writes the digit at `place` of each (row identity, draw number).
     pub fn digits_at(self, place: u32, draws: impl Iterator<Item = (u64, u64)>, out: &mut [u16]) {
-        self.gather::<1, _>(place, draws, out, |[digit]| digit);
+        let mut blocks = [[0; 2]; GATHERED];
+        gather(place, draws, out, |counters, sources, out| {
+            let blocks = &mut blocks[..counters.len()];
+            blocks.copy_from_slice(counters);
+            philox::encrypt(self.key, blocks);
+            pick(bytemuck::cast_slice(blocks), sources, out);
+        });
     }
 
     /// The uniform number in [0, 1) of each (row identity, draw number).
@@ -89,44 +98,45 @@ impl Stream {
 
     /// As [`uniforms`](Self::uniforms), into a slice.
     pub fn uniforms_at(self, draws: impl Iterator<Item = (u64, u64)>, out: &mut [f64]) {
-        self.gather::<{ PLACES as usize }, _>(0, draws, out, |digits| {
-            let bits = digits.into_iter().fold(0, |bits, digit| bits << 16 | u64::from(digit));
-            (bits >> 11) as i64 as f64 / (1u64 << 53) as f64
+        let mut octets = vec![Octet::default(); out.len().min(GATHERED)];
+        gather(0, draws, out, |counters, sources, out| {
+            fractions(self.key, counters, &mut octets[..counters.len()]);
+            pick(octets.as_flattened(), sources, out);
         });
     }
 
-    /// Joins `N` digits of each draw, from `place` on. Neighbours that share a block make it once.
-    fn gather<const N: usize, T>(
-        self,
-        place: u32,
-        mut draws: impl Iterator<Item = (u64, u64)>,
-        out: &mut [T],
-        join: impl Fn([u16; N]) -> T,
-    ) {
-        const CHUNK: usize = 96;
-        let mut counters = [[0; 2]; CHUNK];
-        let mut sources = [0u16; CHUNK];
-        let mut blocks = [[[0; 2]; N]; CHUNK];
-        for out in out.chunks_mut(CHUNK) {
-            let mut used = 0;
-            let mut previous = [u64::MAX; 2];
-            for (source, (id, draw)) in sources[..out.len()].iter_mut().zip(&mut draws) {
-                let (counter, index) =
-                    if draw == 0 { (shared(id, place), id) } else { (own(id, draw, place), draw) };
-                counters[used] = counter;
-                used += usize::from((counter[0] ^ previous[0]) | (counter[1] ^ previous[1]) != 0);
-                previous = counter;
-                *source = (((used - 1) * N) as u64 * DIGITS + index % DIGITS) as u16;
+    /// Writes the uniform number of draw 0 of each row, for consecutive identities.
+    pub(crate) fn uniforms_down_rows(self, first_id: u64, out: &mut [f64]) {
+        self.uniform_run(first_id, out, |id| shared(id, 0));
+    }
+
+    /// Writes the uniform number of each of one row's draws from `first_draw` on.
+    pub(crate) fn uniforms_along_draws(self, id: u64, first_draw: u64, out: &mut [f64]) {
+        self.uniform_run(first_draw, out, |draw| own(id, draw, 0));
+        if first_draw == 0 && !out.is_empty() {
+            self.uniforms_down_rows(id, &mut out[..1]);
+        }
+    }
+
+    /// Writes the uniform numbers with indices from `first` on, which lie in order in their octets.
+    fn uniform_run(self, mut first: u64, mut out: &mut [f64], counter: impl Fn(u64) -> Block) {
+        const OCTETS: usize = 64;
+        let mut counters = [[0; 2]; OCTETS];
+        while !out.is_empty() {
+            let skipped = (first % DIGITS) as usize;
+            let count = out.len().min(OCTETS * DIGITS as usize - skipped);
+            let counters = &mut counters[..(skipped + count).div_ceil(DIGITS as usize)];
+            (0..).zip(&mut *counters).for_each(|(at, own)| *own = counter(first.wrapping_add(at * DIGITS)));
+            let now;
+            (now, out) = out.split_at_mut(count);
+            if let (0, (octets, [])) = (skipped, now.as_chunks_mut()) {
+                fractions(self.key, counters, octets);
+            } else {
+                let octets = &mut [Octet::default(); OCTETS][..counters.len()];
+                fractions(self.key, counters, octets);
+                now.copy_from_slice(&octets.as_flattened()[skipped..][..count]);
             }
-            for (blocks, [low, high]) in blocks.iter_mut().zip(&counters[..used]) {
-                *blocks = std::array::from_fn(|later| [*low, high + ((later as u64) << 32)]);
-            }
-            philox::encrypt(self.key, blocks[..used].as_flattened_mut());
-            let digits: &[u16] = bytemuck::cast_slice(blocks.as_flattened());
-            for (out, &source) in out.iter_mut().zip(&sources) {
-                let digits = &digits[usize::from(source)..][..=(N - 1) * DIGITS as usize];
-                *out = join(std::array::from_fn(|later| digits[later * DIGITS as usize]));
-            }
+            first = first.wrapping_add(count as u64);
         }
     }
 
@@ -153,13 +163,12 @@ impl Stream {
         let mut blocks = Vec::new();
         let mut sources = Vec::with_capacity(out.len());
         for (stream, id, draw) in draws {
-            let (counter, index) =
-                if draw == 0 { (shared(id, place), id) } else { (own(id, draw, place), draw) };
+            let (counter, index) = locate(id, draw, place);
             if blocks.last() != Some(&counter) || streams.last().map(|last| last.key) != Some(stream.key) {
                 streams.push(stream);
                 blocks.push(counter);
             }
-            sources.push((blocks.len() - 1) * DIGITS as usize + (index % DIGITS) as usize);
+            sources.push((blocks.len() - 1) * DIGITS as usize + index);
         }
         Self::encrypt_each(&streams, &mut blocks);
         let digits: &[u16] = bytemuck::cast_slice(&blocks);
@@ -205,6 +214,43 @@ impl Stream {
     }
 }
 
+/// Finds the counters of some draws, once for neighbours that share one. `make` gets a stretch of
+/// them, and where each draw stands among the eight values of each.
+fn gather<T>(
+    place: u32,
+    mut draws: impl Iterator<Item = (u64, u64)>,
+    out: &mut [T],
+    mut make: impl FnMut(&[Block], &[u16], &mut [T]),
+) {
+    let mut counters = [[0; 2]; GATHERED];
+    let mut sources = [0; GATHERED];
+    for out in out.chunks_mut(GATHERED) {
+        let mut used = 0;
+        let mut previous = [u64::MAX; 2];
+        for (source, (id, draw)) in sources[..out.len()].iter_mut().zip(&mut draws) {
+            let (counter, index) = locate(id, draw, place);
+            counters[used % GATHERED] = counter;
+            used += usize::from((counter[0] ^ previous[0]) | (counter[1] ^ previous[1]) != 0);
+            previous = counter;
+            *source = ((used - 1) * DIGITS as usize + index) as u16;
+        }
+        make(&counters[..used], &sources, out);
+    }
+}
+
+fn pick<T: Copy>(values: &[T], sources: &[u16], out: &mut [T]) {
+    out.iter_mut().zip(sources).for_each(|(out, &source)| *out = values[usize::from(source)]);
+}
+
+/// The counter of a draw's block, and which of its digits is the draw's.
+#[inline]
+fn locate(id: u64, draw: u64, place: u32) -> (Block, usize) {
+    match draw {
+        0 => (shared(id, place), (id % DIGITS) as usize),
+        _ => (own(id, draw, place), (draw % DIGITS) as usize),
+    }
+}
+
 /// The counter of the block that eight neighbouring rows share for draw 0.
 #[inline]
 fn shared(id: u64, place: u32) -> Block {
@@ -241,6 +287,22 @@ mod tests {
             stream.digits_along_draws(place, id, first as u64, &mut run);
             stream.digits_at(place, (first as u64..).map(|draw| (id, draw)), &mut singles);
             prop_assert_eq!(&run, &singles);
+        }
+
+        #[test]
+        fn uniform_numbers_are_made_of_their_digits(id: u64, first in 0..20u64, count in 0..1200usize) {
+            let stream = Stream::new(1, "s", 2);
+            let id = if id % 2 == 0 { id } else { u64::MAX - id % 100 };
+            let rows: Vec<_> = (0..count as u64).map(|row| (id.wrapping_add(row), 0)).collect();
+            let draws: Vec<_> = (first..).take(count).map(|draw| (id, draw)).collect();
+            let mut runs = [vec![0.0; count], vec![0.0; count]];
+            stream.uniforms_down_rows(id, &mut runs[0]);
+            stream.uniforms_along_draws(id, first, &mut runs[1]);
+            for (run, draws) in runs.into_iter().zip([rows, draws]) {
+                let expected = Stream::assemble(count, |place, out| stream.digits_at(place, draws.iter().copied(), out));
+                prop_assert_eq!(&run, &expected);
+                prop_assert_eq!(&stream.uniforms(draws.into_iter()), &expected);
+            }
         }
     }
 }

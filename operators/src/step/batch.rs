@@ -6,14 +6,12 @@ use std::sync::LazyLock;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::take_arrays;
 use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::BadRow;
-use crate::arrays::join_batches;
-use crate::arrays::{Stored, batch_of, nested, positions};
+use crate::arrays::{Stored, batch_of, join_batches, nested, positions, take_batch};
 use crate::random::RowNumbers;
 
 static NO_ROWS: LazyLock<RecordBatch> = LazyLock::new(|| RecordBatch::new_empty(Schema::empty().into()));
@@ -138,10 +136,9 @@ impl Batch {
 
     /// The given rows, with new identities.
     pub fn take_as(&self, rows: &[u32], ids: RowNumbers) -> Result<Self, ArrowError> {
-        let columns = take_arrays(self.data.columns(), &UInt32Array::from(rows.to_vec()), None)?;
         let identified = self.identified.as_ref();
         Ok(Self {
-            data: batch_of(self.data.schema(), columns, rows.len())?,
+            data: take_batch(&self.data, &UInt32Array::from(rows.to_vec()))?,
             ids,
             identified: identified.and_then(|valid| nested::take_nulls(valid, rows)),
             origin_rows: self.origin_rows.take(rows),

@@ -56,6 +56,8 @@ pub struct Declared {
     /// Whether its result depends on nothing but the columns that it reads. If those are the same in
     /// every replication, the engine works it out once.
     pub pure: bool,
+    /// Whether it gives few of its rows, unchanged, so that the columns it does not read can be fetched later.
+    pub keeps_few: bool,
     /// Whether it may come to want no more rows.
     pub stops_early: bool,
     /// Whether it makes its rows once the input has ended, for as long as it is given turns.

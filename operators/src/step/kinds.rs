@@ -131,6 +131,9 @@ pub trait Serial: Send {
     /// Offers it room on disk, before any row or saved state.
     fn spill_to(&mut self, _spill: Arc<dyn Spill>) {}
 
+    /// Says how many threads it may use, under [`Sharding::Gathered`].
+    fn use_threads(&mut self, _count: usize) {}
+
     /// Once it wants no more rows, how many of the source's rows those that it took come from.
     fn enough(&self) -> Option<u64> {
         None

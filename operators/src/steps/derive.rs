@@ -76,7 +76,7 @@ impl RowStep for Derived {
     }
 
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
-        let mut batch = batch.clone();
+        let mut batch = Batch { data: batch.data.clone(), ..batch.surroundings() };
         let mut columns = Vec::new();
         for (field, expression) in &self.columns {
             let values = expression.evaluate(&batch, field.name(), status)?;

@@ -14,8 +14,7 @@ use hashbrown::HashMap;
 use crate::Fault;
 use crate::columns::equality;
 use crate::columns::{groups, is_number};
-use crate::kernels::Bounds;
-use crate::kernels::exact_sum;
+use crate::kernels::{Bounds, exact_sum, gather};
 use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError, Table};
 
@@ -114,16 +113,14 @@ impl Index {
 
     /// The numbers of a column of small integers or of a dictionary, if all are found.
     fn look_up(&self, column: &ArrayRef) -> Result<Option<Vec<u32>>, ArrowError> {
-        fn gather<T: ArrowNativeType>(numbers: &[u32], keys: &[T]) -> Option<Vec<u32>> {
-            let last = numbers.len().checked_sub(1)?;
-            vectorized!(_ => {
-                let found: Vec<_> = keys.iter().map(|key| numbers[key.as_usize().min(last)] | if key.as_usize() > last { ABSENT } else { 0 }).collect();
-                (found.iter().fold(0, |most, &number| number.max(most)) < ABSENT).then_some(found)
-            })
+        fn find<T: ArrowNativeType>(numbers: &[u32], keys: &[T]) -> Option<Vec<u32>> {
+            let found = gather(numbers, keys, T::as_usize)?;
+            (vectorized!(_ => found.iter().fold(0, |most, &number| number.max(most))) < ABSENT)
+                .then_some(found)
         }
         Ok(match column.data_type() {
-            DataType::Int32 => gather(&self.direct, column.as_primitive::<Int32Type>().values()),
-            DataType::Int64 => gather(&self.direct, column.as_primitive::<Int64Type>().values()),
+            DataType::Int32 => find(&self.direct, column.as_primitive::<Int32Type>().values()),
+            DataType::Int64 => find(&self.direct, column.as_primitive::<Int64Type>().values()),
             _ if let Some(labels) = column
                 .as_dictionary_opt::<Int32Type>()
                 .filter(|labels| labels.values().len() <= labels.len()) =>
@@ -131,7 +128,7 @@ impl Index {
                 let codes = equality::codes(std::slice::from_ref(labels.values()))?;
                 let numbers: Vec<_> =
                     codes.iter().map(|code| self.numbers.get(code).copied().unwrap_or(ABSENT)).collect();
-                gather(&numbers, labels.keys().values())
+                find(&numbers, labels.keys().values())
             }
             _ => None,
         })

@@ -133,8 +133,8 @@ impl Step {
         Ok(nested::wrap(&self.output, values, &logits.bounds, status.nulls())?)
     }
 
-    /// The float32 probabilities of long rows come from the float32 pass.
-    fn single_probabilities(&self, batch: &Batch, status: &mut RowStatus) -> Result<ArrayRef, StepError> {
+    /// The float32 results of long rows of float32 come from the float32 pass.
+    fn compute_singles(&self, batch: &Batch, status: &mut RowStatus) -> Result<ArrayRef, StepError> {
         let logits = self.logits.read(batch, status)?;
         let temperatures = self.temperature.read(batch, status)?;
         let mut out = Vec::with_capacity(logits.bounds.total());
@@ -145,7 +145,8 @@ impl Step {
         };
         logits.stretches(f64::NEG_INFINITY, |stretch| match stretch {
             Stretch::Short(rows) => exactly(&rows, &mut out),
-            Stretch::Long(number, row) if blocks.probabilities(row, temperatures.get(number), &mut out) => {}
+            Stretch::Long(number, row)
+                if blocks.softmax(row, temperatures.get(number), self.wanted, &mut out) => {}
             Stretch::Long(number, row) => {
                 exactly(&Rows::new(row.whole(&mut Vec::new()), &logits.bounds, number..number + 1), &mut out)
             }
@@ -158,8 +159,8 @@ impl Step {
 impl RowStep for Step {
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError> {
         Ok(vec![match nested::leaf_type(&self.output) {
-            DataType::Float32 if self.wanted == Wanted::Probabilities => {
-                self.single_probabilities(batch, status)?
+            DataType::Float32 if self.logits.float_type() == DataType::Float32 && self.device.is_none() => {
+                self.compute_singles(batch, status)?
             }
             DataType::Float32 => self.compute_as::<Float32Type>(batch, status)?,
             _ => self.compute_as::<Float64Type>(batch, status)?,

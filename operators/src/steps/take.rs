@@ -66,6 +66,7 @@ impl Take {
                     as usize;
                 let by = binder.in_each_replication(by);
                 binder.lineage.reorder_rows();
+                binder.declared.keeps_few = true;
                 let step = reservoir::Step { race, by, size, packing: Packing::new(binder.schema) };
                 Ok(Kernel::Serial(Arc::new(Reservoir(step.into()))))
             }

@@ -70,6 +70,11 @@ pub(super) struct Sums {
 }
 
 impl Sums {
+    /// The largest logit's own weight. With that as the unit, a certain class has exactly all of the total.
+    pub(super) fn unit(&self) -> f64 {
+        vectorized!(simd => Exp2::new(simd, self.factor, self.base).precise(f32x16::splat(simd, self.max)).product()[0].into())
+    }
+
     /// What brings a block's weights to the row's base.
     #[inline(always)]
     pub(super) fn scale(&self, block: &Block) -> f64 {
@@ -190,19 +195,13 @@ impl Blocks {
 
     /// From the last pass, which must not be rough.
     pub(super) fn summary(&self, sums: &Sums, temperature: f64) -> Summary {
-        // The largest logit's own weight is the unit, so that a certain class has exactly all of the total.
-        let unit = vectorized!(simd => Exp2::new(simd, sums.factor, sums.base).precise(f32x16::splat(simd, sums.max)).product()[0]);
         let max = f64::from(sums.max);
         let moment = |block: &Block| {
             (f64::from(block.moment) + f64::from(block.mass) * (f64::from(block.max) - max))
                 * sums.scale(block)
         };
         let moment: f64 = self.all.iter().take_while(|_| sums.pass == Pass::Entropy).map(moment).sum();
-        Summary {
-            max,
-            total: sums.total / f64::from(unit),
-            mean_log: moment / sums.total * inverse(temperature),
-        }
+        Summary { max, total: sums.total / sums.unit(), mean_log: moment / sums.total * inverse(temperature) }
     }
 
     /// The summary of a row of float32, or `None` if it must be worked out in float64.
@@ -214,37 +213,5 @@ impl Blocks {
     ) -> Option<Summary> {
         let pass = (!T::DOUBLE).then_some(if entropy { Pass::Entropy } else { Pass::Masses })?;
         self.sum(row, temperature, pass).map(|sums| self.summary(&sums, temperature))
-    }
-
-    /// Appends each class's probability to `out`, or appends nothing and returns false.
-    pub fn probabilities(&mut self, row: &dyn Row<f32>, temperature: f64, out: &mut Vec<f32>) -> bool {
-        let Some(factor) = Factor::of(temperature) else { return false };
-        let start = out.len();
-        let mut weights = [[0.0; LANES]; BLOCK / LANES];
-        self.all.clear();
-        let mut lookahead = row.lookahead();
-        row.read(0..row.len(), &mut |_, piece| {
-            vectorized!(simd => each_block(piece, f64::NEG_INFINITY, #[inline(always)] |block| {
-                self.all.push(weigh_block::<_, f32, false>(simd, block, factor, &mut lookahead, #[inline(always)] |at, _, own| {
-                    weights[at % weights.len()] = own.to_array();
-                    None
-                }));
-                out.extend_from_slice(&weights.as_flattened()[..BLOCK.min(start + row.len() - out.len())]);
-            }))
-        });
-        let Some(sums) = self.join(factor, Pass::Masses) else {
-            out.truncate(start);
-            return false;
-        };
-        // It is rounded up and the products are capped, so that a certain class gets exactly 1.
-        let share = ((1.0 / sums.total) as f32).next_up();
-        vectorized!(_ => for (weights, block) in out[start..].chunks_mut(BLOCK).zip(&self.all) {
-            let scale = sums.scale(block) as f32;
-            for weight in weights {
-                let probability = *weight * share * scale;
-                *weight = if probability < 1.0 { probability } else { 1.0 };
-            }
-        });
-        true
     }
 }

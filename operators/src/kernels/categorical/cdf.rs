@@ -10,8 +10,8 @@ const GROUP: usize = 16;
 /// An entry is the sum of its group so far, plus the entry that ends the group before. So entries
 /// never decrease, and a weight of zero repeats the entry before it exactly.
 #[inline(always)]
-pub(crate) fn accumulate(weights: &mut [f64]) -> f64 {
-    let mut base = 0.0;
+pub(crate) fn accumulate<T: Real>(weights: &mut [T]) -> T {
+    let mut base = T::rounded(0.0);
     let (groups, rest) = weights.as_chunks_mut::<GROUP>();
     for group in groups {
         base = accumulate_group(group, base);
@@ -20,8 +20,8 @@ pub(crate) fn accumulate(weights: &mut [f64]) -> f64 {
 }
 
 #[inline(always)]
-fn accumulate_group(weights: &mut [f64], base: f64) -> f64 {
-    let mut sum = -0.0;
+fn accumulate_group<T: Real>(weights: &mut [T], base: T) -> T {
+    let mut sum = T::rounded(-0.0);
     for weight in weights {
         sum += *weight;
         *weight = base + sum;

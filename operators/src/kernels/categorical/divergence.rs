@@ -85,7 +85,9 @@ impl Comparer {
     fn jensen_shannon(&mut self, rows: [&dyn Row<f32>; 2], temperature: f64) -> Option<f64> {
         for (row, probabilities) in rows.into_iter().zip(&mut self.singles) {
             probabilities.clear();
-            self.blocks[0].probabilities(row, temperature, probabilities).then_some(())?;
+            self.blocks[0]
+                .softmax(row, temperature, super::Softmax::Probabilities, probabilities)
+                .then_some(())?;
         }
         let mut divergence = 0.0;
         vectorized!(simd => for (first, second) in self.singles[0].chunks(BLOCK).zip(self.singles[1].chunks(BLOCK)) {

@@ -14,6 +14,7 @@ mod divergence;
 mod guide;
 mod gumbel;
 mod lanes;
+mod long_softmax;
 mod multinomial;
 mod narrow;
 mod noise_bounds;

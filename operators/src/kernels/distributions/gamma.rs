@@ -26,14 +26,17 @@ const LEAST_LOG: f64 = -660.0;
 /// The least uniform number. It stands for 0, whose quantile may be infinite.
 const LEAST_UNIFORM: f64 = 1.0 / (1u64 << 54) as f64;
 
-/// Moves the generator's numbers into (0, 1), and returns their complements.
-pub(super) fn open_interval(uniforms: &mut [f64]) -> Vec<f64> {
-    let mut complements = Vec::with_capacity(uniforms.len());
-    vectorized!(_ => complements.extend(uniforms.iter().map(|uniform| 1.0 - uniform)));
-    if vectorized!(_ => uniforms.iter().fold(false, |any, &uniform| any | (uniform == 0.0))) {
+/// Moves the generator's numbers into (0, 1), and sets `complements` to what they lack of 1.
+pub(super) fn open_interval(uniforms: &mut [f64], complements: &mut Vec<f64>) {
+    complements.resize(uniforms.len(), 0.0);
+    let mut has_zero = false;
+    vectorized!(_ => has_zero = complements.iter_mut().zip(&*uniforms).fold(0u64, |any, (complement, &uniform)| {
+        *complement = 1.0 - uniform;
+        any | u64::from(uniform == 0.0).wrapping_neg()
+    }) != 0);
+    if has_zero {
         uniforms.iter_mut().filter(|uniform| **uniform == 0.0).for_each(|uniform| *uniform = LEAST_UNIFORM);
     }
-    complements
 }
 
 /// A result of [`variates`] as the variate itself, and as its logarithm.
@@ -140,7 +143,8 @@ fn log_chances(shapes: &[f64], is_exponential: &[bool], points: &[f64]) -> Vec<f
 }
 
 fn propose(shapes: &[f64], is_exponential: &[bool], mut below: Vec<f64>) -> Proposals {
-    let above = open_interval(&mut below);
+    let mut above = Vec::new();
+    open_interval(&mut below, &mut above);
     let exponential_count = is_exponential.iter().map(|&is| u32::from(is)).sum::<u32>() as usize;
     if exponential_count == shapes.len() {
         return generalized_exponential(shapes, &below);

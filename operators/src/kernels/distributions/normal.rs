@@ -112,14 +112,21 @@ pub(crate) fn quantiles(below: &[f64], above: &[f64], out: &mut [f64]) {
         centred * evaluate(&CENTRE, -(centred * centred) + CENTRAL * CENTRAL)
     }));
     let places = set_bits(&outer);
-    let mut sizes: Vec<_> = places.iter().map(|&at| below[at as usize].min(above[at as usize])).collect();
+    // Whole vectors are quicker to work on than a remainder.
+    let mut sizes = vec![0.5; places.len().next_multiple_of(8)];
+    for (size, &at) in sizes.iter_mut().zip(&places) {
+        let [below, above] = [below[at as usize], above[at as usize]];
+        *size = if above < below { above } else { below };
+    }
     ln_each(&mut sizes);
-    vectorized!(simd => map_lanes(simd, &mut sizes, #[inline(always)] |log| {
-        let root = log.abs().sqrt();
-        let is_far = root.simd_gt(5.0);
-        let near = evaluate(&TAIL, root - 1.6);
-        if is_far.any_true() { is_far.select(evaluate(&FAR_TAIL, root - 5.0), near) } else { near }
-    }));
+    vectorized!(simd => {
+        map_lanes(simd, &mut sizes, #[inline(always)] |log| log.abs().sqrt());
+        map_lanes(simd, &mut sizes, #[inline(always)] |root| {
+            let is_far = root.simd_gt(5.0);
+            let near = evaluate(&TAIL, root - 1.6);
+            if is_far.any_true() { is_far.select(evaluate(&FAR_TAIL, root - 5.0), near) } else { near }
+        });
+    });
     for (at, size) in places.into_iter().zip(sizes) {
         out[at as usize] = size.copysign(below[at as usize] - 0.5);
     }

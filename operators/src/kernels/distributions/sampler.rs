@@ -13,8 +13,12 @@ use crate::kernels::poisson::{MAX_RATE, Poisson};
 use crate::kernels::{Bounds, Draws, PerRow, Uniforms};
 use crate::simd::vectorized;
 
-/// The draws whose intermediate values stay in cache together.
-pub(super) const TILE: usize = 1024;
+/// The draws whose intermediate values stay in cache together. Those of a quantile function fit its
+/// first level, while rejection needs more draws to fill its vectors in the later attempts.
+const TILE: usize = 2048;
+const INVERTED_TILE: usize = 512;
+/// With fewer draws than this, a table would take longer to make than it saves.
+const LEAST_TABULATED: usize = 1024;
 
 pub(crate) enum Variates {
     Continuous(Vec<f64>),
@@ -50,7 +54,26 @@ impl Spread<'_> {
 }
 
 pub(super) fn tiles(total: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..total).step_by(TILE).map(move |first| first..total.min(first + TILE))
+    tiles_of(TILE, total)
+}
+
+fn tiles_of(size: usize, total: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..total).step_by(size).map(move |first| first..total.min(first + size))
+}
+
+/// The uniform numbers of a tile, in (0, 1), and their complements.
+#[derive(Default)]
+struct Probabilities {
+    below: Vec<f64>,
+    above: Vec<f64>,
+}
+
+impl Probabilities {
+    fn read(&mut self, draws: &Draws, slots: Range<usize>) {
+        self.below.resize(slots.len(), 0.0);
+        draws.write_uniforms(slots.start, &mut self.below);
+        open_interval(&mut self.below, &mut self.above);
+    }
 }
 
 impl Sampler {
@@ -78,7 +101,7 @@ impl Sampler {
                 && is_keyed
                 && !by_rejection
                 && truncations.is_empty()
-                && total >= TILE)
+                && total >= LEAST_TABULATED)
             && let quantile = (|uniform| self.one([first, second, third], uniform))
             && let Some(table) = self.table.get_or_init(|| DigitTable::new(quantile))
         {
@@ -88,28 +111,30 @@ impl Sampler {
         if self.family == Family::Bernoulli && truncations.is_empty() {
             return Variates::Discrete(self.trials(&mut spreads[0], draws));
         }
+        let mut probabilities = Probabilities::default();
         let mut tile = |slots: Range<usize>, out: &mut [f64]| {
             let parameters = spreads.each_mut().map(|spread| spread.over(draws, &slots));
-            match by_rejection {
-                true => self.built_on_gamma(parameters, draws, slots, out),
-                false => self.inverted(parameters, truncations, draws, slots, out),
+            if by_rejection {
+                return self.built_on_gamma(parameters, draws, slots, out);
             }
+            probabilities.read(draws, slots.clone());
+            self.inverted(parameters, truncations, draws, slots, &mut probabilities, out);
         };
-        let mut scratch = vec![0.0; TILE.min(total)];
+        let tiles = tiles_of(if by_rejection { TILE } else { INVERTED_TILE }, total);
         if self.family.is_discrete() {
             let mut values = Vec::with_capacity(total);
-            for slots in tiles(total) {
-                let out = &mut scratch[..slots.len()];
-                tile(slots, out);
-                vectorized!(_ => values.extend(out.iter().map(|&value| value as i64)));
+            let mut scratch = Vec::new();
+            for slots in tiles {
+                scratch.resize(slots.len(), 0.0);
+                tile(slots, &mut scratch);
+                vectorized!(_ => values.extend(scratch.iter().map(|&value| value as i64)));
             }
             return Variates::Discrete(values);
         }
         let mut values = Vec::with_capacity(total);
-        for slots in tiles(total) {
-            let out = &mut scratch[..slots.len()];
-            tile(slots, out);
-            values.extend_from_slice(out);
+        for slots in tiles {
+            values.resize(slots.end, 0.0);
+            tile(slots.clone(), &mut values[slots]);
         }
         Variates::Continuous(values)
     }
@@ -125,11 +150,11 @@ impl Sampler {
             // A trial succeeds if u is above 1 - p. This is by how many digits it is.
             let leads =
                 digits.iter().zip(chances).map(|(&digit, p)| f64::from(digit) + 0.5 - (1.0 - p) * 65536.0);
-            let mut is_close = false;
-            vectorized!(_ => {
-                values.extend(leads.clone().map(|lead| i64::from(lead > 0.0)));
-                is_close = leads.clone().fold(false, |any, lead| any | (lead.abs() < 1.0));
-            });
+            values.resize(slots.end, 0);
+            let is_close = vectorized!(_ => values[slots.clone()].iter_mut().zip(leads.clone()).fold(0, |any, (value, lead)| {
+                *value = i64::from(lead > 0.0);
+                any | u64::from(lead.abs() < 1.0).wrapping_neg()
+            })) != 0;
             for (at, _) in leads.take_while(|_| is_close).enumerate().filter(|(_, lead)| lead.abs() < 1.0) {
                 let slot = slots.start + at;
                 values[slot] = self.one([chances[at], 0.0, 0.0], draws.uniforms_at(&[slot])[0]) as i64;
@@ -140,7 +165,8 @@ impl Sampler {
 
     fn one(&self, parameters: [f64; 3], uniform: f64) -> f64 {
         let mut below = [uniform];
-        let above = open_interval(&mut below);
+        let mut above = Vec::new();
+        open_interval(&mut below, &mut above);
         let mut out = [0.0];
         self.family.quantiles(parameters.each_ref().map(std::slice::from_ref), &below, &above, &mut out);
         out[0]
@@ -152,19 +178,18 @@ impl Sampler {
         truncations: &[Truncation],
         draws: &Draws,
         slots: Range<usize>,
+        Probabilities { below, above }: &mut Probabilities,
         out: &mut [f64],
     ) {
-        let mut below = draws.uniforms(slots.clone());
-        let mut above = open_interval(&mut below);
         let own: Vec<_> = match truncations {
             [] => Vec::new(),
             [only] => vec![only; slots.len()],
             _ => draws.pieces(slots).flat_map(|(row, own)| own.map(move |_| &truncations[row])).collect(),
         };
         own.iter()
-            .zip(below.iter_mut().zip(&mut above))
+            .zip(below.iter_mut().zip(above.iter_mut()))
             .for_each(|(truncation, (below, above))| truncation.widen(below, above));
-        self.family.quantiles(parameters, &below, &above, out);
+        self.family.quantiles(parameters, below, above, out);
         own.iter().zip(out).for_each(|(truncation, value)| *value = truncation.confine(*value));
     }
 
@@ -178,9 +203,9 @@ impl Sampler {
         let other = draws.auxiliary(SECOND_VARIATE);
         if self.family == Family::StudentT {
             let shapes: Vec<_> = first.iter().map(|freedom| freedom / 2.0).collect();
-            let mut below = draws.uniforms(slots.clone());
-            let above = open_interval(&mut below);
-            normal::quantiles(&below, &above, out);
+            let mut probabilities = Probabilities::default();
+            probabilities.read(draws, slots.clone());
+            normal::quantiles(&probabilities.below, &probabilities.above, out);
             let variates = gamma::variates(&shapes, &other, slots);
             return combine(
                 out,

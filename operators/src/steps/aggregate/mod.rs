@@ -11,6 +11,7 @@ mod clock;
 mod columns;
 mod format_1;
 mod functions;
+mod limbs;
 mod moments;
 mod picks;
 mod results;

@@ -7,6 +7,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
 use serde::{Deserialize, Serialize};
 
+use super::limbs::{self, Floats, Integers, MOST_ROWS};
 use super::rows::each_valid;
 use super::spans::Spans;
 use crate::kernels::exact_sum::{self, Term};
@@ -14,6 +15,11 @@ use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch};
 
 /// The fixed point lies at most this many bits below the last bit of the largest of the first values.
 const HEADROOM: i64 = 48;
+/// Limbs have fewer bits than the fixed-point numbers. They leave out this many of the lowest, which
+/// keeps room for values that are 256 times as large as the first.
+const LIMB_SHIFT: i64 = 10;
+/// Limbs pay once there are this many rows for each slot.
+const ROWS_FOR_LIMBS: usize = 4;
 
 /// Nearly all terms fit one fixed-point number for each slot.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,6 +38,34 @@ impl Sums {
 
     /// Adds a column of int64, float64 or 128-bit decimals.
     pub(super) fn add(&mut self, slots: &[u32], values: &dyn Array) {
+        if self.amounts.len() * ROWS_FOR_LIMBS > slots.len().min(MOST_ROWS) || values.null_count() > 0 {
+            return self.add_each(slots, values);
+        }
+        for (first, slots) in (0..).step_by(MOST_ROWS).zip(slots.chunks(MOST_ROWS)) {
+            let values = values.slice(first, slots.len());
+            if self.add_limbs(slots, &values).is_none() {
+                self.add_each(slots, &values);
+            }
+        }
+    }
+
+    /// Adds all values or none.
+    fn add_limbs(&mut self, slots: &[u32], values: &dyn Array) -> Option<()> {
+        let count = self.amounts.len();
+        let totals: Vec<_> = match values.as_primitive_opt::<Float64Type>() {
+            Some(floats) => {
+                self.choose_exponent(floats.values().iter().map(|&value| exact_sum::term(value)), None);
+                limbs::totals(Floats::new(self.exponent? + LIMB_SHIFT)?, count, slots, floats.values())?
+                    .collect()
+            }
+            None => limbs::totals(Integers, count, slots, values.as_primitive_opt::<Int64Type>()?.values())?
+                .collect(),
+        };
+        (0..).zip(totals).for_each(|(slot, total)| self.add_term(slot, total));
+        Some(())
+    }
+
+    fn add_each(&mut self, slots: &[u32], values: &dyn Array) {
         match values.data_type() {
             DataType::Float64 => {
                 let floats = values.as_primitive::<Float64Type>().values().iter();
@@ -72,16 +106,20 @@ impl Sums {
         terms: impl Iterator<Item = (i64, i64)> + Clone,
         nulls: Option<&NullBuffer>,
     ) {
+        self.choose_exponent(terms.clone(), nulls);
+        self.add_small::<false, _>(slots, terms, nulls);
+    }
+
+    /// Places the fixed point by the first values, unless it has its place.
+    fn choose_exponent(&mut self, terms: impl Iterator<Item = (i64, i64)>, nulls: Option<&NullBuffer>) {
         if self.exponent.is_none() {
-            let valid =
-                terms.clone().enumerate().filter(|&(row, _)| nulls.is_none_or(|nulls| nulls.is_valid(row)));
+            let valid = terms.enumerate().filter(|&(row, _)| nulls.is_none_or(|nulls| nulls.is_valid(row)));
             let usual = valid
                 .map(|(_, term)| term)
                 .filter(|&(exponent, amount)| amount != 0 && exact_sum::is_finite(exponent));
             // A multiple of 8 is likely to be the one that other workers take, which makes merging quick.
             self.exponent = usual.take(64).map(|(exponent, _)| (exponent - HEADROOM + 7) & !7).max();
         }
-        self.add_small::<false, _>(slots, terms, nulls);
     }
 
     /// `ALIGNED` says that all terms have the exponent of the fixed-point numbers.
@@ -100,7 +138,7 @@ impl Sums {
             let amount = amount.into();
             let shift = if ALIGNED { 0 } else { (exponent - base) as u64 };
             match sum.checked_add(amount * i128::from(1i64 << (shift % 64))) {
-                Some(total) if shift < 63 || amount == 0 => *sum = total,
+                Some(total) if (shift < 63) | (amount == 0) => *sum = total,
                 _ => *sum = set_aside(outliers, slot, (base, *sum), (exponent, amount)),
             }
         };

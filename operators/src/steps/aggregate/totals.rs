@@ -5,7 +5,6 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::take_arrays;
 use arrow::datatypes::FieldRef;
 use parking_lot::Mutex;
 
@@ -15,7 +14,7 @@ use super::results::results;
 use super::spans::Spans;
 use super::step::Step;
 use super::whole::Table;
-use crate::columns::{KeptGroups, groups, nested};
+use crate::columns::{KeptGroups, groups, nested, take_rows};
 use crate::step::{
     BadRow, Batch, Binder, CollectiveStep, Completion, Expressions, Kernel, Names, Number, Population,
     RowStatus, SettingError, StepError, saved, settings,
@@ -128,7 +127,7 @@ impl Totaller {
         let known = (groups.count() > totalled.count)
             .then(|| own.iter().map(|&group| (group as usize) < totalled.count).collect());
         drop(groups);
-        Ok(take_arrays(&totalled.columns, &UInt32Array::new(own.into(), known), None)?)
+        Ok(take_rows(&totalled.columns, &UInt32Array::new(own.into(), known))?)
     }
 }
 

@@ -126,20 +126,22 @@ impl Cursor {
         }
         let draws = Draws {
             bounds: &one_each(ordinals.len()),
-            uniforms: Uniforms::Keyed(stream, &RowNumbers::Listed(drawn_ids)),
+            uniforms: Uniforms::Keyed(stream, &RowNumbers::of(drawn_ids)),
         };
         let mut shares = draws.uniforms(0..ordinals.len());
         arrivals(&mut shares, &ordinals, |at| totals[at], &mut self.clock);
-        let mut shares = shares.into_iter();
+        let mut shares = &shares[..];
         for (period, own) in (first_period..).zip(stretches) {
             let interval = process.interval_of(period);
             let first = child(process.period_id(process.id, period), 0);
-            self.made.extend(
-                own.zip(&mut shares).map(|(ordinal, share)| Event {
-                    time: interval.at(share),
-                    id: first.wrapping_add(ordinal),
-                }),
-            );
+            let first = first.wrapping_add(own.start);
+            let now;
+            (now, shares) = shares.split_at((own.end - own.start) as usize);
+            let event = |(at, &share): (usize, &f64)| Event {
+                time: interval.at(share),
+                id: first.wrapping_add(at as u64),
+            };
+            self.made.extend(now.iter().enumerate().map(event));
         }
         let reached = self
             .made

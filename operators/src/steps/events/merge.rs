@@ -16,6 +16,8 @@ use crate::step::{Batch, BatchSize, RowStatus, Serial, SerialStep, StepError, sa
 /// The events that all cursors together make ahead, and the fewest and the most that one does.
 const LOOKAHEAD: usize = 1 << 16;
 const CURSOR_EVENTS: [usize; 2] = [8, 2048];
+/// The events in a batch, which then stay in cache for the steps after it.
+const BATCH_ROWS: usize = 1 << 14;
 /// A refill counts as this many events, so that a long stretch without any is given up in time.
 const REFILL_COST: usize = 16;
 
@@ -72,22 +74,26 @@ impl Merge {
         let waiting =
             (0..).zip(&self.cursors).filter_map(|(row, cursor)| Some(Reverse((cursor.next_time()?, row))));
         let queue = self.queue.get_or_insert_with(|| waiting.collect());
-        let wanted = size.rows_of(48 + memory::batch_bytes(&parents.data) / parents.rows());
-        let mut rows = Rows::default();
+        let wanted = size.rows_of(48 + memory::batch_bytes(&parents.data) / parents.rows()).min(BATCH_ROWS);
+        let mut rows = Rows::with_capacity(wanted);
         let mut work = 0;
-        while work < wanted
-            && let Some(mut top) = queue.peek_mut()
-        {
+        while work < wanted {
+            let is_alone = queue.len() == 1;
+            let Some(mut top) = queue.peek_mut() else { break };
             let Reverse((time, row)) = &mut *top;
             let cursor = &mut self.cursors[*row as usize];
-            match cursor.made.pop_front() {
-                Some(event) => rows.push(*row, event),
-                None => {
-                    cursor.refill(most);
-                    work += REFILL_COST;
-                }
+            if is_alone && let made @ [_, ..] = cursor.made.as_slices().0 {
+                let count = made.len().min(wanted - work);
+                rows.extend(*row, &made[..count]);
+                cursor.made.drain(..count);
+                work += count;
+            } else if let Some(event) = cursor.made.pop_front() {
+                rows.push(*row, event);
+                work += 1;
+            } else {
+                cursor.refill(most);
+                work += REFILL_COST + 1;
             }
-            work += 1;
             match cursor.next_time() {
                 Some(next) => *time = next,
                 None => drop(PeekMut::pop(top)),

@@ -188,11 +188,26 @@ struct Rows {
 }
 
 impl Rows {
+    fn with_capacity(rows: usize) -> Self {
+        Self {
+            parents: Vec::with_capacity(rows),
+            times: Vec::with_capacity(rows),
+            ids: Vec::with_capacity(rows),
+            placeholders: Vec::new(),
+        }
+    }
+
     #[inline]
     fn push(&mut self, parent: u32, event: Event) {
         self.parents.push(parent);
         self.times.push(event.time);
         self.ids.push(event.id);
+    }
+
+    fn extend(&mut self, parent: u32, events: &[Event]) {
+        self.parents.resize(self.parents.len() + events.len(), parent);
+        self.times.extend(events.iter().map(|event| event.time));
+        self.ids.extend(events.iter().map(|event| event.id));
     }
 
     fn push_placeholder(&mut self, parent: u32, cursor: &Cursor) {
@@ -291,7 +306,7 @@ impl Step {
 
     /// The rows of some events, with their parents' columns.
     fn events(&self, parents: &Batch, rows: Rows) -> Result<Batch, ArrowError> {
-        let mut batch = parents.take_as(&rows.parents, RowNumbers::Listed(rows.ids))?;
+        let mut batch = parents.take_as(&rows.parents, RowNumbers::of(rows.ids))?;
         batch.identified = (!rows.placeholders.is_empty()).then(|| {
             let mut is_event = vec![true; rows.parents.len()];
             rows.placeholders.iter().for_each(|&at| is_event[at] = false);

@@ -12,7 +12,7 @@ use arrow::error::ArrowError;
 
 use super::Loop;
 use super::tile::Tile;
-use crate::columns::memory;
+use crate::columns::{memory, positions};
 use crate::kernels::Bounds;
 use crate::random::{RowNumbers, child};
 use crate::step::{BadRow, Batch, Batches, Demand, ExpandStep, Expansion, RowStatus, StepError};
@@ -132,7 +132,8 @@ impl Each {
                 tile.take_totals(step, totaller, totalled)?;
             }
             let Some(pass) = tile.end_pass(step)? else { break };
-            let columns = pass.rows.columns_named(self.fields.iter().map(|field| field.name()))?;
+            let columns = positions(pass.rows.schema_ref(), self.fields.iter().map(|field| field.name()))?;
+            let columns: Vec<_> = columns.into_iter().map(|at| pass.rows.column(at).clone()).collect();
             bytes += PASS_BYTES
                 + ROW_BYTES * pass.places.len()
                 + columns.iter().map(|column| memory::bytes(column)).sum::<usize>();

@@ -4,21 +4,20 @@ use std::ops::Range;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{take, take_arrays, take_record_batch};
+use arrow::compute::take_record_batch;
 use arrow::error::ArrowError;
 
 use super::Loop;
 use super::body::Work;
 use super::removal::Removal;
 use crate::Fault;
-use crate::columns::{Numbers, batch_of, join_batches, memory, nested};
+use crate::columns::{Numbers, batch_of, join_batches, memory, nested, take_batch, take_rows};
 use crate::random::RowNumbers;
 use crate::step::{BadRow, Batch, RowStatus, StepError};
 use crate::steps::aggregate::{Tally, Totalled, Totaller};
 
-/// The rows of a tile: enough that a pass's fixed costs do not count, and few enough to stay in the
-/// second-level cache.
-const TILE_ROWS: usize = 8192;
+/// The rows of a tile: enough that a pass's fixed costs do not count, and few enough to stay in cache.
+const TILE_ROWS: usize = 1 << 15;
 const TILE_BYTES: usize = 1 << 20;
 /// The rows that show how wide a pass's columns are.
 const PROBED_ROWS: usize = 8;
@@ -54,7 +53,7 @@ pub(super) struct Tile {
 pub(super) struct Pass {
     pub(super) places: UInt32Array,
     /// With the new state.
-    pub(super) rows: Batch,
+    pub(super) rows: RecordBatch,
     pub(super) good: Option<BooleanBuffer>,
 }
 
@@ -138,7 +137,9 @@ impl Tile {
             if self.active.watch.as_ref().is_some_and(|watch| !watch.pass(self.active.rows())) {
                 return Err(ArrowError::ExternalError("it was interrupted".into()).into());
             }
-            let mut rows = self.with_index(step, self.active.clone())?;
+            // The identities are lent for the pass, as copying them would take a pass of its own.
+            let ids = std::mem::replace(&mut self.active.ids, RowNumbers::From(0));
+            let mut rows = self.with_index(step, Batch { ids, ..self.active.clone() })?;
             rows.passes.push(self.pass);
             self.working = Some((rows, RowStatus::new(self.active.rows())));
             self.step = 0;
@@ -238,14 +239,15 @@ impl Tile {
         self.apply(step, |rows, _| totaller.look_up(totalled, rows))
     }
 
-    /// Replaces the state after the last inner step, and sets aside the rows that stop.
+    /// Replaces the state after the last inner step, and sets aside the rows that stop. It
+    /// returns the pass only for `emit = "each"`.
     pub(super) fn end_pass(&mut self, step: &Loop) -> Result<Option<Pass>, StepError> {
         self.pass += 1;
         let Some((rows, mut status)) = self.working.take() else { return Ok(None) };
         let state = step.variables.next_values(&step.updates, &rows, &mut status)?;
         // The state follows the carried columns, both in a pass's rows and in the active ones.
         let first = self.active.data.num_columns() - state.len();
-        let with_state = |rows: Batch| {
+        let with_state = move |rows: Batch| {
             let (schema, mut columns, count) = rows.data.into_parts();
             columns[first..][..state.len()].clone_from_slice(&state);
             batch_of(schema, columns, count).map(|data| Batch { data, ..rows })
@@ -256,16 +258,24 @@ impl Tile {
             None => BooleanBuffer::new_unset(rows.rows()),
         };
         let good = status.nulls().map(|good| good.into_inner());
-        let places = self.places.clone();
         self.faults.extend(status.into_bad_rows().into_iter().map(|bad| BadRow {
-            row: places.value(bad.row) as usize,
+            row: self.places.value(bad.row) as usize,
             column: bad.column,
             fault: Fault::InPass { pass: self.pass - 1, fault: bad.fault.into() },
         }));
         let idle = self.active.surroundings();
         self.active = with_state(std::mem::replace(&mut self.active, idle))?;
+        let Batch { data, ids, .. } = rows;
+        self.active.ids = ids;
+        let pass = step.emits_each.then(|| Pass {
+            places: self.places.clone(),
+            rows: data.clone(),
+            good: good.clone(),
+        });
+        // Columns that nothing else holds lose their stopped rows without being copied.
+        drop((data, with_state));
         self.retire(step, ends, good.as_ref())?;
-        Ok(Some(Pass { places, rows, good }))
+        Ok(pass)
     }
 
     /// Sets aside the active rows that `end` or have made their passes, and drops those that are not `good`.
@@ -306,8 +316,7 @@ impl Tile {
     ) -> Result<(), ArrowError> {
         let rows = UInt32Array::from_iter_values(rows.set_indices_u32());
         let places = rows.values().iter().map(|&row| self.places.value(row as usize)).collect();
-        let columns = take_arrays(self.active.data.columns(), &rows, None)?;
-        let data = batch_of(self.active.data.schema(), columns, rows.len())?;
+        let data = take_batch(&self.active.data, &rows)?;
         self.stopped.push(Stopped { places, passes, data });
         if joined && self.stopped.len() > 1 {
             self.stopped = vec![Stopped::join(&self.stopped)?];
@@ -324,10 +333,11 @@ impl Tile {
         };
         removal.apply(&mut ids);
         self.active.ids = RowNumbers::Listed(ids);
-        let columns = self.active.data.columns().iter().map(|column| removal.column(column));
-        self.active.data =
-            batch_of(self.active.data.schema(), columns.collect::<Result<_, _>>()?, removal.len)?;
-        self.places = removal.primitive(&self.places);
+        let idle = self.active.surroundings().data;
+        let (schema, columns, _) = std::mem::replace(&mut self.active.data, idle).into_parts();
+        let columns = columns.into_iter().map(|column| removal.column(column));
+        self.active.data = batch_of(schema, columns.collect::<Result<_, _>>()?, removal.len)?;
+        self.places = removal.primitive(std::mem::replace(&mut self.places, Vec::<u32>::new().into()));
         Ok(())
     }
 
@@ -347,7 +357,7 @@ impl Tile {
             let found = (all.places.len() < self.size)
                 .then(|| sources.iter().map(|&source| source != u32::MAX).collect());
             let sources = UInt32Array::new(sources.into(), found);
-            columns = columns.iter().map(|column| take(column, &sources, None)).collect::<Result<_, _>>()?;
+            columns = take_rows(&columns, &sources)?;
         }
         Ok(columns)
     }

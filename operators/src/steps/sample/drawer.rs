@@ -154,8 +154,15 @@ fn entries_picked(entries: &Bounds, groups: &[u32], outcome: &Outcome, status: &
     let Outcome { slots, classes, .. } = outcome;
     let position = |group: u32, class: i32| (entries.start(group as usize) as u32).wrapping_add(class as u32);
     if let Bounds::Fixed { width: 1, .. } = slots {
-        let positions = groups.iter().zip(classes).map(|(&group, &class)| position(group, class));
-        return UInt32Array::new(vectorized!(_ => positions.collect::<Vec<_>>()).into(), status.nulls());
+        let picks = groups.iter().zip(classes);
+        let mut positions = Vec::with_capacity(groups.len());
+        vectorized!(_ => match *entries {
+            Bounds::Fixed { width, .. } => {
+                positions.extend(picks.map(|(&group, &class)| (group * width as u32).wrapping_add(class as u32)));
+            }
+            Bounds::Ragged(_) => positions.extend(picks.map(|(&group, &class)| position(group, class))),
+        });
+        return UInt32Array::new(positions.into(), status.nulls());
     }
     let rows = (0..slots.rows()).flat_map(|row| slots.range(row).map(move |slot| (row, slot)));
     rows.map(|(row, slot)| status.is_good(row).then(|| position(groups[row], classes[slot]))).collect()

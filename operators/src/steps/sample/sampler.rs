@@ -42,6 +42,7 @@ impl From<Vectors> for Distributions {
 }
 
 #[derive(Debug, Clone)]
+#[allow(clippy::large_enum_variant, reason = "a step has only one")]
 pub(super) enum Source {
     Draws(DrawSource),
     Choice(Choice),

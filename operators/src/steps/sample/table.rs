@@ -1,7 +1,6 @@
 //! Rows draw from a shared table.
 
 use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::take_arrays;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
@@ -10,8 +9,8 @@ use super::drawer::{Drawer, EntryColumns, Groups};
 use super::tabulated::Tabulated;
 use super::{Sample, changing};
 use crate::columns::memory::widest_row;
-use crate::columns::positions;
-use crate::expression::labels::as_labels;
+use crate::columns::{positions, take_rows};
+use crate::expression::labels::labels_at;
 use crate::step::{Batch, Binder, Kernel, Problem, RowStatus, SettingError, StepError};
 use crate::steps::as_of::AsOf;
 use crate::steps::generator::{Random, RandomStep};
@@ -70,18 +69,15 @@ pub(super) fn kernel(
         && settings.draws.is_none()
         && settings.uniforms.is_none();
     let (drawer, generator) = Drawer::bind(settings, binder, &table, choice, is_looped)?;
-    let mut columns = names
+    let columns = names
         .iter()
         .map(|name| Ok(groups.column(binder, "table", name)?.1))
         .collect::<Result<Vec<_>, SettingError>>()?;
-    if is_looped {
-        columns[0] = as_labels(columns[0].clone()).map_err(failed)?;
-    }
     let tabulated = drawer.tabulate(&groups.groups.weights, &groups.groups.bounds).map_err(failed)?;
     generator.kernel(
         binder,
         None,
-        Step { table: groups, drawer, entry_bytes: widest_row(&columns), columns, tabulated },
+        Step { table: groups, drawer, entry_bytes: widest_row(&columns), columns, is_looped, tabulated },
     )
 }
 
@@ -91,6 +87,8 @@ struct Step {
     drawer: Drawer,
     /// In the order of the entries.
     columns: Vec<ArrayRef>,
+    /// Whether labels are given as a dictionary.
+    is_looped: bool,
     /// The most that one pick copies from the table.
     entry_bytes: usize,
     tabulated: Option<Tabulated>,
@@ -102,7 +100,11 @@ impl EntryColumns for Step {
     }
 
     fn take(&self, positions: &UInt32Array) -> Result<Vec<ArrayRef>, ArrowError> {
-        take_arrays(&self.columns, positions, None)
+        let (labels, others) = self.columns.split_at(self.is_looped.into());
+        let mut columns =
+            labels.iter().map(|texts| labels_at(texts, positions)).collect::<Result<Vec<_>, _>>()?;
+        columns.extend(take_rows(others, positions)?);
+        Ok(columns)
     }
 }
 

@@ -10,7 +10,7 @@ use super::outcome::{Outcome, Output};
 use super::sampler::Sampler;
 use crate::columns::{Vectors, batch_of};
 use crate::kernels::categorical::{Guide, Pick, first_above, negatives, target};
-use crate::kernels::{Bounds, Draws, Rows};
+use crate::kernels::{Bounds, Draws, Rows, gather};
 use crate::simd::vectorized;
 use crate::step::{Batch, RowStatus};
 use crate::{Fault, RowFaults};
@@ -19,7 +19,7 @@ use crate::{Fault, RowFaults};
 const MOST_GUIDED_GROUPS: usize = 256;
 const GUIDE_CELLS: usize = 1024;
 /// Marks a cell within which the class changes.
-const OPEN: i16 = -1;
+const OPEN: i32 = -1;
 
 /// Each group's distribution, worked out once because no row changes it.
 pub(super) struct Tabulated {
@@ -29,7 +29,7 @@ pub(super) struct Tabulated {
     /// If there is only one group.
     guide: OnceLock<Guide>,
     /// If there are a few, the class for each group and leading ten bits of a uniform number.
-    cells: OnceLock<Vec<i16>>,
+    cells: OnceLock<Vec<i32>>,
 }
 
 impl Tabulated {
@@ -68,7 +68,7 @@ impl Tabulated {
         if pays { Some(self.guide.get_or_init(build)) } else { self.guide.get() }
     }
 
-    fn cells(&self) -> &[i16] {
+    fn cells(&self) -> &[i32] {
         let entries = &self.all.slots;
         self.cells.get_or_init(|| {
             let cell = |at: usize| {
@@ -78,51 +78,51 @@ impl Tabulated {
                     [at % GUIDE_CELLS, at % GUIDE_CELLS + 1].map(|edge| edge as f64 / GUIDE_CELLS as f64);
                 let [first, last] =
                     [ends[0], ends[1].next_down()].map(|uniform| first_above(cdf, target(uniform, total)));
-                i16::try_from(first).ok().filter(|_| first == last)
+                i32::try_from(first).ok().filter(|_| first == last)
             };
             (0..entries.rows() * GUIDE_CELLS).map(|at| cell(at).unwrap_or(OPEN)).collect()
         })
     }
 
-    /// Writes the one draw of each row that its leading digit settles, and returns the other rows.
-    fn settle(&self, groups: &[u32], draws: &Draws, classes: &mut [i32]) -> Vec<usize> {
-        let cells = self.cells();
-        let mut digits = vec![0; groups.len()];
+    /// The one draw of each row that its leading digit settles, and the other rows. `None` unless the
+    /// groups are few and the rows many.
+    fn settle(&self, groups: &[u32], draws: &Draws) -> Option<(Vec<i32>, Vec<usize>)> {
+        let pays = self.all.slots.rows() <= MOST_GUIDED_GROUPS
+            && groups.len() >= GUIDE_CELLS
+            && matches!(draws.bounds, Bounds::Fixed { width: 1, .. });
+        let mut digits = pays.then(|| vec![0; groups.len()])?;
         draws.digits(0, 0, &mut digits);
-        for (class, (&group, &digit)) in classes.iter_mut().zip(groups.iter().zip(&digits)) {
-            *class = cells[group as usize * GUIDE_CELLS + usize::from(digit) * GUIDE_CELLS / 65536].into();
-        }
+        let cell = |(&group, &digit): (&u32, &u16)| {
+            ((group << 16) | u32::from(digit)) / (65536 / GUIDE_CELLS as u32)
+        };
+        let mut cells = Vec::with_capacity(groups.len());
+        vectorized!(_ => cells.extend(groups.iter().zip(&digits).map(cell)));
+        let classes = gather(self.cells(), &cells, |cell| cell as usize)?;
         let mut open = Vec::new();
-        vectorized!(simd => negatives(simd, classes, |row| open.push(row)));
-        open
+        vectorized!(simd => negatives(simd, &classes, |row| open.push(row)));
+        Some((classes, open))
     }
 
     pub(super) fn draw(&self, groups: &[u32], draws: &Draws) -> (Outcome, RowFaults) {
         let entries = &self.all.slots;
         let slots = draws.bounds;
-        let mut classes = vec![0; slots.total()];
         let mut faults = Vec::new();
         if let Some(guide) = self.guide(slots.total()) {
+            let mut classes = vec![0; slots.total()];
             guide.draw(&self.cdf, draws, 0..slots.total(), &mut classes, &mut Default::default(), |_| {});
-        } else {
-            let is_guided = entries.rows() <= MOST_GUIDED_GROUPS
-                && groups.len() >= GUIDE_CELLS
-                && matches!(slots, Bounds::Fixed { width: 1, .. });
-            let rows = if is_guided {
-                self.settle(groups, draws, &mut classes)
-            } else {
-                (0..groups.len()).collect()
-            };
-            let mut uniforms =
-                if is_guided { draws.uniforms_at(&rows) } else { draws.uniforms(0..slots.total()) }
-                    .into_iter();
-            for row in rows {
-                let cdf = &self.cdf[entries.range(groups[row] as usize)];
-                let total = cdf[cdf.len() - 1];
-                faults.extend((total == 0.0).then_some((row, Fault::NoPossibleClass)));
-                for (class, uniform) in classes[slots.range(row)].iter_mut().zip(&mut uniforms) {
-                    *class = if total == 0.0 { 0 } else { first_above(cdf, target(uniform, total)) as i32 };
-                }
+            return (Outcome::new(slots.clone(), classes), faults);
+        }
+        let (uniforms, mut classes, open) = match self.settle(groups, draws) {
+            Some((classes, open)) => (draws.uniforms_at(&open), classes, open),
+            None => (draws.uniforms(0..slots.total()), vec![0; slots.total()], (0..groups.len()).collect()),
+        };
+        let mut uniforms = uniforms.into_iter();
+        for row in open {
+            let cdf = &self.cdf[entries.range(groups[row] as usize)];
+            let total = cdf[cdf.len() - 1];
+            faults.extend((total == 0.0).then_some((row, Fault::NoPossibleClass)));
+            for (class, uniform) in classes[slots.range(row)].iter_mut().zip(&mut uniforms) {
+                *class = if total == 0.0 { 0 } else { first_above(cdf, target(uniform, total)) as i32 };
             }
         }
         (Outcome::new(slots.clone(), classes), faults)

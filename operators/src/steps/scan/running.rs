@@ -1,17 +1,19 @@
 //! The state of each key, and its way through a batch.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, LargeBinaryArray, new_null_array};
+use arrow::buffer::NullBuffer;
 use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
 use super::Step;
-use super::recurrence::{Recurrence, Terms};
+use super::recurrence::Terms;
 use crate::columns::{KeptGroups, Stored, memory};
-use crate::expression::row::{self, Registers};
+use crate::expression::row::{self, Register};
 use crate::step::saved::{self, SavedScan};
 use crate::step::{BadRow, Batch, RowStatus, Scan, StepError};
 
@@ -86,43 +88,52 @@ struct Walk<'a> {
     step: &'a Step,
     batch: &'a Batch,
     terms: Terms,
-    registers: Registers,
-    next: Vec<u64>,
+    keys: &'a [u32],
+    /// Those of a row, and those that its state goes to.
+    registers: [Vec<Register>; 2],
     /// The first values that each row would give its key, once a key needs them.
     first: Option<(Vec<ArrayRef>, Vec<BadRow>)>,
 }
 
 impl Walk<'_> {
-    /// Moves the state on by a row, unless something is unusual.
+    /// Moves a key's state on by those of `rows` that come before any that is another key's or unusual.
+    /// Returns the row that it stops at.
     #[inline(always)]
-    fn on_registers(
-        &mut self,
-        recurrence: &Recurrence,
-        row: usize,
-        state: &mut [Value],
-        traces: &mut [Trace],
-    ) -> bool {
-        let (variables, terms) = self.registers.values.split_at_mut(state.len());
-        for (register, value) in variables.iter_mut().zip(&*state) {
-            let Value::Bits(bits) = value else { return false };
-            *register = *bits;
+    fn on_registers(&mut self, rows: Range<usize>, state: &mut [Value], traces: &mut [Trace]) -> usize {
+        let Some(recurrence) = &self.step.recurrence else { return rows.start };
+        let [before, after] = &mut self.registers;
+        let mut before = &mut before[..];
+        let mut after = &mut after[..];
+        for (register, value) in before.iter_mut().zip(&*state) {
+            let Value::Bits(bits) = value else { return rows.start };
+            *register = Register::from_bits(*bits);
         }
-        terms.iter_mut().zip(&self.terms.bits).for_each(|(register, bits)| *register = bits[row]);
-        self.registers.is_unusual = self.terms.valid.as_ref().is_some_and(|valid| valid.is_null(row));
-        self.next
-            .iter_mut()
-            .zip(&recurrence.updates)
-            .for_each(|(next, update)| *next = update.run(&mut self.registers));
-        if self.registers.is_unusual {
-            return false;
-        }
-        for ((value, trace), &next) in state.iter_mut().zip(traces).zip(&self.next) {
-            if let Value::Bits(bits) = value {
-                *bits = next;
+        let key = self.keys[rows.start];
+        let mut row = rows.start;
+        while row < rows.end
+            && self.keys[row] == key
+            && self.terms.valid.as_ref().is_none_or(|valid| valid.is_valid(row))
+        {
+            for (register, bits) in before[state.len()..].iter_mut().zip(&self.terms.bits) {
+                *register = Register::from_bits(bits[row]);
             }
-            trace.bits[row] = next;
+            let mut is_unusual = false;
+            for ((update, next), trace) in recurrence.updates.iter().zip(&mut *after).zip(&mut *traces) {
+                *next = update.run(before, &mut is_unusual);
+                trace.bits[row] = next.to_bits();
+            }
+            if is_unusual {
+                break;
+            }
+            std::mem::swap(&mut before, &mut after);
+            row += 1;
         }
-        true
+        for (value, register) in state.iter_mut().zip(before) {
+            if let Value::Bits(bits) = value {
+                *bits = register.to_bits();
+            }
+        }
+        row
     }
 
     /// Gives a key its first values from this row, or returns why it cannot.
@@ -181,13 +192,7 @@ impl Walk<'_> {
         let is_new = matches!(state[0], Value::Unset);
         let mut bad = if is_new && status.is_good(row) { self.begin(row, state)? } else { None };
         if bad.is_none() && status.is_good(row) {
-            if is_new
-                && self
-                    .step
-                    .recurrence
-                    .as_ref()
-                    .is_some_and(|recurrence| self.on_registers(recurrence, row, state, traces))
-            {
+            if is_new && self.on_registers(row..row + 1, state, traces) > row {
                 return Ok(());
             }
             bad = self.on_columns(row, state)?;
@@ -224,17 +229,19 @@ impl Scan for Running {
         let keys = self.assign(&batch.columns_named(&self.step.by)?, batch.rows())?;
         let step = self.step.as_ref();
         let width = step.updates.len();
-        let terms =
+        let mut terms =
             step.recurrence.as_ref().map_or(Ok(Terms::default()), |recurrence| recurrence.terms(batch))?;
-        let registers = Registers { values: vec![0; width + terms.bits.len()], is_unusual: false };
-        let mut walk = Walk { step, batch, terms, registers, next: vec![0; width], first: None };
+        terms.valid = NullBuffer::union(terms.valid.as_ref(), status.nulls().as_ref());
+        let registers = [(); 2].map(|()| vec![0.0; width + terms.bits.len()]);
+        let mut walk = Walk { step, batch, terms, keys: &keys, registers, first: None };
         let mut traces = vec![Trace { bits: vec![0; batch.rows()], others: Vec::new() }; width];
-        for (row, key) in keys.into_iter().enumerate() {
+        let mut row = 0;
+        while let Some(&key) = keys.get(row) {
             let state = &mut self.values[key as usize * width..][..width];
-            match &step.recurrence {
-                Some(recurrence)
-                    if status.is_good(row) && walk.on_registers(recurrence, row, state, &mut traces) => {}
-                _ => walk.with_care(row, state, &mut traces, status)?,
+            row = walk.on_registers(row..keys.len(), state, &mut traces);
+            if keys.get(row) == Some(&key) {
+                walk.with_care(row, state, &mut traces, status)?;
+                row += 1;
             }
         }
         Ok(traces

@@ -12,7 +12,8 @@ use arrow::error::ArrowError;
 use arrow::row::Rows;
 
 use crate::columns::order::{members_of_ranges, sort_keys, stable_order};
-use crate::columns::{join_batches, memory, positions};
+use crate::columns::{join_batches, positions, take_batch};
+use crate::threads::map_on_threads;
 
 /// About the rows in a range, and those that are divided at a time.
 const RANGE_ROWS: usize = 1 << 16;
@@ -26,33 +27,29 @@ pub(super) struct SortKey {
     pub(super) descending: Vec<bool>,
 }
 
-/// Rows in memory, and the order of those that are still to come.
-pub(super) struct Sorted {
-    pub(super) rows: RecordBatch,
-    pub(super) order: UInt32Array,
-    pub(super) row_bytes: usize,
-}
-
 impl SortKey {
     pub(super) fn of(&self, rows: &RecordBatch) -> Result<Rows, ArrowError> {
         sort_keys(rows.project(&positions(rows.schema_ref(), &self.columns)?)?.columns(), &self.descending)
     }
 
-    pub(super) fn sort(&self, batches: Vec<RecordBatch>) -> Result<Option<Sorted>, ArrowError> {
-        let Some(first) = batches.first() else { return Ok(None) };
-        let rows = join_batches(first.schema_ref(), &batches)?;
+    /// There must be one batch at least.
+    pub(super) fn sort(&self, batches: Vec<RecordBatch>) -> Result<RecordBatch, ArrowError> {
+        let rows = join_batches(batches[0].schema_ref(), &batches)?;
         drop(batches);
-        let row_bytes = memory::batch_bytes(&rows) / rows.num_rows().max(1);
-        Ok(Some(Sorted { order: stable_order(&self.of(&rows)?).into(), rows, row_bytes }))
+        take_batch(&rows, &stable_order(&self.of(&rows)?).into())
     }
 
     /// The rows of ascending ranges of keys, none of which is empty. Within one they keep their order.
-    pub(super) fn divide(&self, batches: Vec<RecordBatch>) -> Result<VecDeque<Vec<RecordBatch>>, ArrowError> {
+    pub(super) fn divide(
+        &self,
+        batches: Vec<RecordBatch>,
+        threads: usize,
+    ) -> Result<VecDeque<Vec<RecordBatch>>, ArrowError> {
         let splitters = self.splitters(&batches)?;
         if splitters.is_empty() {
             return Ok([batches].into_iter().filter(|batches| !batches.is_empty()).collect());
         }
-        let mut ranges = vec![Vec::new(); splitters.len() + 1];
+        let mut stretches = Vec::new();
         let mut batches = batches.into_iter().peekable();
         while let Some(first) = batches.next() {
             let mut count = first.num_rows();
@@ -61,14 +58,28 @@ impl SortKey {
                 count += next.num_rows();
                 pieces.push(next);
             }
-            let rows = join_batches(pieces[0].schema_ref(), &pieces)?;
-            for (range, members) in ranges.iter_mut().zip(members_of_ranges(&self.of(&rows)?, &splitters)) {
-                if !members.is_empty() {
-                    range.push(take_record_batch(&rows, &UInt32Array::from(members))?);
-                }
+            stretches.push(pieces);
+        }
+        let mut ranges = vec![Vec::new(); splitters.len() + 1];
+        for parts in map_on_threads(threads, stretches, |pieces| self.deal(&pieces, &splitters)) {
+            for (range, part) in ranges.iter_mut().zip(parts?) {
+                range.extend((part.num_rows() > 0).then_some(part));
             }
         }
         Ok(ranges.into_iter().filter(|range| !range.is_empty()).collect())
+    }
+
+    /// The rows of some batches that lie in each range.
+    fn deal(&self, batches: &[RecordBatch], splitters: &[Vec<u8>]) -> Result<Vec<RecordBatch>, ArrowError> {
+        let rows = join_batches(batches[0].schema_ref(), batches)?;
+        let members = members_of_ranges(&self.of(&rows)?, splitters);
+        let dealt = take_batch(&rows, &members.concat().into())?;
+        let mut end = 0;
+        let part = |members: &Vec<u32>| {
+            end += members.len();
+            dealt.slice(end - members.len(), members.len())
+        };
+        Ok(members.iter().map(part).collect())
     }
 
     fn splitters(&self, batches: &[RecordBatch]) -> Result<Vec<Vec<u8>>, ArrowError> {

@@ -138,4 +138,8 @@ impl Serial for State {
     fn spill_to(&mut self, spill: Arc<dyn Spill>) {
         self.sorter.spill = Some(spill);
     }
+
+    fn use_threads(&mut self, count: usize) {
+        self.sorter.threads = count;
+    }
 }

@@ -65,7 +65,8 @@ impl Packing {
             .zip(rows.columns())
             .filter(|(field, _)| !field.name().starts_with('\0'))
         {
-            let field = self.schema.field_with_name(field.name())?;
+            // The engine may have added a column of its own.
+            let field = self.schema.field_with_name(field.name()).unwrap_or(field);
             // A dictionary whose values no longer fit its own keys keeps the wider ones.
             let column = groups::as_declared(column, field.data_type()).unwrap_or_else(|_| column.clone());
             fields.push(field.clone().with_data_type(column.data_type().clone()));

@@ -7,13 +7,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::take_record_batch;
 use arrow::error::ArrowError;
 use arrow::row::Rows;
 
-use super::key::{SortKey, Sorted};
+use super::key::SortKey;
 use crate::columns::{Stored, memory};
 use crate::step::{BatchSize, Block, Spill, StepError, saved};
+use crate::threads::map_on_threads;
 
 /// The most runs that are merged at once. A block of each takes half of the budget in all.
 const FAN_IN: usize = 64;
@@ -23,6 +23,9 @@ const MOST_OFFSET: usize = 1 << 30;
 /// What a held row, and a column of a held batch, cost besides their values.
 const ROW_BYTES: usize = 16;
 const COLUMN_BYTES: usize = 512;
+const MEASURED_ROWS: usize = 4096;
+/// The ranges that each thread sorts in one go.
+const RANGES_PER_THREAD: usize = 8;
 
 type Run = VecDeque<Block>;
 
@@ -30,13 +33,14 @@ pub(super) struct Sorter {
     key: SortKey,
     /// Without one, all rows stay in memory.
     pub(super) spill: Option<Arc<dyn Spill>>,
+    pub(super) threads: usize,
     held: Vec<RecordBatch>,
     held_bytes: usize,
     /// No offset or position in the held rows is above this once they are joined.
     held_offsets: usize,
     runs: Vec<Run>,
     /// What is being given out: the rows that come next, and the ranges of keys or the runs that hold the others.
-    sorted: Option<Sorted>,
+    sorted: VecDeque<RecordBatch>,
     ranges: VecDeque<Vec<RecordBatch>>,
     merging: Vec<Cursor>,
 }
@@ -54,11 +58,12 @@ impl Sorter {
         Self {
             key,
             spill: None,
+            threads: 1,
             held: Vec::new(),
             held_bytes: 0,
             held_offsets: 0,
             runs: Vec::new(),
-            sorted: None,
+            sorted: VecDeque::new(),
             ranges: VecDeque::new(),
             merging: Vec::new(),
         }
@@ -96,18 +101,22 @@ impl Sorter {
     }
 
     pub(super) fn pull(&mut self, size: BatchSize) -> Result<Option<RecordBatch>, StepError> {
-        if self.sorted.is_none() {
-            self.sorted = match self.ranges.pop_front() {
-                Some(range) => self.key.sort(range)?,
-                None => self.merge_next()?,
-            };
+        if self.sorted.is_empty() {
+            let ranges =
+                self.ranges.drain(..self.ranges.len().min(RANGES_PER_THREAD * self.threads)).collect();
+            let sorted = map_on_threads(self.threads, ranges, |range| self.key.sort(range));
+            self.sorted = sorted.into_iter().collect::<Result<_, _>>()?;
         }
-        let Some(sorted) = self.sorted.take() else { return Ok(None) };
-        let count = size.rows_of(sorted.row_bytes).min(sorted.order.len());
-        let rows = take_record_batch(&sorted.rows, &sorted.order.slice(0, count))?;
-        let order = sorted.order.slice(count, sorted.order.len() - count);
-        self.sorted = (!order.is_empty()).then_some(Sorted { order, ..sorted });
-        Ok(Some(rows))
+        let next = self.sorted.pop_front().map_or_else(|| self.merge_next(), |rows| Ok(Some(rows)))?;
+        let Some(rows) = next else { return Ok(None) };
+        let all = rows.num_rows();
+        // Measuring all that is left for each batch could take time in proportion to the square of the rows.
+        let measured = rows.slice(0, all.min(MEASURED_ROWS));
+        let count = size.rows_of(memory::batch_bytes(&measured) / measured.num_rows().max(1)).min(all);
+        if count < all {
+            self.sorted.push_front(rows.slice(count, all - count));
+        }
+        Ok(Some(rows.slice(0, count)))
     }
 
     pub(super) fn save(&self) -> Result<Vec<u8>, StepError> {
@@ -123,7 +132,7 @@ impl Sorter {
     fn divide_held(&mut self) -> Result<(), ArrowError> {
         self.held_bytes = 0;
         self.held_offsets = 0;
-        self.ranges = self.key.divide(std::mem::take(&mut self.held))?;
+        self.ranges = self.key.divide(std::mem::take(&mut self.held), self.threads)?;
         Ok(())
     }
 
@@ -152,7 +161,7 @@ impl Sorter {
     }
 
     /// The rows of all runs up to the end of the block that ends first. No unread row comes before them.
-    fn merge_next(&mut self) -> Result<Option<Sorted>, StepError> {
+    fn merge_next(&mut self) -> Result<Option<RecordBatch>, StepError> {
         let ends = self.merging.iter().map(|cursor| cursor.keys.row(cursor.rows.num_rows() - 1).data());
         let Some((bound, bounding_run)) = ends.zip(0..).min() else { return Ok(None) };
         let bound = bound.to_vec();
@@ -170,6 +179,6 @@ impl Sorter {
             let rest = if end < cursor.rows.num_rows() { Some(cursor) } else { self.open(cursor.later)? };
             self.merging.extend(rest);
         }
-        Ok(self.key.sort(pieces)?)
+        Ok(Some(self.key.sort(pieces)?))
     }
 }
