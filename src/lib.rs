@@ -42,6 +42,8 @@ pub use sortilege_engine as engine;
 pub use sortilege_engine::{
     Cluster, Control, Error, OnError, Pace, Prepared, Result, Run, RunOptions, Summary,
 };
-pub use sortilege_operators::{Fault, columns, kernels, offload, random, simd, step, steps};
+pub use sortilege_operators::{Fault, columns, kernels, random, step, steps};
+#[doc(hidden)]
+pub use sortilege_operators::{offload, simd};
 pub use stream::BatchStream;
 pub use tables::Table;

@@ -23,6 +23,7 @@ mod table_feed;
 mod tensors;
 mod text;
 
+#[doc(hidden)]
 pub use adapted::{Adaptation, Adapted};
 pub use files::{FileSink, open_files};
 pub use format::Format;
@@ -35,7 +36,9 @@ pub use preview::{Preview, printable};
 pub use rdkafka;
 
 pub use rows::RowsSource;
+#[doc(hidden)]
 pub use server_meters::ServerMeters;
+#[doc(hidden)]
 pub use table_feed::feed_table;
 pub use text::{ColumnTypes, TextOptions};
 

@@ -29,7 +29,11 @@ pub use error::{Cause, Error, Result, catch_panic};
 pub use job::{Job, OnError, Output, OutputColumns, Pace, Place, Step};
 pub use meters::{Meters, StepMeter};
 pub use plan::{ERROR_COLUMN, Plan, SEED_KEY, fresh_seed};
-pub use prepared::{Answer, Prepared, Slices};
+pub use prepared::Prepared;
+#[doc(hidden)]
+pub use prepared::{Answer, Slices};
 pub use run::{Run, RunOptions, Summary, run};
 pub use sink::{Part, Sink, Staging, Write, Writer, Written};
-pub use source::{Fingerprint, RecordBatches, Source, Split, Splits, conform, read_all, rows_by_part};
+#[doc(hidden)]
+pub use source::rows_by_part;
+pub use source::{Fingerprint, RecordBatches, Source, Split, Splits, conform, read_all};

@@ -6,12 +6,15 @@ mod arrays;
 pub mod columns;
 mod expression;
 mod fault;
+mod gather;
+#[doc(hidden)]
 pub mod history;
 pub mod kernels;
 pub mod random;
 pub mod simd;
 pub mod step;
 pub mod steps;
+#[doc(hidden)]
 pub mod threads;
 
 pub use fault::{Fault, RowFaults};

@@ -52,6 +52,9 @@ pub(crate) fn level() -> Level {
     CHOSEN.as_ref().map_or(Level::baseline(), |&(_, level)| level)
 }
 
+/// How far ahead a stream is asked for. A piece that is copied before it is worked on takes half of that.
+const PREFETCHED_BYTES: usize = 8192;
+
 /// Asks for the memory some way after `values`. The processor's own prefetcher stops at the end
 /// of each page.
 #[inline(always)]
@@ -82,7 +85,7 @@ impl Lookahead {
     #[inline(always)]
     pub(crate) fn advance<T>(&mut self, count: usize) {
         for first in (0..count).step_by(64 / size_of::<T>()) {
-            prefetch(self.skip(first).address.wrapping_add(4096));
+            prefetch(self.skip(first).address.wrapping_add(PREFETCHED_BYTES));
         }
         *self = self.skip(count);
     }

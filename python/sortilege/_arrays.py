@@ -222,6 +222,8 @@ def call(op: str, settings: dict[str, Any], seed: Any, key: Any = None, rows: in
         try:
             array, encoding = to_numpy(value, keep_encoded=name in VECTORS or is_alike)
         except ValueError as error:
+            if "inhomogeneous" not in str(error):
+                raise ValueError(f"`{name}` cannot be read as an array: {error}") from error
             raise ValueError(f"`{name}` has rows of unequal lengths; pass it as an Arrow array") from error
         if name == main and name in VECTORS:
             axes = 2 if op == "verify" else 1

@@ -287,3 +287,10 @@ def test_a_long_float32_cdf_is_close_and_flat_over_what_is_impossible(normalize)
     steps = np.diff(cdf, prepend=0)
     assert (steps >= 0).all() and (steps[np.isinf(logits)] == 0).all()
     assert not normalize or (cdf[:, -1] == 1).all()
+
+
+def test_a_bias_that_is_no_number_is_named():
+    bias = np.zeros((2, 600), np.float32)
+    bias[1, 7] = np.nan
+    with pytest.raises(ValueError, match="the bias of class 7 is NaN"):
+        sl.sample(np.zeros((2, 600), np.float32), bias=bias)

@@ -225,6 +225,21 @@ fn every_type_and_layout_has_the_bits_of_the_cpu() {
 }
 
 #[test]
+fn long_float32_cdfs_have_the_bits_of_the_cpu() {
+    let mut noise = Noise(6);
+    let mut rows = [512, 513, 1024, 1500, 5000, 700].map(|classes| noise.logits(classes));
+    rows[3][..600].fill(-INF);
+    rows[4][2000] = 400.0;
+    rows[5][3] = NAN;
+    let steps = [
+        "op = 'softmax_cdf', logits = 'x', dtype = 'float32', temperature = 0.7",
+        "op = 'softmax_cdf', logits = 'x', dtype = 'float32', normalize = false, output = 'sums'",
+    ];
+    let found = Machine::new().same_as_cpu(&steps, &table([("x", singles(rows))]));
+    assert_eq!(found["sums"].null_count(), 1);
+}
+
+#[test]
 fn a_row_of_more_than_two_to_the_24_classes_is_drawn_from() {
     let logits = (0..(1 << 24) + 3).map(|class| if class == (1 << 24) + 2 { 0.0 } else { -INF });
     let found =

@@ -140,6 +140,12 @@ fn what_is_ambiguous_or_broken_is_named() {
 }
 
 #[test]
+fn the_end_of_a_markdown_block_is_not_taken_for_a_row() {
+    let error = read("a.csv", "```csv\noffer,weight\ntea,1\ncake,2\n```\n").unwrap_err();
+    assert_contains(&error.to_string(), &["line 5 closes a Markdown code block"]);
+}
+
+#[test]
 fn a_row_of_totals_is_not_taken_for_data() {
     let long = format!("offer,weight\n{}TOTAL:,200000\n", "a,1\n".repeat(200_000));
     for (text, line) in [("offer;note;weight\n1;;0,3\n2;x;0,7\n;;\nGrand Total;;1\n\n", 5), (&long, 200_002)]

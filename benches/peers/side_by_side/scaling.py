@@ -110,6 +110,13 @@ def in_parts(*arguments: object) -> tuple[float, float]:
     return seconds, counts.get("bytes", 0) / counts["rows"]
 
 
+def side_by_side(arguments: list[object]) -> None:
+    """Runs a whole job twice at once, which shows the most that a second process can gain on this machine."""
+    jobs = [subprocess.Popen(command(*arguments, "-o", f"{WORK}/parts{number}/")) for number in range(2)]
+    if any([job.wait() for job in jobs]):
+        raise RuntimeError("a job has failed")
+
+
 @workload
 def sharded_processes() -> Iterator[Result]:
     """From an Arrow file to Arrow parts, with one worker in each process."""
@@ -130,3 +137,7 @@ def sharded_processes() -> Iterator[Result]:
         yield Result(
             label, two * 1e9 / ROWS, "one process", one * 1e9 / ROWS, 0 if "sliding" in name else 1.5
         )
+        if "sliding" not in name:
+            both = best(partial(side_by_side, arguments), runs=3)
+            label = f"{name}, two separate jobs at once"
+            yield Result(label, both * 1e9 / (2 * ROWS), "one process", one * 1e9 / ROWS, 0)

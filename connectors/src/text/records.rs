@@ -82,6 +82,9 @@ impl Record<'_> {
         if cells.len() > names.len() && cells.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {
             return Err(format!("line {line} has {} cells, but the header has {}", cells.len(), names.len()));
         }
+        if cells.len() == 1 && names.len() > 1 && cells[0].trim() == "```" {
+            return Err(format!("line {line} closes a Markdown code block; delete it"));
+        }
         if self.set_apart && cells.len() == 1 && names.len() > 1 && cells[0].trim().contains(' ') {
             return Err(format!(
                 "line {line} looks like a note below the table; delete it, or give it all its cells"

@@ -7,7 +7,7 @@ use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::error::ArrowError;
 
 use super::batch_of;
-use crate::kernels::gather;
+use crate::gather::gather;
 
 /// The given rows of each column.
 pub(crate) fn take_rows(columns: &[ArrayRef], rows: &UInt32Array) -> Result<Vec<ArrayRef>, ArrowError> {

@@ -11,7 +11,7 @@ use arrow::row::{RowConverter, SortField};
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
 use super::{doubles, keys};
-use crate::kernels::gather;
+use crate::gather::gather;
 use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch, vectorized};
 use crate::step::{Binder, Names, SettingError};
 

@@ -196,10 +196,13 @@ fn extreme(
     integers: impl Fn(i64, i64) -> i64 + Copy + Send + Sync + 'static,
 ) -> Expression {
     let is_float = best.data_type == DataType::Float64;
-    let row = RowForm::of([&best.row, &next.row], move |[a, b]| match is_float {
-        true => Some(floats(f64::from_bits(a), f64::from_bits(b)).to_bits()),
-        false => Some(integers(a as i64, b as i64) as u64),
-    });
+    let operands = [&best.row, &next.row];
+    let row = match is_float {
+        true => {
+            RowForm::of(operands, move |[a, b]| Some(floats(f64::from_bits(a), f64::from_bits(b)).to_bits()))
+        }
+        false => RowForm::of(operands, move |[a, b]| Some(integers(a as i64, b as i64) as u64)),
+    };
     let result = Expression::of_operands(best.data_type.clone(), vec![best, next], move |values, scope| {
         Ok(match (plain::<Float64Type>(values), plain::<Int64Type>(values)) {
             (Some([a, b]), _) => Arc::new(Float64Array::from(map_pairs(a, b, floats))),

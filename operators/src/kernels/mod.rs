@@ -8,7 +8,6 @@ mod draws;
 pub mod exact_sum;
 pub(crate) mod exp;
 pub(crate) mod exp2;
-mod gather;
 pub(crate) mod log;
 pub mod offload;
 pub mod poisson;
@@ -19,7 +18,6 @@ pub mod scan;
 pub mod uniform;
 
 pub use draws::{Draws, RowStreams, Uniforms};
-pub(crate) use gather::gather;
 pub use real::Real;
 pub(crate) use real::padded;
 pub use row::{PIECE, Row, SHORT_ROW};

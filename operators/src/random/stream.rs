@@ -63,9 +63,13 @@ impl Stream {
                 let Some((first, count)) = covering(ids) else {
                     return self.digits_at(place, ids.iter().map(|&id| (id, 0)), out);
                 };
-                let mut all = vec![0; count];
-                self.digit_run(first, &mut all, |id| shared(id, place));
-                out.iter_mut().zip(ids).for_each(|(digit, id)| *digit = all[(id - first) as usize]);
+                // With a length that is a power of two, a mask takes the place of a test for each row.
+                let mut all = vec![0; count.next_power_of_two()];
+                self.digit_run(first, &mut all[..count], |id| shared(id, place));
+                let mask = all.len() - 1;
+                out.iter_mut()
+                    .zip(ids)
+                    .for_each(|(digit, id)| *digit = all[..=mask][(id - first) as usize & mask]);
             }
         }
     }
@@ -81,7 +85,7 @@ impl Stream {
     /// Writes the digit at `place` of each (row identity, draw number).
     pub fn digits_at(self, place: u32, draws: impl Iterator<Item = (u64, u64)>, out: &mut [u16]) {
         let mut blocks = [[0; 2]; GATHERED];
-        gather(place, draws, out, |counters, sources, out| {
+        in_stretches(place, draws, out, |counters, sources, out| {
             let blocks = &mut blocks[..counters.len()];
             blocks.copy_from_slice(counters);
             philox::encrypt(self.key, blocks);
@@ -99,7 +103,7 @@ impl Stream {
     /// As [`uniforms`](Self::uniforms), into a slice.
     pub fn uniforms_at(self, draws: impl Iterator<Item = (u64, u64)>, out: &mut [f64]) {
         let mut octets = vec![Octet::default(); out.len().min(GATHERED)];
-        gather(0, draws, out, |counters, sources, out| {
+        in_stretches(0, draws, out, |counters, sources, out| {
             fractions(self.key, counters, &mut octets[..counters.len()]);
             pick(octets.as_flattened(), sources, out);
         });
@@ -216,7 +220,7 @@ impl Stream {
 
 /// Finds the counters of some draws, once for neighbours that share one. `make` gets a stretch of
 /// them, and where each draw stands among the eight values of each.
-fn gather<T>(
+fn in_stretches<T>(
     place: u32,
     mut draws: impl Iterator<Item = (u64, u64)>,
     out: &mut [T],

@@ -20,6 +20,7 @@ mod values;
 pub(crate) use batch::StoredBatch;
 pub use batch::{Batch, Order, Watch};
 pub use binder::{Binder, Context, Declared, TYPE_NOTE};
+#[doc(hidden)]
 pub use collective::{CollectiveStep, Completion, Population, Snapshot};
 pub use error::{Problem, SettingError, StepError, Unknown};
 pub use kinds::{
@@ -27,11 +28,15 @@ pub use kinds::{
     one_batch,
 };
 pub(crate) use lineage::Gap;
+#[doc(hidden)]
 pub use lineage::{Generation, Lineage, REPLICATION, Replications};
+#[doc(hidden)]
 pub use parcel::Parcel;
 pub(crate) use settings::settings;
 pub use settings::{Operator, SettingInfo, Settings, StepInfo};
+#[doc(hidden)]
 pub use sharding::{Join, KeySample, Reducer, Router, Shard, Sharding};
+#[doc(hidden)]
 pub use spill::{Block, Spill};
 pub use status::{BadRow, RowStatus};
 pub use streams::StreamName;

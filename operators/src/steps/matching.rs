@@ -14,7 +14,8 @@ use hashbrown::HashMap;
 use crate::Fault;
 use crate::columns::equality;
 use crate::columns::{groups, is_number};
-use crate::kernels::{Bounds, exact_sum, gather};
+use crate::gather::gather;
+use crate::kernels::{Bounds, exact_sum};
 use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError, Table};
 

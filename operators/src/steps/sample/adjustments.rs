@@ -11,9 +11,10 @@ use super::Sample;
 use super::labels::parallel;
 use crate::Fault;
 use crate::columns::{
-    ClassLists, Edit, Limits, NumberSetting, VectorInput, Vectors, doubles, is_number, nested,
+    ClassLists, Edit, Limits, NumberSetting, VectorInput, Vectors, doubles, for_each_run, is_number, nested,
 };
-use crate::kernels::Bounds;
+use crate::kernels::{Bounds, Real};
+use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError};
 
 const REPETITION: Limits =
@@ -197,11 +198,7 @@ impl Adjustments {
                 for (at, class) in keys.of(row).filter(|&(at, _)| amounts.is_valid(at)) {
                     match amounts.value(at) {
                         amount @ ..f64::INFINITY => touched.at(class).bias += amount,
-                        amount => status.report(
-                            row,
-                            name,
-                            Fault::Parameters(format!("the bias of class {class} is {amount}")),
-                        ),
+                        amount => status.report(row, name, unsound_bias(class, amount)),
                     }
                 }
             }
@@ -280,7 +277,22 @@ fn dense_bias(
         values = nested::with_nulls(values, Some(valid.finish().into()))?;
     }
     status.adopt(own, |row| row);
-    Vectors::new(values, classes.clone(), None)
+    let amounts = Vectors::new(values, classes.clone(), None)?;
+    for_each_run!(amounts, 0.0, rows => rows.range().for_each(|row| check_bias(rows.row(row), name, row, status)));
+    Ok(amounts)
+}
+
+fn check_bias<T: Real>(amounts: &[T], name: &str, row: usize, status: &mut RowStatus) {
+    let is_sound = |amount: &T| (*amount).into() < f64::INFINITY;
+    if !vectorized!(_ => amounts.iter().fold(true, |all, amount| all & is_sound(amount)))
+        && let Some(class) = amounts.iter().position(|amount| !is_sound(amount))
+    {
+        status.report(row, name, unsound_bias(class, amounts[class].into()));
+    }
+}
+
+fn unsound_bias(class: usize, amount: f64) -> Fault {
+    Fault::Parameters(format!("the bias of class {class} is {amount}"))
 }
 
 /// What the settings say of one class.
