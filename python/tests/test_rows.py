@@ -103,6 +103,15 @@ def test_columns_that_are_fetched_from_parquet_are_those_of_the_rows_taken(tmp_p
         assert job.run(tmp_path, workers=workers, batch_rows=batch_rows).to_arrow().to_pylist() == expected
 
 
+def test_take_joins_more_categories_than_their_keys_can_number(tmp_path):
+    for part in range(3):
+        names = pa.array([f"{part} {number}" for number in range(100)])
+        kinds = pa.DictionaryArray.from_arrays(pa.array(range(100), pa.int8()), names)
+        pq.write_table(pa.table({"kind": kinds}), tmp_path / f"{part}.parquet")
+    job = sl.Pipeline(seed=1).take(n=290).aggregate(by="kind", columns={"n": "count()"})
+    assert job.run(tmp_path).to_arrow()["n"].to_pylist() == [1] * 290
+
+
 def test_take_does_not_decode_the_columns_of_rows_that_it_leaves(tmp_path):
     pq.write_table(wide(2000), path := tmp_path / "rows.parquet", row_group_size=1000)
     names = pq.read_metadata(path).row_group(1).column(2)

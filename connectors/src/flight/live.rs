@@ -120,7 +120,8 @@ impl LiveTable {
 
     /// Takes up the snapshot if it is of one of the first `count` versions, and returns which.
     fn restore(&self, count: i64) -> Option<i64> {
-        let (version, entries) = guard("the snapshot", || snapshot::read(&self.directory)).ok()?;
+        let (version, entries) =
+            guard("the snapshot", || snapshot::read(&self.directory, &self.history.layout)).ok()?;
         let changes = self.history.layout.check(&entries).ok().filter(|_| (0..count).contains(&version))?;
         self.history.replace(changes, version);
         Some(version)

@@ -18,12 +18,14 @@ use crate::Failure;
 const NAME: &str = ".snapshot";
 const UNFINISHED: &str = ".snapshot-unfinished";
 const VERSION: &str = "sortilege.table_version";
+const IDENTITY: &str = "sortilege.table_identity";
 
 pub(super) fn write(directory: &Path, layout: &Layout, version: &Version) -> Result<(), Failure> {
     let Some(batches) = version.entries(layout) else { return Ok(()) };
     let unfinished = directory.join(UNFINISHED);
     let mut writer = FileWriter::try_new(BufWriter::new(File::create(&unfinished)?), &layout.schema)?;
     writer.write_metadata(VERSION, version.number.to_string());
+    writer.write_metadata(IDENTITY, layout.identity());
     for batch in batches {
         writer.write(&batch?)?;
     }
@@ -32,9 +34,12 @@ pub(super) fn write(directory: &Path, layout: &Layout, version: &Version) -> Res
 }
 
 /// The version and its entries.
-pub(super) fn read(directory: &Path) -> Result<(i64, RecordBatch), Failure> {
+pub(super) fn read(directory: &Path, layout: &Layout) -> Result<(i64, RecordBatch), Failure> {
     let reader = FileReader::try_new_buffered(File::open(directory.join(NAME))?, None)?;
     let version = reader.custom_metadata().get(VERSION).ok_or("it has no version")?.parse()?;
+    if reader.custom_metadata().get(IDENTITY) != Some(&layout.identity()) {
+        return Err("it was made with another label or group".into());
+    }
     let schema = reader.schema();
     Ok((version, join_batches(&schema, &reader.collect::<Result<Vec<_>, _>>()?)?))
 }

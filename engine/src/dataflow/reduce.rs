@@ -198,8 +198,11 @@ where
 {
     let ledger = ledger.clone();
     let control = control.clone();
-    messages.unary_frontier(Exchange::new(Wire::<I>::route), "Merge", |capability, _| {
+    let scope = messages.scope();
+    messages.unary_frontier(Exchange::new(Wire::<I>::route), "Merge", |capability, operator| {
+        let again = scope.worker().activator_for(operator.address);
         let mut pending = Some((capability, work));
+        let mut unsent = None;
         let mut received = Vec::new();
         move |(input, frontier), output| {
             input.for_each(|_, messages: &mut Vec<Wire<I>>| {
@@ -209,11 +212,17 @@ where
                 capability.downgrade(earliest);
             } else if let Some(((capability, work), last)) = pending.take().zip(ledger.last_epoch()) {
                 match work(std::mem::take(&mut received)) {
-                    Ok(mut results) => {
-                        output.session(&capability.delayed(&last)).give_container(&mut results)
-                    }
+                    Ok(results) => unsent = Some((capability.delayed(&last), results.into_iter())),
                     Err(error) => control.fail(error),
                 }
+            }
+            // Results that left together would be one message, and each of its copies would need fresh memory.
+            if let Some((capability, mut results)) = unsent.take()
+                && let Some(result) = results.next()
+            {
+                output.session(&capability).give_container(&mut vec![result]);
+                unsent = Some((capability, results));
+                again.activate();
             }
         }
     })

@@ -54,7 +54,11 @@ impl Plan {
     fn is_late(&self, field: &FieldRef, at: usize) -> bool {
         let name = field.name();
         let mut taps = self.taps.iter().filter(|tap| tap.after <= at);
-        self.nodes[..=at].iter().all(|node| !node.declared.reads.contains(name))
+        // The values of several row groups may be too many for narrow keys, which only the step itself can widen.
+        let is_narrow =
+            matches!(field.data_type(), DataType::Dictionary(keys, _) if keys.primitive_width() < Some(4));
+        !is_narrow
+            && self.nodes[..=at].iter().all(|node| !node.declared.reads.contains(name))
             && taps.all(|tap| {
                 tap.schema.index_of(name).is_err() && tap.pace.as_ref().is_none_or(|pace| pace.time != *name)
             })

@@ -96,7 +96,11 @@ impl Run {
     }
 
     fn open(&mut self, sinks: &[Arc<dyn Sink>]) -> Result<()> {
-        self.plan = self.plan.with_seed(self.progress.seed)?.fetching(&self.source, self.options.workers);
+        self.plan = self.plan.with_seed(self.progress.seed)?;
+        // A checkpoint holds whole rows, so that its content does not depend on what a release can fetch.
+        if self.options.checkpoint.is_none() {
+            self.plan = self.plan.clone().fetching(&self.source, self.options.workers);
+        }
         for ((sink, tap), (_, written)) in sinks.iter().zip(&self.plan.taps).zip(&self.progress.outputs) {
             let staging = Staging {
                 id: self.progress.staging.clone(),

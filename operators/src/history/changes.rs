@@ -118,6 +118,11 @@ impl Layout {
         })
     }
 
+    /// What decides which entries a set of changes leaves: the label, the group and `deleted`.
+    pub fn identity(&self) -> String {
+        serde_json::json!([self.names, self.deleted]).to_string()
+    }
+
     /// The arrangement by these columns.
     pub(crate) fn arrangement(&self, columns: &[String]) -> Option<usize> {
         self.keys.iter().position(|own| own == columns)

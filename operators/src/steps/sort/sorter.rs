@@ -24,7 +24,7 @@ const MOST_OFFSET: usize = 1 << 30;
 const ROW_BYTES: usize = 16;
 const COLUMN_BYTES: usize = 512;
 const MEASURED_ROWS: usize = 4096;
-/// The ranges that each thread sorts in one go.
+/// The most ranges that each thread sorts in one go. They are copied, so they are a small share of all too.
 const RANGES_PER_THREAD: usize = 8;
 
 type Run = VecDeque<Block>;
@@ -102,8 +102,8 @@ impl Sorter {
 
     pub(super) fn pull(&mut self, size: BatchSize) -> Result<Option<RecordBatch>, StepError> {
         if self.sorted.is_empty() {
-            let ranges =
-                self.ranges.drain(..self.ranges.len().min(RANGES_PER_THREAD * self.threads)).collect();
+            let count = (self.ranges.len() / 8).clamp(self.threads, RANGES_PER_THREAD * self.threads);
+            let ranges = self.ranges.drain(..self.ranges.len().min(count)).collect();
             let sorted = map_on_threads(self.threads, ranges, |range| self.key.sort(range));
             self.sorted = sorted.into_iter().collect::<Result<_, _>>()?;
         }
