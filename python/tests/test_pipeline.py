@@ -182,7 +182,7 @@ def test_arithmetic_on_a_choice_fails_only_where_its_branch_is_taken():
 
 
 @pytest.mark.filterwarnings("ignore:.*bad row")
-def test_long_lists_that_are_taken_in_tiles_keep_their_rows():
+def test_arithmetic_on_long_lists_keeps_their_rows():
     x = np.random.default_rng(1).random((300, 700))
     other = [row[: 699 if number == 277 else 700] for number, row in enumerate(x)]
     job = sl.Pipeline(on_error="null").derive(columns={"z": "sqrt(x * 2 + row) - y"})
@@ -191,3 +191,31 @@ def test_long_lists_that_are_taken_in_tiles_keep_their_rows():
     expected[277] = None
     assert result["z"].to_pylist() == expected
     assert result["error"].is_valid().to_numpy().nonzero()[0].tolist() == [277]
+
+
+@pytest.mark.parametrize("widths", [[0], [1], [3], [700], [0, 1, 600, 0, 0, 5]])
+def test_a_tree_of_arithmetic_takes_lists_scalars_and_nulls(widths):
+    rng = np.random.default_rng(1)
+    lists = [rng.random(width).tolist() for width in widths * 200]
+    scalars = [None if row == 9 else float(row) for row in range(len(lists))]
+    lists[4] = None
+    lists[8] = lists[8] and [None, *lists[8][1:]]
+    rows = pa.table({"x": pa.array(lists, pa.list_(pa.float64())), "s": scalars, "n": range(len(lists))})
+
+    def expected(x, s, n):
+        return x and [None if None in (v, s) else abs(v * 2 - (s + 1)) / (n + 1) - v * v for v in x]
+
+    job = sl.Pipeline().derive(columns={"z": "abs(x * 2 - (s + 1)) / (n + 1) - x ** 2"})
+    for batch_rows in 1, 7, 5000:
+        found = job.run(rows, batch_rows=batch_rows).to_arrow()["z"].to_pylist()
+        assert found == [expected(**row) for row in rows.to_pylist()]
+    if len(widths) == 1 and widths[0]:
+        zones = np.arange(widths[0]) / 7
+        job = (
+            sl.Pipeline()
+            .table("zones", pa.table({"x": zones}))
+            .derive(columns={"z": "(zones.x - row) * zones.x"})
+        )
+        assert (
+            job.run(900).to_arrow()["z"].to_pylist() == ((zones - np.arange(900)[:, None]) * zones).tolist()
+        )

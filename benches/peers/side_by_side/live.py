@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import resource
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import sortilege as sl
 from pyarrow import flight
 
@@ -137,10 +139,13 @@ def endurance() -> Iterator[Result]:
                 ask(url, 30, log)
                 heaps.append(resident_heap(process))
     answers = pa.Table.from_batches(log).drop_columns("error")
+    changes = ENTRIES + CHANGES * pc.max(answers["offers_version"]).as_py()
     roles: dict[str, Any] = {"group": "region", "label": "offer", "weight": "weight", "time": "version"}
     job = sl.Pipeline(seed=1, key="id").table("offers", WORK / "record/offers", **roles)
     job = job.sample(table="offers", match="region", as_of="offers_version", stream="sample", output="again")
     counts = job.aggregate(columns={"same": "count() filter (where again = sample)"}).run(answers).to_arrow()
     different = len(answers) - counts["same"][0].as_py()
-    name = f"heap in a soak where {different} of {len(answers):,} answers replay differently"
+    name = f"heap in a soak of {changes:,} changes, where {different} of {len(answers):,} answers replay differently"
     yield Result(name, max(heaps[-5:]), "its first quarter", max(heaps[:5]), 0.9, "MiB")
+    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / changes
+    yield Result("peak memory of that replay, per change", peak, "its record", 32, 0, "bytes")

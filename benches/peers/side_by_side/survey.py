@@ -144,13 +144,13 @@ def survey_tables() -> Iterator[Result]:
         yield compare(
             f"{case}, per row",
             ROWS,
-            0,
+            1 if case == "filter" else 0,
             run(ours, table),
             {"NumPy" if isinstance(theirs, partial) else "Polars": theirs},
         )
     exploding = partial(pl.DataFrame(lists).explode, "x")
     yield compare(
-        "explode, per element", VALUES, 0, run(job.explode(input="x"), lists), {"Polars": exploding}
+        "explode, per element", VALUES, 1, run(job.explode(input="x"), lists), {"Polars": exploding}
     )
 
 
@@ -174,4 +174,5 @@ def survey_files() -> Iterator[Result]:
         ours = timed_command(
             "sample", source, "--logits", "a,b,c,d", "--keep-input", "--workers", 1, "-o", sink
         )
-        yield compare(f"{extension} in and out, per row", len(frame), 0, ours, {"Polars + NumPy": theirs})
+        floor = 1 if kind in ("csv", "ndjson") else 0
+        yield compare(f"{extension} in and out, per row", len(frame), floor, ours, {"Polars + NumPy": theirs})

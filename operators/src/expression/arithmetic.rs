@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BooleanArray, Float64Array, Int64Array};
+use arrow::array::{AsArray, BooleanArray, Float64Array, Int64Array};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
-use super::operands::{expand, map_pairs, nulls};
+use super::fused::Kernel;
+use super::operands::{append_pairs, expand, map_pairs, nulls};
 use super::row::RowForm;
 use super::{Compiled, Expression, unified};
 use crate::kernels::distributions::{logistic, normal};
@@ -125,14 +126,9 @@ fn floats(
     let row = RowForm::of([&operands[0].row, &operands[1].row], move |[a, b]| {
         Some(one_nan(function(f64::from_bits(a), f64::from_bits(b))).to_bits())
     });
-    let result = Expression::of_operands(DataType::Float64, operands, move |values, scope| {
-        let [a, b] = [0, 1].map(|at| values[at].as_primitive::<Float64Type>().values());
-        Ok(Arc::new(Float64Array::new(
-            map_pairs(a, b, |a, b| one_nan(function(a, b))).into(),
-            nulls(values, scope.batch.rows()),
-        )))
-    });
-    Ok(Expression { row, ..result })
+    let kernel: Kernel =
+        Arc::new(move |operands, results| append_pairs(operands, |a, b| one_nan(function(a, b)), results));
+    Ok(Expression { row, ..Expression::of_floats(DataType::Float64, kernel, operands) })
 }
 
 /// As in DuckDB, NaN is above every number. Of equal values the first stays.
@@ -164,12 +160,10 @@ pub(super) fn one_nan(value: f64) -> f64 {
 pub(super) fn unary(a: Expression, function: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> Compiled {
     let a = float(&a)?;
     let row = RowForm::of([&a.row], move |[a]| Some(one_nan(function(f64::from_bits(a))).to_bits()));
-    let result = Expression::of(DataType::Float64, vec![a], move |values, _| {
-        let values = values[0].as_primitive::<Float64Type>();
-        let results = map_pairs(&[0.0], values.values(), |_, value| one_nan(function(value)));
-        Ok(Arc::new(Float64Array::new(results.into(), values.nulls().cloned())))
+    let kernel: Kernel = Arc::new(move |[values, _], results| {
+        vectorized!(_ => results.extend(values.iter().map(|&value| one_nan(function(value)))));
     });
-    Ok(Expression { row, ..result })
+    Ok(Expression { row, ..Expression::of_floats(DataType::Float64, kernel, vec![a]) })
 }
 
 fn in_place(a: Expression, function: impl Fn(&mut [f64]) + Copy + Send + Sync + 'static) -> Compiled {
@@ -179,12 +173,12 @@ fn in_place(a: Expression, function: impl Fn(&mut [f64]) + Copy + Send + Sync + 
         function(&mut value);
         Some(value[0].to_bits())
     });
-    let result = Expression::of(DataType::Float64, vec![a], move |values, _| {
-        let mut results = values[0].as_primitive::<Float64Type>().values().to_vec();
-        function(&mut results);
-        Ok(Arc::new(Float64Array::new(results.into(), values[0].nulls().cloned())))
+    let kernel: Kernel = Arc::new(move |[values, _], results| {
+        let first = results.len();
+        results.extend_from_slice(values);
+        function(&mut results[first..]);
     });
-    Ok(Expression { row, ..result })
+    Ok(Expression { row, ..Expression::of_floats(DataType::Float64, kernel, vec![a]) })
 }
 
 fn test(a: &Expression, function: fn(f64) -> bool) -> Compiled {

@@ -1,22 +1,21 @@
-//! Functions that make or sum up lists, and any other function applied element by element.
+//! Functions that make or sum up lists.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, UInt64Array, new_empty_array};
-use arrow::buffer::NullBuffer;
 use arrow::compute::{concat, interleave, take};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int64Type};
 
 use super::arithmetic::{greatest, least, one_nan};
-use super::operands::{expand, nulls, repeat_each};
-use super::{Compiled, Expression, Scope, unified, working_type};
+use super::operands::{expand, nulls};
+use super::{Compiled, Expression, unified, working_type};
 use crate::columns::{nested, row_major};
 use crate::kernels::Bounds;
 
 pub(super) const NAMES: &str =
     "list_value list_extract list_slice list_append list_sum list_min list_max list_avg list_dot_product";
 
-fn item_type(list: &Expression) -> Option<&DataType> {
+pub(super) fn item_type(list: &Expression) -> Option<&DataType> {
     nested::item(&list.data_type).map(|item| item.data_type())
 }
 
@@ -185,76 +184,4 @@ fn fold<T: ArrowPrimitiveType, R>(
             bounds.range(row).filter(|&at| elements.is_valid(at)).map(|at| (widen(elements.value(at)), 1));
         valid.reduce(|(a, count), (b, _)| (join(a, b), count + 1)).filter(|_| list.is_valid(row))
     })
-}
-
-/// A function of single values, applied to each element of the lists among `arguments`. The other
-/// arguments stand for every element of their row.
-pub(super) fn elementwise(name: &str, arguments: &[Expression]) -> Option<Compiled> {
-    let first = arguments
-        .iter()
-        .find(|argument| item_type(argument).is_some())
-        .filter(|_| !name.starts_with("list_") && !["||", "concat"].contains(&name))?;
-    let mut passed = Vec::new();
-    let inner = arguments.iter().map(|argument| match item_type(argument) {
-        None if argument.constant.is_some() => argument.clone(),
-        item => {
-            passed.push(argument.clone());
-            Expression::placeholder(passed.len() - 1, item.unwrap_or(&argument.data_type).clone())
-        }
-    });
-    let function = super::call(name, inner.collect()).ok()?;
-    let are_fixed = passed.iter().filter(|argument| item_type(argument).is_some()).all(|list| {
-        match (&list.data_type, &first.data_type) {
-            (DataType::FixedSizeList(_, a), DataType::FixedSizeList(_, b)) => a == b,
-            _ => false,
-        }
-    });
-    let data_type = match first.data_type {
-        DataType::FixedSizeList(_, width) if are_fixed => {
-            DataType::new_fixed_size_list(function.data_type.clone(), width, true)
-        }
-        _ => DataType::new_list(function.data_type.clone(), true),
-    };
-    Some(Ok(Expression::of(data_type.clone(), passed, move |values, scope| {
-        let lists: Vec<_> = values.iter().map(|values| nested::unwrap(values)).collect();
-        let only_lists: Vec<_> =
-            values.iter().filter(|values| nested::item(values.data_type()).is_some()).cloned().collect();
-        let mut missing = nulls(&only_lists, scope.batch.rows());
-        let Some((_, bounds)) = lists.iter().flatten().next() else { return Ok(new_empty_array(&data_type)) };
-        let mut columns = Vec::new();
-        for (values, list) in values.iter().zip(&lists) {
-            columns.push(match list {
-                None => repeat_each(values, bounds)?,
-                Some((elements, own)) if own == bounds => elements.clone(),
-                Some((elements, own)) => {
-                    let fits = |row: usize| own.range(row).len() == bounds.range(row).len();
-                    for row in (0..own.rows())
-                        .filter(|&row| !fits(row) && missing.as_ref().is_none_or(|nulls| nulls.is_valid(row)))
-                    {
-                        scope.failures.push((
-                            row,
-                            format!(
-                                "its lists have {} and {} elements",
-                                bounds.range(row).len(),
-                                own.range(row).len()
-                            ),
-                        ));
-                    }
-                    missing = NullBuffer::union(missing.as_ref(), Some(&(0..own.rows()).map(fits).collect()));
-                    let places = (0..own.rows()).flat_map(|row| {
-                        (0..bounds.range(row).len()).map(move |at| own.range(row).nth(at).map(|at| at as u64))
-                    });
-                    take(elements, &places.collect::<UInt64Array>(), None)?
-                }
-            });
-        }
-        let elements = scope.batch_of(columns, bounds.total())?;
-        let mut inner = Scope::new(&elements);
-        let results = function.on(&mut inner)?;
-        let failures = inner.failures.into_iter().map(|(at, reason)| (bounds.row_at(at), reason));
-        scope
-            .failures
-            .extend(failures.filter(|&(row, _)| missing.as_ref().is_none_or(|nulls| nulls.is_valid(row))));
-        nested::wrap(&data_type, results, bounds, missing)
-    })))
 }

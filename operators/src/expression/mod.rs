@@ -4,9 +4,11 @@
 
 mod arithmetic;
 mod constants;
+mod elementwise;
 mod exact;
 mod footprint;
 mod functions;
+mod fused;
 pub(crate) mod labels;
 mod lists;
 mod logic;
@@ -18,13 +20,14 @@ pub(crate) mod syntax;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::{concat, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use parking_lot::Mutex;
 
 pub(crate) use self::footprint::Footprint;
+use self::fused::{FloatCall, Kernel};
 pub(crate) use self::logic::truth;
 use self::operands::expand;
 use self::row::RowForm;
@@ -72,8 +75,7 @@ pub(crate) struct Expression {
     is_label: bool,
     /// Its condition and results, if it chooses between two numbers that are the same in all rows.
     choice: Option<Arc<[Expression; 3]>>,
-    /// How many of its calls make lists.
-    list_calls: u32,
+    float_call: Option<Arc<FloatCall>>,
     pub(crate) row: Option<RowForm>,
     evaluate: Arc<dyn Fn(&mut Scope) -> Evaluated + Send + Sync>,
 }
@@ -185,12 +187,7 @@ impl Expression {
                 is_label: self.is_label,
                 ..Self::constant(value)
             },
-            None => {
-                let own = self.data_type.is_nested().into();
-                let list_calls =
-                    arguments.iter().map(|argument| argument.list_calls).fold(own, u32::saturating_add);
-                Self { footprint, is_uniform, list_calls, ..self }
-            }
+            None => Self { footprint, is_uniform, ..self },
         }
     }
 
@@ -202,36 +199,12 @@ impl Expression {
     /// The value for each row. A row that fails is bad, under the name `column`.
     pub(crate) fn evaluate(&self, batch: &Batch, column: &str, status: &mut RowStatus) -> Evaluated {
         let mut scope = Scope::new(batch);
-        let values = match self.tile_rows(batch) {
-            Some(rows) => self.in_tiles(rows, &mut scope)?,
-            None => self.on(&mut scope)?,
-        };
+        let values = self.on(&mut scope)?;
         scope
             .failures
             .into_iter()
             .for_each(|(row, reason)| status.report(row, column, Fault::Expression(reason)));
         Ok(values)
-    }
-
-    /// The rows to take at a time, if the lists between one call and the next would not stay in cache.
-    fn tile_rows(&self, batch: &Batch) -> Option<usize> {
-        const TILE_BYTES: usize = 384 << 10;
-        /// With fewer calls, joining the tiles' results would cost what the cache has saved.
-        const LEAST_CALLS: u32 = 3;
-        let pays = self.list_calls >= LEAST_CALLS && nested::leaf_type(&self.data_type).is_primitive();
-        let bytes = pays.then(|| self.footprint.bytes(batch))?;
-        (bytes > 2 * TILE_BYTES).then(|| batch.rows().div_ceil(bytes / TILE_BYTES))
-    }
-
-    fn in_tiles(&self, rows: usize, scope: &mut Scope) -> Evaluated {
-        let mut results = Vec::new();
-        for first in (0..scope.batch.rows()).step_by(rows) {
-            let tile = scope.batch.slice(first..scope.batch.rows().min(first + rows));
-            let mut inner = Scope::new(&tile);
-            results.push(self.on(&mut inner)?);
-            scope.failures.extend(inner.failures.into_iter().map(|(row, reason)| (first + row, reason)));
-        }
-        concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())
     }
 
     fn new(data_type: DataType, evaluate: impl Fn(&mut Scope) -> Evaluated + Send + Sync + 'static) -> Self {
@@ -243,7 +216,7 @@ impl Expression {
             is_uniform: false,
             is_label: false,
             choice: None,
-            list_calls: 0,
+            float_call: None,
             row: None,
             evaluate: Arc::new(evaluate),
         }
@@ -315,6 +288,18 @@ impl Expression {
                 false => function(&values, scope),
             }
         })
+    }
+
+    /// A function of floats or of lists of them, which is worked out together with such calls among its operands.
+    fn of_floats(data_type: DataType, kernel: Kernel, operands: Vec<Self>) -> Self {
+        let footprint = Self::footprint_of(&operands);
+        let call = FloatCall::new(kernel, operands);
+        let float_call = Some(call.clone());
+        Self {
+            footprint,
+            float_call,
+            ..Self::new(data_type.clone(), move |scope| call.evaluate(&data_type, scope))
+        }
     }
 
     /// A value for each row.
@@ -407,7 +392,7 @@ fn call(name: &str, arguments: Vec<Expression>) -> Compiled {
         logic::call,
         functions::call,
         lists::call,
-        lists::elementwise,
+        elementwise::call,
     ];
     let compiled = labels::test(name, &arguments, |plain| call(name, plain))
         .or_else(|| families.iter().find_map(|family| family(name, &arguments)));

@@ -62,15 +62,23 @@ pub(super) fn nulls(operands: &[ArrayRef], rows: usize) -> Option<NullBuffer> {
 
 /// A function of each row's two values.
 #[inline(always)]
-pub(super) fn map_pairs<T: Copy, R>(a: &[T], b: &[T], mut function: impl FnMut(T, T) -> R) -> Vec<R> {
-    vectorized!(_ => {
-        let mut results = Vec::with_capacity(a.len().max(b.len()));
-        match (a, b) {
-            (&[a], _) => results.extend(b.iter().map(|&b| function(a, b))),
-            (_, &[b]) => results.extend(a.iter().map(|&a| function(a, b))),
-            _ => results.extend(a.iter().zip(b).map(|(&a, &b)| function(a, b))),
-        }
-        results
+pub(super) fn map_pairs<T: Copy, R>(a: &[T], b: &[T], function: impl Fn(T, T) -> R) -> Vec<R> {
+    let mut results = Vec::with_capacity(a.len().max(b.len()));
+    append_pairs([a, b], function, &mut results);
+    results
+}
+
+/// As [`map_pairs`], at the end of `results`.
+#[inline(always)]
+pub(super) fn append_pairs<T: Copy, R>(
+    [a, b]: [&[T]; 2],
+    function: impl Fn(T, T) -> R,
+    results: &mut Vec<R>,
+) {
+    vectorized!(_ => match (a, b) {
+        (&[a], _) => results.extend(b.iter().map(|&b| function(a, b))),
+        (_, &[b]) => results.extend(a.iter().map(|&a| function(a, b))),
+        _ => results.extend(a.iter().zip(b).map(|(&a, &b)| function(a, b))),
     })
 }
 
