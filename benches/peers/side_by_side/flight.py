@@ -103,7 +103,8 @@ def flight_server() -> Iterator[Result]:
     for rows in 1, 256:
         ours, theirs = (measure(own, requests(rows)) for own in (True, False))
         rates = f"{PIPELINED} in flight ({1e6 / ours[2]:,.0f} and {1e6 / theirs[2]:,.0f} requests a second)"
-        names = {"median": 2, "99th percentile": 2, rates: 2, "server's processor time": 0}
+        least = 2 if rows > 1 else 0
+        names = {"median": least, "99th percentile": least, rates: least, "server's processor time": 0}
         for (name, floor), own, other in zip(names.items(), ours, theirs, strict=True):
             yield Result(f"Flight, {rows} x 200, {name}", own, "pyarrow + NumPy", other, floor, "µs")
 

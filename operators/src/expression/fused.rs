@@ -1,4 +1,4 @@
-//! Takes a tree of float arithmetic through a few thousand values at a time, so that what one call gives
+//! Takes a tree of float arithmetic through a few hundred values at a time, so that what one call gives
 //! the next stays in cache. A whole column or all elements of a list column would not.
 
 use std::ops::Range;
