@@ -113,7 +113,8 @@ def in_parts(*arguments: object) -> tuple[float, float]:
 def side_by_side(arguments: list[object]) -> None:
     """Runs a whole job twice at once, which shows the most that a second process can gain on this machine."""
     jobs = [subprocess.Popen(command(*arguments, "-o", f"{WORK}/parts{number}/")) for number in range(2)]
-    if any([job.wait() for job in jobs]):
+    statuses = [job.wait() for job in jobs]
+    if any(statuses):
         raise RuntimeError("a job has failed")
 
 
