@@ -100,6 +100,12 @@ pub trait Writer: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// For a writer whose `finish` and `cut` only begin to make pieces durable: waits until they are.
+    /// It is called before each checkpoint and before the commit, perhaps while later pieces are written.
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes the parts of all processes visible: when the run has `finished`, and now and then while
     /// a stream runs, when it may decline. After a crash it is called again with the same parts.
     fn publish(&self, _written: &Written, finished: bool) -> Result<bool> {

@@ -4,6 +4,7 @@ mod manifest;
 mod partitions;
 mod parts;
 mod paths;
+mod sealing;
 mod sink;
 mod source;
 mod target;

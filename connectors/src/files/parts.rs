@@ -19,8 +19,8 @@ use twox_hash::XxHash3_64;
 
 use super::manifest::{self, MANIFEST, Manifest, parse_part, part_name, sizes};
 use super::paths::is_bookkeeping;
-use super::target::{EXISTS, STAGING_PREFIX, Target};
-use super::target::{IN_USE, is_in_use};
+use super::sealing::Sealing;
+use super::target::{EXISTS, IN_USE, STAGING_PREFIX, Target, is_in_use};
 use crate::Format;
 use crate::store::{Entry, Store};
 
@@ -41,6 +41,9 @@ pub(super) struct Parts {
     /// Tells this writer's parts from those of other processes, and of earlier attempts.
     prefix: u64,
     own: Mutex<Own>,
+    sealing: Mutex<Sealing>,
+    /// Whether a part has been sealed since the hidden directory was last synced.
+    has_new_names: AtomicBool,
     warned: Once,
     /// Whether parts get checksums, for a checkpoint.
     checksummed: bool,
@@ -98,6 +101,8 @@ impl Parts {
             committed: committed.into(),
             prefix,
             own,
+            sealing: Mutex::default(),
+            has_new_names: false.into(),
             warned: Once::new(),
         };
         let marked =
@@ -275,14 +280,17 @@ impl Target for Parts {
     fn seal(&self, file: &File) -> io::Result<()> {
         let own = &mut *self.own.lock();
         let name = self.staged_name(own);
-        self.store.seal(&self.staging.join(&name), file)?;
+        let path = self.staging.join(&name);
         own.fresh.push(Part {
             name,
             bytes: file.metadata()?.len(),
             checksum: self.checksummed.then(|| checksum(file)).transpose()?,
         });
         own.sealed += 1;
-        Ok(())
+        self.has_new_names.store(true, SeqCst);
+        let store = self.store.clone();
+        let file = file.try_clone()?;
+        self.sealing.lock().start(move || store.seal(&path, &file))
     }
 
     fn part_bytes(&self) -> Option<u64> {
@@ -293,9 +301,14 @@ impl Target for Parts {
         self.own.lock().sealed == 0
     }
 
-    fn cut(&self) -> io::Result<Vec<Part>> {
-        let fresh = std::mem::take(&mut self.own.lock().fresh);
-        if fresh.is_empty() { Ok(fresh) } else { self.store.sync(&self.staging).map(|()| fresh) }
+    fn cut(&self) -> Vec<Part> {
+        std::mem::take(&mut self.own.lock().fresh)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let has_new_names = self.has_new_names.swap(false, SeqCst);
+        self.sealing.lock().finish()?;
+        if has_new_names { self.store.sync(&self.staging) } else { Ok(()) }
     }
 
     /// An earlier output stays whole until this one is, as this one may fail.

@@ -29,7 +29,7 @@ pub(super) trait Target: Send + Sync {
     /// Opens the next file to write.
     fn create(&self) -> io::Result<File>;
 
-    /// Makes a file durable, once it is complete.
+    /// Makes a complete file durable, at the latest by the end of the next [`sync`](Self::sync).
     fn seal(&self, _file: &File) -> io::Result<()> {
         Ok(())
     }
@@ -45,8 +45,13 @@ pub(super) trait Target: Send + Sync {
     }
 
     /// The parts sealed since the last call.
-    fn cut(&self) -> io::Result<Vec<Part>> {
-        Ok(Vec::new())
+    fn cut(&self) -> Vec<Part> {
+        Vec::new()
+    }
+
+    /// Waits until all files that have been sealed are durable.
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
     }
 
     /// Whether a reader takes the bytes as they come.

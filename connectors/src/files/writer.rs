@@ -13,12 +13,23 @@ use super::target::Target;
 use crate::Failure;
 use crate::codec::Encoding;
 
+/// The system stores a file in steps of this size while it is written, which leaves its sync little to do.
+const WRITEBACK_BYTES: u64 = 4 << 20;
+
 pub(super) struct FileWriter<E: Encoding> {
     name: String,
     target: Box<dyn Target>,
     encoding: E,
-    /// The open file, with a second handle to measure and sync it. A part is begun by its first rows.
-    current: Mutex<Option<(E::File, File)>>,
+    /// A part is begun by its first rows.
+    current: Mutex<Option<Open<E>>>,
+}
+
+struct Open<E: Encoding> {
+    file: E::File,
+    /// A second handle, to measure and sync it.
+    handle: File,
+    /// Its length when the system was last told to start storing it.
+    handed_over: u64,
 }
 
 impl<E: Encoding> FileWriter<E> {
@@ -40,18 +51,22 @@ impl<E: Encoding> FileWriter<E> {
 
     fn append(&self, piece: E::Piece) -> Result<(), Failure> {
         let mut current = self.current.lock();
-        let (mut file, handle) =
-            current.take().map_or_else(|| begin(&self.encoding, self.target.create()?), Ok)?;
-        self.encoding.append(&mut file, piece)?;
+        let mut open = current.take().map_or_else(|| begin(&self.encoding, self.target.create()?), Ok)?;
+        self.encoding.append(&mut open.file, piece)?;
+        let length = if self.target.is_live() { 0 } else { open.handle.metadata()?.len() };
+        if length >= open.handed_over + WRITEBACK_BYTES {
+            start_writeback(&open.handle);
+            open.handed_over = length;
+        }
         match self.target.part_bytes() {
-            Some(limit) if handle.metadata()?.len() >= limit => self.end(Some((file, handle)))?,
-            _ => *current = Some((file, handle)),
+            Some(limit) if length >= limit => self.end(Some(open))?,
+            _ => *current = Some(open),
         }
         Ok(())
     }
 
-    fn end(&self, file: Option<(E::File, File)>) -> Result<(), Failure> {
-        let Some((file, handle)) = file else { return Ok(()) };
+    fn end(&self, open: Option<Open<E>>) -> Result<(), Failure> {
+        let Some(Open { file, handle, .. }) = open else { return Ok(()) };
         self.encoding.end(file)?;
         Ok(self.target.seal(&handle)?)
     }
@@ -61,8 +76,19 @@ impl<E: Encoding> FileWriter<E> {
     }
 }
 
-fn begin<E: Encoding>(encoding: &E, file: File) -> Result<(E::File, File), Failure> {
-    Ok((encoding.begin(BufWriter::with_capacity(1 << 16, file.try_clone()?))?, file))
+fn begin<E: Encoding>(encoding: &E, handle: File) -> Result<Open<E>, Failure> {
+    let file = encoding.begin(BufWriter::with_capacity(1 << 16, handle.try_clone()?))?;
+    Ok(Open { file, handle, handed_over: 0 })
+}
+
+/// It is only a hint. A failure to store the bytes shows when the file is synced.
+fn start_writeback(file: &File) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes only numbers, and the descriptor is open.
+    unsafe {
+        libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(file), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+    }
+    let _ = file;
 }
 
 /// Looks through the wrapping of each format's library for the system's own reason.
@@ -100,12 +126,18 @@ impl<E: Encoding> Writer for FileWriter<E> {
     fn cut(&self) -> Result<Vec<Part>> {
         self.blame(|| {
             self.end(self.current.lock().take_if(|_| self.target.part_bytes().is_some()))?;
-            Ok(self.target.cut()?)
+            Ok(self.target.cut())
         })
     }
 
+    fn sync(&self) -> Result<()> {
+        self.blame(|| Ok(self.target.sync()?))
+    }
+
     fn commit(&self) -> Result<()> {
-        self.publish(&Written { published: 0, staged: self.cut()? }, true).map(drop)
+        let staged = self.cut()?;
+        self.sync()?;
+        self.publish(&Written { published: 0, staged }, true).map(drop)
     }
 
     fn publish(&self, written: &Written, finished: bool) -> Result<bool> {

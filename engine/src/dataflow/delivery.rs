@@ -112,14 +112,16 @@ impl Delivery {
         }
     }
 
-    /// Waits until all of an epoch is written. The frontier must have passed it.
+    /// Waits until all of an epoch is written and durable. The frontier must have passed it.
     pub(super) fn settle(&self, epoch: u64, control: &Control) -> Result<Tally> {
         let mut epochs = self.epochs.lock();
         while epochs.get(&epoch).is_some_and(|tally| tally.unwritten_pieces > 0) {
             control.check()?;
             self.written.wait_for(&mut epochs, POLL);
         }
-        Ok(epochs.remove(&epoch).unwrap_or_default())
+        let tally = epochs.remove(&epoch).unwrap_or_default();
+        drop(epochs);
+        self.writer.sync().map(|()| tally)
     }
 
     pub(super) fn deliver(&self, chunk: Chunk, control: &Control) -> Result<()> {
