@@ -159,6 +159,7 @@ impl<'a> Document<'a> {
         let group = section.take::<Names>("group")?.map_or(Vec::new(), |names| names.as_slice().to_vec());
         let time = section.take::<String>("time")?;
         let deleted = section.take::<String>("deleted")?;
+        let lateness = section.take("lateness")?;
         let is_live = section.take("live")?.unwrap_or(false);
         let reading = section.read_options()?;
         section.finish()?;
@@ -166,6 +167,7 @@ impl<'a> Document<'a> {
             Table::read(self.path(&path.ok_or_else(|| section.blame(Problem::Missing.at("path")))?));
         table.reading = reading;
         let table = deleted.into_iter().fold(time.into_iter().fold(table, Table::time), Table::deleted);
+        let table = lateness.into_iter().fold(table, Table::lateness);
         Ok(table.roles(weight, label, group).live(is_live))
     }
 

@@ -11,6 +11,7 @@ use sortilege_connectors::{ColumnTypes, ReadOptions, TextOptions, feed_table, op
 use sortilege_engine::{Source, Step, read_all};
 use sortilege_operators::history::{History, Layout};
 use sortilege_operators::step::{self, Names};
+use sortilege_operators::steps::Span;
 
 use crate::{Error, Result};
 
@@ -35,6 +36,7 @@ pub struct Table {
     group: Vec<String>,
     time: Option<String>,
     deleted: Option<String>,
+    lateness: Option<Span>,
     is_live: bool,
     pub(crate) reading: ReadOptions,
 }
@@ -62,6 +64,7 @@ impl Table {
             group: Vec::new(),
             time: None,
             deleted: None,
+            lateness: None,
             is_live: false,
             reading: ReadOptions::default(),
         }
@@ -107,6 +110,12 @@ impl Table {
     /// The boolean column that marks the changes which remove their entries.
     pub fn deleted(self, column: impl Into<String>) -> Self {
         Self { deleted: Some(column.into()), ..self }
+    }
+
+    /// Promises that no row asks for a time that is further than this before one that an earlier row asked for.
+    /// A table from a topic then forgets older changes.
+    pub fn lateness(self, length: Span) -> Self {
+        Self { lateness: Some(length), ..self }
     }
 
     /// Says whether a server takes changes to it.
@@ -169,6 +178,7 @@ impl Table {
             (Some(_), true) => {
                 return Err(refuse(&"`live` cannot be combined with `time`, as its times are its versions"));
             }
+            (None, _) if self.lateness.is_some() => return Err(refuse(&"`lateness` needs `time`")),
             (None, false) if self.deleted.is_some() => {
                 return Err(refuse(&"`deleted` needs `time` or `live`"));
             }
@@ -191,9 +201,13 @@ impl Table {
                 .map_err(|cause| Error::invalid(format!("table `{name}`"), cause))?;
             table.data = changes.batch.clone();
             history.extend(changes);
-            topic
-                .map(|topic| feed_table(name, topic, &history, self.label.as_deref().unwrap_or_default()))
-                .transpose()?;
+            let lateness = self.lateness.as_ref().zip(self.time.as_deref());
+            let lateness = lateness
+                .map(|(length, time)| length.whole_length(table.data[time].data_type()))
+                .transpose()
+                .map_err(|problem| Error::invalid(format!("`lateness` of table `{name}`"), problem))?;
+            let label = self.label.as_deref().unwrap_or_default();
+            topic.map(|topic| feed_table(name, topic, &history, label, lateness)).transpose()?;
             table.history = Some(history);
         }
         Ok(table.into())

@@ -19,7 +19,14 @@ use crate::Failure;
 const SIZE: BatchSize = BatchSize { rows: 1 << 16, bytes: 1 << 24 };
 
 /// Reads `topic` for as long as anything else holds `history`. A message with no `label` only moves time on.
-pub fn feed_table(name: &str, topic: Arc<dyn Source>, history: &Arc<History>, label: &str) -> Result<()> {
+/// With a `lateness`, the history is [compacted](History::compact).
+pub fn feed_table(
+    name: &str,
+    topic: Arc<dyn Source>,
+    history: &Arc<History>,
+    label: &str,
+    lateness: Option<i64>,
+) -> Result<()> {
     let time = history.layout.time.clone().unwrap_or_default();
     let latest = topic.partitions().into_iter().map(|partition| (partition.into(), Time::START)).collect();
     let mut feed = Feed {
@@ -27,6 +34,7 @@ pub fn feed_table(name: &str, topic: Arc<dyn Source>, history: &Arc<History>, la
         history: Arc::downgrade(history),
         time,
         label: label.into(),
+        lateness,
         latest,
         frontier: Time::START,
         waiting: Vec::new(),
@@ -46,6 +54,7 @@ struct Feed {
     history: Weak<History>,
     time: String,
     label: String,
+    lateness: Option<i64>,
     /// The latest time of each partition, and the least of those.
     latest: BTreeMap<i64, Time>,
     frontier: Time,
@@ -115,6 +124,7 @@ impl Feed {
         let due = take_record_batch(&due, &lexsort_to_indices(&order, None)?)?;
         history.extend(history.layout.check(&conform(&due, &history.layout.schema)?)?);
         history.advance(frontier);
+        self.lateness.into_iter().for_each(|lateness| history.compact(lateness));
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::REPLICATION;
 use sortilege_operators::step::Sharding;
 use sortilege_operators::step::Watch;
-use sortilege_operators::step::{Batch, BatchSize, Demand, Kernel, RowStatus};
+use sortilege_operators::step::{Batch, BatchSize, Kernel, RowStatus};
 use sortilege_operators::step::{ExpandStep, Order, Serial, StepError};
 
 use crate::cutoff::Cutoff;
@@ -115,7 +115,10 @@ impl Cascade {
 
     /// A gathered node has a stage of its own, so the stage before leaves the check to that.
     fn observes_keys(&self, index: usize) -> bool {
-        let ahead = self.ahead.as_ref().filter(|node| node.sharding() != Some(Sharding::Gathered));
+        let ahead = self
+            .ahead
+            .as_ref()
+            .filter(|node| !matches!(node.sharding(), Some(Sharding::Gathered | Sharding::Ranged)));
         self.nodes.get(index).or(ahead).is_some_and(|node| node.checks_keys)
     }
 
@@ -342,7 +345,7 @@ impl Cascade {
         }
         let batch = node.record(batch, &bad, &self.control)?;
         let size = BatchSize { rows: self.size.rows.min(EXPANDED_ROWS), ..self.new_rows() };
-        let batches = expand(batch, Demand { size, columns: node.keeps.clone() });
+        let batches = expand(batch, node.demand(size));
         let batches = batches.map_err(|cause| Error::step(&node.label, cause))?;
         Ok(Some(Work::Many(node.settle_each(batches, self.control.clone()))))
     }

@@ -49,7 +49,8 @@ impl Serial for Alone {
                 return batch.map(Some);
             }
             let Some((batch, complete)) = self.completed.pop_front() else { return Ok(None) };
-            self.current = Some(complete(batch, Demand { size, columns: self.columns.clone() })?);
+            self.current =
+                Some(complete(batch, Demand { size, columns: self.columns.clone(), numbers: true })?);
         }
     }
 }

@@ -131,6 +131,7 @@ impl Prepared {
         session.cascade.mark();
         session.keys.iter().for_each(|keys| drop(keys.take()));
         self.versions.pin();
+        self.plan.histories().for_each(|history| history.end_epoch());
         Answer::begin(&self.plan, &self.versions, session, batch)
     }
 
@@ -152,6 +153,7 @@ impl Prepared {
 
     /// For one input that is processed in slices, whose keys are checked together.
     pub fn slices(&self) -> Slices<'_> {
+        self.plan.histories().for_each(|history| history.end_epoch());
         Slices { prepared: self, keys: key_check(&self.plan) }
     }
 }

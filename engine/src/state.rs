@@ -184,7 +184,7 @@ impl Holder {
         let mut spill = None;
         if let State::Serial(serial) = &mut state {
             serial.router().into_iter().for_each(|router| router.assign(shard));
-            if worker == 0 {
+            if worker.is_multiple_of(options.workers) {
                 serial.use_threads(options.workers);
                 let file =
                     SpillFile::new(options.checkpoint.as_deref(), node.state_index, options.memory / 4);

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or knows about workers.
 
 mod arrays;
+mod bits;
 pub mod columns;
 mod expression;
 mod fault;

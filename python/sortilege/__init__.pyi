@@ -1007,6 +1007,7 @@ class Pipeline:
         group: Names = (),
         time: str | None = None,
         deleted: str | None = None,
+        lateness: float | str | None = None,
         input_format: str | None = None,
         types: Mapping[str, str] | None = None,
         kafka: Params | None = None,
@@ -1016,7 +1017,7 @@ class Pipeline:
     ) -> Self:
         """Adds a shared table, from a path or from Arrow.
 
-        With `time` each row is a change, and steps take `as_of`. The settings after `deleted` are as in `run`.
+        With `time` each row is a change, and steps take `as_of`. The settings after `lateness` are as in `run`.
         """
 
     def columns(self, names: Names) -> Self:

@@ -186,6 +186,7 @@ class Pipeline:
         group: Names = (),
         time: str | None = None,
         deleted: str | None = None,
+        lateness: float | str | None = None,
         input_format: str | None = None,
         types: Mapping[str, str] | None = None,
         kafka: Params | None = None,
@@ -195,7 +196,7 @@ class Pipeline:
     ) -> Self:
         """Adds a shared table, from a path or from Arrow.
 
-        With `time` each row is a change, and steps take `as_of`. The settings after `deleted` are as in `run`.
+        With `time` each row is a change, and steps take `as_of`. The settings after `lateness` are as in `run`.
         """
         roles = {
             "weight": weight,
@@ -203,6 +204,7 @@ class Pipeline:
             "group": listed(group) or None,
             "time": time,
             "deleted": deleted,
+            "lateness": lateness,
         }
         reading = {"format": input_format, "types": types and dict(types), "kafka": kafka and dict(kafka)}
         settings = {**roles, **reading, "comment": comment, "decimal": decimal, "dates": dates}

@@ -35,10 +35,14 @@ impl Broker {
 
     /// To the partitions in turn.
     fn send(&self, messages: impl IntoIterator<Item: AsRef<str>>) {
+        self.send_to("in", messages);
+    }
+
+    fn send_to(&self, topic: &str, messages: impl IntoIterator<Item: AsRef<str>>) {
         let producer: BaseProducer = self.config().create().unwrap();
         for (partition, message) in (0..PARTITIONS).cycle().zip(messages) {
             producer
-                .send(BaseRecord::<(), _>::to("in").partition(partition).payload(message.as_ref()))
+                .send(BaseRecord::<(), _>::to(topic).partition(partition).payload(message.as_ref()))
                 .unwrap();
         }
         producer.flush(Duration::from_secs(60)).unwrap();
@@ -300,4 +304,64 @@ fn a_row_waits_until_every_partition_of_its_table_has_passed_its_time() {
     broker.send([change("7", 6)]);
     job.succeeds();
     assert_eq!(numbers(&broker.scratch.read("out.arrow")["w"]), [1.0, 3.0, 5.0]);
+}
+
+/// At each time offer 7 gets that time as its weight, and offer 8 comes or goes.
+fn changes(times: std::ops::Range<i64>) -> impl Iterator<Item = String> {
+    let change = |offer, time: i64, gone| {
+        format!("{{\"offer\": {offer}, \"w\": {time}, \"since\": {time}, \"gone\": {gone}}}")
+    };
+    times
+        .flat_map(move |time| [change(7, time, false), change(8, time, time % 2 == 1), change(9, time, true)])
+}
+
+fn job_with_lateness(broker: &Broker, top: &str) -> String {
+    format!(
+        "{top}\non_error = 'null'\n[table.t]\npath = '{}'\nlabel = 'offer'\ntime = 'since'\ndeleted = 'gone'\nlateness = 10
+        types = {{ offer = 'int64', w = 'float64', since = 'int64', gone = 'boolean' }}
+        [[step]]\nop = 'lookup'\ntable = 't'\nmatch = 'wanted'\nas_of = 'at'",
+        broker.url("in")
+    )
+}
+
+#[test]
+fn a_table_forgets_only_what_is_past_its_lateness() {
+    let broker = Broker::start();
+    broker.send(changes(0..300));
+    let request = |at| table([("wanted", integers([7, 8, 9])), ("at", integers([at; 3]))]);
+    let pipeline: sortilege::Pipeline = job_with_lateness(&broker, "").parse().unwrap();
+    let mut prepared = pipeline.prepare(&request(0).schema()).unwrap();
+    let mut weights = |at| prepared.process(&request(at)).map(|answer| texts(&answer["w"]));
+    let expected = |at: i64| texts(&floats([Some(at as f64), (at % 2 == 0).then_some(at as f64), None]));
+    for at in [100, 0, 290, 285, 290] {
+        assert_eq!(weights(at).unwrap(), expected(at));
+    }
+    broker.send(changes(300..600));
+    wait_until("it has forgotten", || weights(279).is_err());
+    assert_contains(&weights(100).unwrap_err().to_string(), &["`lateness` of table `t`", "row "]);
+    for at in (280..300).chain([590, 581, 580]) {
+        assert_eq!(weights(at).unwrap(), expected(at));
+    }
+}
+
+#[test]
+fn a_stream_ends_at_a_row_whose_time_is_forgotten() {
+    let broker = Broker::start();
+    let source = format!(
+        "source = {{ path = '{}', types = {{ wanted = 'int64', at = 'int64' }} }}",
+        broker.url("out")
+    );
+    broker.scratch.put("job.toml", job_with_lateness(&broker, &source));
+    let arguments = "run job.toml -o out/ --checkpoint saved --checkpoint-every 50ms";
+    let mut job = Running::start(&mut broker.scratch.command(arguments));
+    let mut time = 0;
+    wait_until("it has forgotten", || {
+        broker.send(changes(time..time + 100));
+        broker.send_to("out", [50, 5].map(|at| format!("{{\"wanted\": 7, \"at\": {at}}}")));
+        time += 100;
+        job.has_ended()
+    });
+    let (status, message) = job.end();
+    assert_eq!(status, Some(1));
+    assert_contains(&message, &["`lateness` of table `t`"]);
 }

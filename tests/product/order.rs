@@ -1,4 +1,4 @@
-//! `sort` and `limit`.
+//! `sort`, `shuffle` and `limit`.
 
 use std::io::Write;
 use std::process::Stdio;
@@ -131,4 +131,38 @@ fn a_sort_of_many_ranges_of_keys_is_stable() {
     let input = table([("name", names), ("x", input["x"].clone()), ("at", input["at"].clone())]);
     let sorted = run(&["op = 'sort', by = ['name', 'x'], descending = 'x'"], &input);
     assert!(numbers(&sorted["at"]) == expected_order(&input));
+}
+
+#[test]
+fn a_shuffle_in_several_processes_gives_the_order_of_one() {
+    let scratch = Scratch::new();
+    let input = rows(60_000);
+    scratch.write("in.arrow", &(0..6).map(|at| input.slice(at * 10_000, 10_000)).collect::<Vec<_>>());
+    let run = |steps: &[&str]| {
+        scratch.put("job.toml", pipeline_text("source.path = 'in.arrow'", steps));
+        scratch.undisturbed("run job.toml")
+    };
+    let picks = "op = 'aggregate', by = 'name', columns = { a = 'first(at)', z = 'last(at)' }";
+    for steps in [
+        &["op = 'shuffle'", "op = 'uniform'"][..],
+        &["op = 'shuffle', per = 'name'", "op = 'cumsum', input = 'at'"],
+        &["op = 'shuffle'", picks],
+        &["op = 'take', n = 3000, by = 'name'", "op = 'shuffle'"],
+        &["op = 'shuffle'", "op = 'limit', n = 45000", "op = 'shuffle', stream = 'again'"],
+    ] {
+        let expected = run(steps);
+        for shape in ["2 --workers 2", "3 --workers 1 --memory 1MiB --batch-rows 700"] {
+            scratch.ok(&format!("run job.toml -o out/ --overwrite --processes {shape}"));
+            let found = scratch.read_parts("out");
+            for (found, expected) in found.columns().iter().zip(expected.columns()) {
+                assert!(texts(found) == texts(expected), "{steps:?} with {shape}");
+            }
+        }
+    }
+
+    let last = numbers(&run(&["op = 'shuffle'"])["at"])[59_999];
+    let overflow =
+        format!("op = 'derive', columns = {{ y = 'if(at = {last}, 9223372036854775807 + at, 0)' }}");
+    scratch.put("job.toml", pipeline_text("source.path = 'in.arrow'", &["op = 'shuffle'", &overflow]));
+    assert_contains(&scratch.fails("run job.toml -o failed/ --processes 3", 1), &["row 59999"]);
 }

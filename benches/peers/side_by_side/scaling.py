@@ -131,14 +131,14 @@ def sharded_processes() -> Iterator[Result]:
         "medians by few keys": "aggregate --by few --columns middle=median(x)",
         "sliding mean": f"aggregate --by few --columns mean=mean(x) {windows}",
         "sample with group": "sample --weights x --group g",
+        "shuffle": "shuffle --memory=4GiB",
     }.items():
         arguments = [*job.split(), file, "--format=arrow", "--workers=1"]
         (one, _), (two, exchanged) = (in_parts(*arguments, "--processes", count) for count in (1, 2))
+        has_floor = name not in ("sliding mean", "shuffle")
         label = f"{name}, two processes ({exchanged:.3g} bytes exchanged a row)"
-        yield Result(
-            label, two * 1e9 / ROWS, "one process", one * 1e9 / ROWS, 0 if "sliding" in name else 1.5
-        )
-        if "sliding" not in name:
+        yield Result(label, two * 1e9 / ROWS, "one process", one * 1e9 / ROWS, 1.5 if has_floor else 0)
+        if has_floor:
             both = best(partial(side_by_side, arguments), runs=3)
             label = f"{name}, two separate jobs at once"
             yield Result(label, both * 1e9 / (2 * ROWS), "one process", one * 1e9 / ROWS, 0)

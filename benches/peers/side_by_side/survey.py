@@ -108,7 +108,8 @@ def survey_tables() -> Iterator[Result]:
     frame = pl.DataFrame(
         {"user": names["user"][RNG.integers(50_000, size=ROWS)], "x": RNG.random(ROWS), "at": np.arange(ROWS)}
     )
-    table, job, x = frame.to_arrow(), sl.Pipeline(seed=1), pl.col("x")
+    # Both sides get the text as views, which is how Polars holds it.
+    table, job, x = pa.table(frame), sl.Pipeline(seed=1), pl.col("x")
     lists = pa.table({"at": np.arange(VALUES // 8), "x": column(logits(8))})
     window = {"time": "at", "size": 1000, "slide": 250}
     cases: dict[str, tuple[sl.Pipeline, Call]] = {

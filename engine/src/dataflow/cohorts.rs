@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use sortilege_operators::columns::{Stored, batch_of, memory};
-use sortilege_operators::step::{Batch, Block, CollectiveStep, Demand, Order, Population, Spill, StepError};
+use sortilege_operators::step::{Batch, Block, CollectiveStep, Order, Population, Spill, StepError};
 
 use super::chunk::{Chunk, Content};
 use super::credit::Credit;
@@ -251,7 +251,7 @@ impl Cohorts {
             };
             let Some(complete) = completions.next() else { return chunk };
             let Setting { node, options, control, .. } = &self.setting;
-            let demand = Demand { size: options.batch_size(), columns: node.keeps.clone() };
+            let demand = node.demand(options.batch_size());
             let spilled = cohort.spill.clone().zip(block);
             let batches = std::iter::once_with(move || {
                 if let Some((spill, block)) = spilled {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use timely::dataflow::channels::pact::{Exchange, Pipeline};
 use timely::dataflow::operators::Operator;
 
@@ -12,7 +14,7 @@ use super::position::InOrder;
 use super::wire::Wire;
 use crate::cluster::{Peers, Ticket};
 
-type Sent = Wire<(Chunk, Option<Ticket>)>;
+type Sent<N> = Wire<(Chunk, Option<Ticket>, N)>;
 
 /// Brings all chunks to the first worker, in order.
 pub(super) fn gather<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>) -> Chunks<'scope> {
@@ -20,8 +22,8 @@ pub(super) fn gather<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>)
     send(
         chunks,
         peers,
-        |_| 0,
-        move |chunk| {
+        |chunk| vec![(0, chunk, ())],
+        move |chunk, ()| {
             order.push(chunk.position.clone(), chunk);
             std::iter::from_fn(|| order.pop()).collect()
         },
@@ -35,50 +37,51 @@ pub(super) fn deal<'scope>(chunks: Chunks<'scope>, peers: &Option<Arc<Peers>>) -
     let workers = chunks.scope().peers() / share.processes as usize;
     let mut dealt = 0;
     let mut large = 0;
-    // Small chunks often alternate with large ones, so each kind takes its own turns.
-    let mut pieces = 0;
-    let turn = move |chunk: &mut Chunk| {
+    // If each process deals a range of the rows, those of a later one come later.
+    let mut pieces = share.process << 48;
+    let turn = move |mut chunk: Chunk| {
         pieces += 1;
         chunk.position.order.piece = pieces;
+        // Small chunks often alternate with large ones, so each kind takes its own turns.
         let turn = if chunk.rows() > 256 { &mut large } else { &mut dealt };
         *turn = (*turn + 1) % workers;
-        share.owner(chunk.position.stripe()) as usize * workers + *turn
+        vec![(share.owner(chunk.position.stripe()) as usize * workers + *turn, chunk, ())]
     };
-    send(chunks, peers, turn, |chunk| vec![chunk])
+    send(chunks, peers, turn, |chunk, ()| vec![chunk])
 }
 
-/// Sends each chunk to a worker, where `arrive` takes it. In another process too it holds its credit.
-fn send<'scope>(
+/// Sends what `address` makes of each chunk to workers, each piece with a note, and there `arrive` takes it.
+/// In another process too it holds its credit.
+pub(super) fn send<'scope, N: Clone + Send + Sync + Serialize + DeserializeOwned + 'static>(
     chunks: Chunks<'scope>,
     peers: &Option<Arc<Peers>>,
-    mut worker: impl FnMut(&mut Chunk) -> usize + 'static,
-    mut arrive: impl FnMut(Chunk) -> Vec<Chunk> + 'static,
+    mut address: impl FnMut(Chunk) -> Vec<(usize, Chunk, N)> + 'static,
+    mut arrive: impl FnMut(Chunk, N) -> Vec<Chunk> + 'static,
 ) -> Chunks<'scope> {
     let lender = peers.clone();
     let borrower = peers.clone();
     let all = chunks.scope().peers();
-    let mut address = move |mut chunk: Chunk| {
-        let to = worker(&mut chunk);
+    let wrap = move |(to, mut chunk, note): (usize, Chunk, N)| {
         let remote = lender.as_ref().filter(|peers| to / (all / peers.count()) != peers.own());
         let ticket = remote.and_then(|peers| Some(peers.lend(chunk.lease.take()?)));
-        Wire::new(to, (chunk, ticket))
+        Wire::new(to, (chunk, ticket, note))
     };
     let sent = chunks.unary(Pipeline, "Send", |_, _| {
         move |input, output| {
             input.for_each(|time, chunks: &mut Vec<Chunk>| {
-                output
-                    .session(&time)
-                    .give_container(&mut chunks.drain(..).map(&mut address).collect::<Vec<_>>());
+                output.session(&time).give_container(
+                    &mut chunks.drain(..).flat_map(&mut address).map(&wrap).collect::<Vec<_>>(),
+                );
             });
         }
     });
-    sent.unary(Exchange::new(Sent::route), "Receive", |_, _| {
+    sent.unary(Exchange::new(Sent::<N>::route), "Receive", |_, _| {
         move |input, output| {
-            input.for_each(|time, sent: &mut Vec<Sent>| {
-                for Wire { message: (mut chunk, ticket), .. } in sent.drain(..) {
+            input.for_each(|time, sent: &mut Vec<Sent<N>>| {
+                for Wire { message: (mut chunk, ticket, note), .. } in sent.drain(..) {
                     let loan = borrower.as_ref().zip(ticket).and_then(|(peers, ticket)| peers.borrow(ticket));
                     chunk.lease = chunk.lease.or(loan.map(|_loan| Arc::new(Lease::Borrowed { _loan })));
-                    for chunk in arrive(chunk) {
+                    for chunk in arrive(chunk, note) {
                         output
                             .session(&time.delayed(&chunk.position.epoch, 0))
                             .give_container(&mut vec![chunk]);

@@ -19,6 +19,7 @@ use super::offload::offload;
 use super::reduce::reduce;
 use super::rounds::rounds;
 use super::route::route;
+use super::scatter::by_ranges;
 use super::splits::SplitQueue;
 use super::stage::{Allowance, Upstream, stage};
 use crate::cascade::{Cascade, Shared};
@@ -144,6 +145,21 @@ impl Graph {
                         &self.ledger,
                         control,
                     )
+                }
+                Boundary::Shared(Sharding::Ranged)
+                    if let Kernel::Serial(step) = &self.nodes[next].kernel
+                        && self.peers.is_some()
+                        && self.options.checkpoint.is_none() =>
+                {
+                    let results = by_ranges(
+                        stage(upstream, nodes, Some(next), false),
+                        self.nodes[next].clone(),
+                        step.clone(),
+                        &self.peers,
+                        control.clone(),
+                        |range| stage(Upstream::Chunks(range), next..next + 1, None, false),
+                    );
+                    deal(results, &self.peers)
                 }
                 Boundary::Shared(_) => {
                     let gathered = gather(stage(upstream, nodes, Some(next), false), &self.peers);

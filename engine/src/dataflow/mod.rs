@@ -24,6 +24,7 @@ mod reduce;
 mod rounds;
 mod route;
 mod scan;
+mod scatter;
 mod splits;
 mod stage;
 mod task;
@@ -34,6 +35,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use sortilege_operators::history::History;
 
 use self::delivery::{Delivery, Tally};
 pub(crate) use self::epoch::Extent;
@@ -59,6 +61,8 @@ use crate::{Error, Plan, Result, RunOptions, Source, Writer};
 pub(crate) struct Dataflow {
     graph: Arc<Graph>,
     workers: Workers,
+    /// Those of the tables that change, unless the input is read again and so asks for its times again.
+    histories: Vec<Arc<History>>,
 }
 
 /// What one process did in an epoch.
@@ -128,7 +132,8 @@ impl Dataflow {
         } else {
             progress.states.clone()
         };
-        Ok(Self { workers: Workers::start(graph.clone(), states)?, graph })
+        let histories = plan.histories().filter(|_| plan.replications == 1).cloned().collect();
+        Ok(Self { workers: Workers::start(graph.clone(), states)?, graph, histories })
     }
 
     /// Lets one more epoch begin.
@@ -152,6 +157,7 @@ impl Dataflow {
         })?;
         let outputs =
             deliveries.iter().map(|delivery| delivery.settle(epoch, control)).collect::<Result<_>>()?;
+        self.histories.iter().for_each(|history| history.end_epoch());
         let entry = ledger.take(epoch);
         let follows = peers.as_ref().is_some_and(|peers| peers.own() > 0);
         let report = Report {

@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
-use serde_bytes::ByteBuf;
 
 /// A message for a worker. It is encoded once, though timely serializes it twice to learn its length.
 #[derive(Clone)]
@@ -35,7 +34,7 @@ impl<T: Serialize> Serialize for Wire<T> {
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Wire<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (to, message) =
-            postcard::from_bytes(&ByteBuf::deserialize(deserializer)?).map_err(de::Error::custom)?;
+            postcard::from_bytes(<&[u8]>::deserialize(deserializer)?).map_err(de::Error::custom)?;
         Ok(Self::new(to, message))
     }
 }

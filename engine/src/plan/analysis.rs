@@ -13,6 +13,7 @@ use crate::key_check::KeyUse;
 /// columns that the first one needs.
 pub(super) fn prune(nodes: &mut Vec<Node>, taps: &[Tap]) -> HashSet<String> {
     nodes.truncate(taps.iter().map(|tap| tap.after).max().unwrap_or(0));
+    nodes.last_mut().into_iter().for_each(|node| node.is_last = true);
     let mut needed = HashSet::new();
     for position in (0..=nodes.len()).rev() {
         let tapped = taps.iter().filter(|tap| tap.after == position);

@@ -50,6 +50,9 @@ impl fmt::Display for Node {
             (Kernel::Scan(_), _) => "in row order, on one worker".into(),
             (_, Some(Sharding::Collective)) => "on every worker, in rounds that all take together".into(),
             (_, Some(Sharding::Gathered)) => "on one worker, which gathers the rows in order".into(),
+            (_, Some(Sharding::Ranged)) => {
+                "in every process, each of which gathers a range of the rows".into()
+            }
             (_, Some(Sharding::Reduced)) => "on every worker, whose results are merged by key".into(),
             (_, Some(Sharding::Routed { keyed: true })) => {
                 "where the rows are, with its state sharded by key".into()

@@ -16,6 +16,7 @@ use arrow::datatypes::DataType;
 use arrow::datatypes::{FieldRef, Metadata, Schema, SchemaRef};
 use sortilege_operators::columns::batch_of;
 use sortilege_operators::columns::groups;
+use sortilege_operators::history::History;
 use sortilege_operators::offload::Offload;
 use sortilege_operators::simd;
 use sortilege_operators::step::{
@@ -156,6 +157,11 @@ impl Plan {
         self.nodes.iter().any(|node| node.declared.endless)
     }
 
+    /// The changes of each table that has any.
+    pub(crate) fn histories(&self) -> impl Iterator<Item = &Arc<History>> {
+        self.context.tables.iter().filter_map(|table| table.history.as_ref())
+    }
+
     pub(crate) fn job(&self) -> &Job {
         &self.request.0
     }
@@ -233,6 +239,7 @@ impl Binding<'_> {
             state_index: self.nodes.iter().filter(|node| node.has_state()).count(),
             invariant: false,
             cuts_off: false,
+            is_last: false,
             meter: self.meters.map(|meters| meters.step(&label)),
             label,
             name,

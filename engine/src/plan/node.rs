@@ -10,7 +10,7 @@ use arrow::error::ArrowError;
 use sortilege_operators::columns::memory::batch_bytes;
 use sortilege_operators::step::Batches;
 use sortilege_operators::step::Sharding;
-use sortilege_operators::step::{BadRow, Batch, Declared, Kernel, StepError};
+use sortilege_operators::step::{BadRow, Batch, BatchSize, Declared, Demand, Kernel, StepError};
 use sortilege_operators::step::{Lineage, Replications};
 
 use super::ERROR_COLUMN;
@@ -37,6 +37,8 @@ pub(crate) struct Node {
     pub(crate) on_error: OnError,
     /// The columns that are still needed after it.
     pub(crate) keeps: Arc<HashSet<String>>,
+    /// Whether only sinks follow it.
+    pub(crate) is_last: bool,
     pub(crate) meter: Option<Arc<StepMeter>>,
 }
 
@@ -98,9 +100,14 @@ impl Node {
     pub(crate) fn shards(&self, workers: usize) -> usize {
         match self.sharding() {
             None => 0,
-            Some(Sharding::Gathered | Sharding::Routed { keyed: false }) => 1,
+            Some(Sharding::Gathered | Sharding::Ranged | Sharding::Routed { keyed: false }) => 1,
             Some(Sharding::Reduced | Sharding::Collective | Sharding::Routed { keyed: true }) => workers,
         }
+    }
+
+    /// What is wanted of the rows that it makes anew.
+    pub(crate) fn demand(&self, size: BatchSize) -> Demand {
+        Demand { size, columns: self.keeps.clone(), numbers: !self.is_last }
     }
 
     pub(crate) fn output_bytes(&self, batch: &Batch) -> usize {

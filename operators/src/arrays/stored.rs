@@ -8,7 +8,6 @@ use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
-use serde_bytes::ByteBuf;
 
 use super::batch_of;
 
@@ -46,6 +45,6 @@ impl Serialize for Stored {
 
 impl<'de> Deserialize<'de> for Stored {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::decode(&ByteBuf::deserialize(deserializer)?).map_err(de::Error::custom)
+        Self::decode(<&[u8]>::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }

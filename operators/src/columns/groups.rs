@@ -179,17 +179,29 @@ impl Groups {
         keys.iter().enumerate().map(group).collect()
     }
 
+    #[inline]
     fn of_other_integer(&mut self, key: i64) -> u32 {
         let index = key.wrapping_sub(self.base) as usize;
         if index >= self.reach.max(self.direct.len()) {
             return *self.integers.entry(key).or_insert_with(|| next(&mut self.count));
         }
         if index >= self.direct.len() {
-            self.direct.resize((index + 1).next_power_of_two(), UNSEEN);
+            self.grow_direct((index + 1).next_power_of_two());
         }
-        // The key may have come while it was out of reach.
-        self.direct[index] = self.integers.get(&key).copied().unwrap_or_else(|| next(&mut self.count));
+        if self.direct[index] == UNSEEN {
+            self.direct[index] = next(&mut self.count);
+        }
         self.direct[index]
+    }
+
+    /// The keys that came while they were out of reach move into the table.
+    #[cold]
+    fn grow_direct(&mut self, places: usize) {
+        self.direct.resize(places, UNSEEN);
+        self.integers.retain(|key, group| {
+            let place = self.direct.get_mut(key.wrapping_sub(self.base) as usize);
+            place.map(|place| *place = *group).is_none()
+        });
     }
 
     fn of_texts(&mut self, keys: impl Iterator<Item = Option<impl AsRef<[u8]>>>) -> Vec<u32> {

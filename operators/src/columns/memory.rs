@@ -1,7 +1,7 @@
 //! How much memory a column needs, and how much more it may keep alive.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, make_array};
+use arrow::datatypes::{ByteViewType, DataType};
 use arrow::error::ArrowError;
 
 use super::nested;
@@ -24,10 +24,16 @@ pub fn bytes(array: &dyn Array) -> usize {
     match array.data_type() {
         DataType::Dictionary(..) => bytes(array.as_any_dictionary().keys()),
         DataType::Struct(_) => array.as_struct().columns().iter().map(|column| bytes(column)).sum(),
-        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::Utf8View => view_bytes(array.as_string_view()),
+        DataType::BinaryView => view_bytes(array.as_binary_view()),
         _ => array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_buffer_memory_size()),
     }
+}
+
+/// Short values lie in their views, so a column without buffers need not be gone through.
+fn view_bytes<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
+    let is_inline = array.data_buffers().iter().all(|buffer| buffer.is_empty());
+    16 * array.len() + if is_inline { 0 } else { array.total_buffer_bytes_used() }
 }
 
 /// The bytes that a batch takes once each row has its own copy of what dictionaries hold.

@@ -35,40 +35,71 @@ fn prefix(key: &[u8]) -> u128 {
 
 /// The rows in each of the ranges between ascending `splitters`. A splitter begins its range.
 pub(crate) fn members_of_ranges(keys: &Rows, splitters: &[impl AsRef<[u8]>]) -> Vec<Vec<u32>> {
-    let mut edges: Vec<_> = splitters.iter().map(|splitter| prefix(splitter.as_ref())).collect();
-    edges.resize((splitters.len() + 1).next_power_of_two(), u128::MAX);
-    let prefixes: Vec<_> = keys.iter().map(|key| prefix(key.data())).collect();
-    // All rows take each step of the binary search together, so that no step waits for the one before.
-    let mut ranges = vec![0; prefixes.len()];
-    for level in (0..edges.len().ilog2()).rev() {
-        for (range, &own) in ranges.iter_mut().zip(&prefixes) {
-            *range += usize::from(edges[*range + (1 << level) - 1] < own) << level;
+    let edges = Edges::new(splitters.iter().map(|splitter| prefix(splitter.as_ref())).collect());
+    let usual_size = keys.num_rows() / (splitters.len() + 1);
+    let mut members: Vec<_> = (0..=splitters.len()).map(|_| Vec::with_capacity(usual_size * 5 / 4)).collect();
+    for (row, key) in (0..).zip(keys) {
+        let own = prefix(key.data());
+        let mut range = edges.count_below(own);
+        if edges.values[range] == own {
+            range += splitters[range..].partition_point(|splitter| splitter.as_ref() <= key.data());
         }
-    }
-    let mut members = vec![Vec::new(); splitters.len() + 1];
-    for (row, (mut range, own)) in ranges.into_iter().zip(prefixes).enumerate() {
-        if edges[range] == own {
-            range += splitters[range..].partition_point(|splitter| splitter.as_ref() <= keys.row(row).data());
-        }
-        members[range].push(row as u32);
+        members[range].push(row);
     }
     members
 }
 
-/// Deals numbers into buckets by their leading bits for as long as that beats comparing them.
+/// Ascending numbers with a guide table, which leaves a binary search only a step or two.
+struct Edges {
+    /// They are followed by enough greatest numbers that no search passes the end.
+    values: Vec<u128>,
+    /// For each of some cells of equal width, how many numbers lie in earlier cells.
+    guide: Vec<u32>,
+    shift: u32,
+    /// The steps that search the fullest cell.
+    steps: u32,
+}
+
+impl Edges {
+    const CELL_BITS: u32 = 12;
+
+    fn new(mut values: Vec<u128>) -> Self {
+        let span = values.last().map_or(0, |last| last - values[0]);
+        let shift = (u128::BITS - span.leading_zeros()).saturating_sub(Self::CELL_BITS);
+        let mut guide = vec![0u32; 1 << Self::CELL_BITS];
+        values.iter().for_each(|value| guide[((value - values[0]) >> shift) as usize] += 1);
+        let steps = u32::BITS - guide.iter().fold(0, |most, &count| count.max(most)).leading_zeros();
+        let mut before = 0;
+        guide.iter_mut().for_each(|count| before += std::mem::replace(count, before));
+        values.resize(values.len() + (1 << steps), u128::MAX);
+        Self { values, guide, shift, steps }
+    }
+
+    #[inline(always)]
+    fn count_below(&self, number: u128) -> usize {
+        let cell = (number.saturating_sub(self.values[0]) >> self.shift).min(self.guide.len() as u128 - 1);
+        (0..self.steps).rev().fold(self.guide[cell as usize] as usize, |count, step| {
+            count + (usize::from(self.values[count + (1 << step) - 1] < number) << step)
+        })
+    }
+}
+
+/// Deals numbers into buckets by their leading bits, until each is only a few places from its own.
 fn sort_numbers(numbers: &mut [u128], room: &mut Vec<u128>) {
-    const FEW: usize = 64;
-    const MOST_BITS: u32 = 10;
+    const FEW: usize = 32;
+    /// More numbers do not fit the cache, which then must hold the line that each bucket is writing.
+    const CACHED: usize = 1 << 18;
+    const UNCACHED_BITS: u32 = 10;
     if numbers.len() <= FEW || numbers.is_sorted() {
         return numbers.sort_unstable();
     }
     let (least, greatest) = numbers
         .iter()
         .fold((u128::MAX, 0), |(least, greatest), &number| (least.min(number), greatest.max(number)));
-    let bits = (numbers.len() / 4).ilog2().min(MOST_BITS);
+    let bits = if numbers.len() <= CACHED { (numbers.len() / 2).ilog2() } else { UNCACHED_BITS };
     let shift = ((greatest - least).ilog2() + 1).saturating_sub(bits);
     let bucket = |number: u128| ((number - least) >> shift) as usize;
-    let mut ends = vec![0; 1 << bits];
+    let mut ends = vec![0u32; 1 << bits];
     numbers.iter().for_each(|&number| ends[bucket(number)] += 1);
     let mut start = 0;
     ends.iter_mut().for_each(|count| start += std::mem::replace(count, start));
@@ -76,12 +107,29 @@ fn sort_numbers(numbers: &mut [u128], room: &mut Vec<u128>) {
     room.extend_from_slice(numbers);
     for &number in room.iter() {
         let next = &mut ends[bucket(number)];
-        numbers[*next] = number;
+        numbers[*next as usize] = number;
         *next += 1;
     }
     let mut start = 0;
     for end in ends {
-        sort_numbers(&mut numbers[std::mem::replace(&mut start, end)..end], room);
+        let own = &mut numbers[std::mem::replace(&mut start, end) as usize..end as usize];
+        if own.len() > FEW / 2 {
+            sort_numbers(own, room);
+        }
+    }
+    insertion_sort(numbers);
+}
+
+/// One pass over all the small buckets is quicker than a call for each.
+fn insertion_sort(numbers: &mut [u128]) {
+    for unsorted in 1..numbers.len() {
+        let number = numbers[unsorted];
+        let mut place = unsorted;
+        while place > 0 && numbers[place - 1] > number {
+            numbers[place] = numbers[place - 1];
+            place -= 1;
+        }
+        numbers[place] = number;
     }
 }
 
@@ -95,4 +143,34 @@ pub(crate) fn stable_order(keys: &Rows) -> Vec<u32> {
         }
     }
     entries.into_iter().map(|entry| entry as u32).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::StringArray;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        /// Some keys differ early, and some only after their prefixes.
+        #[test]
+        fn each_row_is_in_the_range_that_its_splitters_give(
+            texts in prop::collection::vec(prop::option::of("(long common start )?[abz]{0,4}"), 1..200),
+            stride in 1..40usize,
+        ) {
+            let keys = sort_keys(&[Arc::new(StringArray::from(texts))], &[]).unwrap();
+            let mut splitters: Vec<_> = keys.iter().skip(3).step_by(stride).map(|key| key.data()).collect();
+            splitters.sort_unstable();
+            let mut expected = vec![Vec::new(); splitters.len() + 1];
+            for (row, key) in (0..).zip(&keys) {
+                expected[splitters.iter().filter(|&&splitter| splitter <= key.data()).count()].push(row);
+            }
+            prop_assert_eq!(members_of_ranges(&keys, &splitters), expected);
+        }
+    }
 }

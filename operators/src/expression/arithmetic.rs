@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
 use super::fused::Kernel;
 use super::operands::{append_pairs, expand, map_pairs, nulls};
-use super::row::RowForm;
+use super::row::{RowForm, for_nan};
 use super::{Compiled, Expression, unified};
 use crate::kernels::distributions::{logistic, normal};
 use crate::kernels::exp::exp_each;
@@ -124,7 +124,7 @@ fn floats(
 ) -> Compiled {
     let operands = vec![float(a)?, float(b)?];
     let row = RowForm::of([&operands[0].row, &operands[1].row], move |[a, b]| {
-        Some(one_nan(function(f64::from_bits(a), f64::from_bits(b))).to_bits())
+        Some(row_bits(function(f64::from_bits(a), f64::from_bits(b))))
     });
     let kernel: Kernel =
         Arc::new(move |operands, results| append_pairs(operands, |a, b| one_nan(function(a, b)), results));
@@ -135,31 +135,30 @@ fn floats(
 #[inline(always)]
 pub(super) fn least(a: f64, b: f64) -> f64 {
     let lesser = if b < a { b } else { a };
-    if a.is_nan() && !b.is_nan() { rarely(b) } else { lesser }
+    if a.is_nan() && !b.is_nan() { b } else { lesser }
 }
 
 #[inline(always)]
 pub(super) fn greatest(a: f64, b: f64) -> f64 {
     let greater = if b > a { b } else { a };
-    if b.is_nan() && !a.is_nan() { rarely(b) } else { greater }
-}
-
-/// A loop over single rows then branches, and need not wait for the test before it goes on.
-#[inline(always)]
-fn rarely(value: f64) -> f64 {
-    std::hint::cold_path();
-    value
+    if b.is_nan() && !a.is_nan() { b } else { greater }
 }
 
 /// The sign of a NaN that an operation makes differs between processors.
 #[inline(always)]
 pub(super) fn one_nan(value: f64) -> f64 {
-    if value.is_nan() { rarely(f64::NAN) } else { value }
+    if value.is_nan() { f64::NAN } else { value }
+}
+
+/// As [`one_nan`], for a [`RowForm`].
+#[inline(always)]
+fn row_bits(value: f64) -> u64 {
+    if value.is_nan() { for_nan(|| f64::NAN) } else { value }.to_bits()
 }
 
 pub(super) fn unary(a: Expression, function: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> Compiled {
     let a = float(&a)?;
-    let row = RowForm::of([&a.row], move |[a]| Some(one_nan(function(f64::from_bits(a))).to_bits()));
+    let row = RowForm::of([&a.row], move |[a]| Some(row_bits(function(f64::from_bits(a)))));
     let kernel: Kernel = Arc::new(move |[values, _], results| {
         vectorized!(_ => results.extend(values.iter().map(|&value| one_nan(function(value)))));
     });

@@ -14,7 +14,7 @@ use fearless_simd::{f64x8, i64x8, prelude::*};
 use super::arithmetic::{greatest, least};
 use super::labels::{label_type, select_labels};
 use super::operands::{expand, map_pairs, select, test_pairs};
-use super::row::RowForm;
+use super::row::{RowForm, for_nan};
 use super::{Compiled, Evaluated, Expression, Scope, call as compile, unified};
 use crate::columns::groups::comparable;
 use crate::columns::nested::rows_that_are;
@@ -198,9 +198,12 @@ fn extreme(
     let is_float = best.data_type == DataType::Float64;
     let operands = [&best.row, &next.row];
     let row = match is_float {
-        true => {
-            RowForm::of(operands, move |[a, b]| Some(floats(f64::from_bits(a), f64::from_bits(b)).to_bits()))
-        }
+        true => RowForm::of(operands, move |bits| {
+            let [a, b] = bits.map(f64::from_bits);
+            Some(
+                if a.is_nan() || b.is_nan() { for_nan(move || floats(a, b)) } else { floats(a, b) }.to_bits(),
+            )
+        }),
         false => RowForm::of(operands, move |[a, b]| Some(integers(a as i64, b as i64) as u64)),
     };
     let result = Expression::of_operands(best.data_type.clone(), vec![best, next], move |values, scope| {

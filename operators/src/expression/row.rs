@@ -54,6 +54,14 @@ impl RowForm {
     }
 }
 
+/// Does what is needed for a NaN. The next row waits for a result, and a call that is seldom made adds
+/// nothing to that wait, where a choice between two values would.
+#[cold]
+#[inline(never)]
+pub(super) fn for_nan(work: impl FnOnce() -> f64) -> f64 {
+    std::hint::black_box(work())
+}
+
 /// Whether values of a type fit a register.
 pub(crate) fn fits(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Int64 | DataType::Float64 | DataType::Boolean)

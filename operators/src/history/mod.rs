@@ -2,7 +2,8 @@
 //!
 //! A table's changes are *arranged* by each set of columns that a step matches on: for every key there
 //! is a timeline, which gives the entries in force at any time, sorted by label. A [`Version`] never
-//! changes, and shares with the one before it all that is the same, so readers need no lock.
+//! changes, and shares with the one before it all that is the same, so readers need no lock. Changes that no row
+//! can ask for any more are [compacted](History::compact) into the entries that they left.
 
 mod changes;
 mod entries;
@@ -36,6 +37,11 @@ const LONGEST_YIELD: Duration = Duration::from_millis(1);
 pub struct Version {
     /// How many sets of changes a live table has taken.
     pub number: i64,
+    /// What was in force before this time has been forgotten.
+    pub(crate) since: Time,
+    /// The changes so far, and how many there must be before it pays to compact them again.
+    changes: usize,
+    compaction_due: usize,
     arrangements: Vec<imbl::HashMap<u128, Arc<Timeline>>>,
 }
 
@@ -82,6 +88,9 @@ struct State {
     /// Changes may still come for this time and later ones.
     frontier: Option<Time>,
     failure: Option<String>,
+    /// The latest time that a row has asked for: so far, at the end of the last epoch, and at the end of the
+    /// one before. Two epochs flow at once, so only of the last is it certain that all earlier rows are done.
+    asked: [Time; 3],
 }
 
 /// A table's changes. Only one thread at a time may add to them.
@@ -103,14 +112,20 @@ impl std::fmt::Debug for History {
 impl History {
     /// With no changes, and none to wait for.
     pub fn new(layout: Layout) -> Self {
-        let version = Version { number: 0, arrangements: vec![imbl::HashMap::new(); layout.keys.len()] };
+        let version = Version {
+            number: 0,
+            since: Time::START,
+            changes: 0,
+            compaction_due: 0,
+            arrangements: vec![imbl::HashMap::new(); layout.keys.len()],
+        };
         Self::at(layout.into(), version.into())
     }
 
     fn at(layout: Arc<Layout>, version: Arc<Version>) -> Self {
         Self {
             layout,
-            state: Mutex::new(State { version, frontier: None, failure: None }),
+            state: Mutex::new(State { version, frontier: None, failure: None, asked: [Time::START; 3] }),
             advanced: Condvar::new(),
             retired: Mutex::default(),
         }
@@ -150,6 +165,9 @@ impl History {
         let last = self.version();
         let mut next = Version::clone(&last);
         next.number = number.unwrap_or(next.number);
+        next.changes += changes.batch.num_rows();
+        // A key that comes back after it was forgotten must not get a stamp that it has had.
+        let fresh = || Timeline::starting_at(last.changes as i64).into();
         for (arrangement, by_key) in next.arrangements.iter_mut().zip(changes.by_key) {
             for (done, (key, own)) in (1usize..).zip(by_key) {
                 if yields && done.is_multiple_of(KEYS_BETWEEN_YIELDS) {
@@ -157,17 +175,52 @@ impl History {
                     std::thread::yield_now();
                     yields = start.elapsed() < LONGEST_YIELD;
                 }
-                let timeline = Arc::make_mut(arrangement.entry(key).or_default());
+                let timeline = Arc::make_mut(arrangement.entry(key).or_insert_with(fresh));
                 apply(timeline, own);
                 if timeline.is_empty() {
                     arrangement.remove(&key);
                 }
             }
         }
+        self.publish(next, last);
+    }
+
+    fn publish(&self, next: Version, last: Arc<Version>) {
         self.pin(next.into());
         let mut retired = self.retired.lock();
         retired.push(last);
         retired.retain(|version| Arc::strong_count(version) > 1);
+    }
+
+    /// Says that an epoch of the rows that ask is done, or that a request begins.
+    pub fn end_epoch(&self) {
+        self.state.lock().asked.copy_within(..2, 1);
+    }
+
+    /// Forgets what was in force more than `lateness` before the times that rows have reached. It does so
+    /// after as many changes as it has to go through, which keeps its cost for each change constant.
+    pub fn compact(&self, lateness: i64) {
+        let [.., reached] = self.state.lock().asked;
+        let since = reached.earlier_by(lateness);
+        let last = self.version();
+        if since <= last.since || last.changes < last.compaction_due {
+            return;
+        }
+        let mut next = Version { since, compaction_due: last.changes, ..Version::clone(&last) };
+        for (compacted, arrangement) in next.arrangements.iter_mut().zip(&last.arrangements) {
+            for (key, timeline) in arrangement {
+                if timeline.has_changes_until(since) {
+                    let mut timeline = Timeline::clone(timeline);
+                    timeline.compact(since);
+                    match timeline.is_empty() {
+                        true => compacted.remove(key),
+                        false => compacted.insert(*key, timeline.into()),
+                    };
+                }
+            }
+            next.compaction_due += compacted.values().map(|timeline| timeline.first_size()).sum::<usize>();
+        }
+        self.publish(next, last);
     }
 
     /// Says that changes may still come for this time and later ones, or with `None` that no more will.
@@ -197,6 +250,7 @@ impl History {
             }
             self.advanced.wait_for(&mut state, PATIENCE);
         }
+        state.asked[0] = state.asked[0].max(time);
         Ok(state.version.clone())
     }
 }

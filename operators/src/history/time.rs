@@ -17,6 +17,11 @@ impl Time {
     /// After all others.
     pub(crate) const END: Self = Self(i128::MAX, u64::MAX);
 
+    /// A time that is at least `length` before this one.
+    pub(super) fn earlier_by(self, length: i64) -> Self {
+        Self({ self.0 }.saturating_sub(length.into()), 0)
+    }
+
     pub(crate) fn fits(data_type: &DataType) -> bool {
         data_type.is_numeric() || data_type.is_null() || is_time(data_type)
     }

@@ -21,7 +21,7 @@ struct Stretch {
 
 #[derive(Clone, Default)]
 pub(crate) struct Timeline {
-    /// Each is full.
+    /// Each has changes.
     earlier: Vec<Arc<Stretch>>,
     last: Stretch,
     /// The entries after all changes, which most rows ask for.
@@ -61,8 +61,44 @@ impl Moment<'_> {
 }
 
 impl Timeline {
+    /// An empty one, whose stamps count up from this.
+    pub(super) fn starting_at(stamp: i64) -> Self {
+        Self { last: Stretch { stamp, ..Stretch::default() }, ..Self::default() }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        self.last.changes.is_empty() && self.last.start.len() == 0
+        self.earlier.is_empty() && self.last.changes.is_empty() && self.last.start.len() == 0
+    }
+
+    /// The entries and the changes in its first stretch, which is what [`compact`](Self::compact) goes through.
+    pub(super) fn first_size(&self) -> usize {
+        self.stretch(0).start.len() + self.stretch(0).changes.len()
+    }
+
+    pub(super) fn has_changes_until(&self, time: Time) -> bool {
+        self.stretch(0).changes.first().is_some_and(|change| change.time() <= time)
+    }
+
+    /// Applies the changes at or before a time for good. Moments from then on stay as they are.
+    pub(super) fn compact(&mut self, time: Time) {
+        let (passed, count) = self.locate(time);
+        self.earlier.drain(..passed);
+        let Stretch { start, stamp, changes } =
+            self.earlier.first_mut().map_or(&mut self.last, Arc::make_mut);
+        let later = changes.split_off(count);
+        *start = start.changed(&std::mem::replace(changes, later)).into();
+        *stamp += count as i64;
+    }
+
+    /// The earlier stretches that have passed at a time, and the changes of the next that have.
+    fn locate(&self, time: Time) -> (usize, usize) {
+        let has_passed = |change: &Change| change.time() <= time;
+        let passed = self.earlier.partition_point(|stretch| stretch.changes.last().is_some_and(has_passed));
+        (passed, self.stretch(passed).changes.partition_point(has_passed))
+    }
+
+    fn stretch(&self, at: usize) -> &Stretch {
+        self.earlier.get(at).map_or(&self.last, Arc::as_ref)
     }
 
     pub(super) fn push(&mut self, change: Change) {
@@ -91,10 +127,8 @@ impl Timeline {
 
     /// After the changes at or before a time.
     pub(crate) fn at(&self, time: Time) -> Moment<'_> {
-        let has_passed = |change: &Change| change.time() <= time;
-        let passed = self.earlier.partition_point(|stretch| stretch.changes.last().is_some_and(has_passed));
-        let stretch = self.earlier.get(passed).map_or(&self.last, Arc::as_ref);
-        let changes = stretch.changes.partition_point(has_passed);
+        let (passed, changes) = self.locate(time);
+        let stretch = self.stretch(passed);
         Moment { stretch, changes, latest: (changes == stretch.changes.len()).then_some(&self.latest) }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::{FieldRef, Fields, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -136,12 +136,14 @@ impl Batch {
 
     /// The given rows, with new identities.
     pub fn take_as(&self, rows: &[u32], ids: RowNumbers) -> Result<Self, ArrowError> {
-        let identified = self.identified.as_ref();
+        Ok(Self { ids, origin_rows: self.origin_rows.take(rows), ..self.take_unnumbered(rows)? })
+    }
+
+    /// The given rows without their identities and places in the input, for when nothing will ask for those.
+    pub(crate) fn take_unnumbered(&self, rows: &[u32]) -> Result<Self, ArrowError> {
         Ok(Self {
             data: take_batch(&self.data, &UInt32Array::from(rows.to_vec()))?,
-            ids,
-            identified: identified.and_then(|valid| nested::take_nulls(valid, rows)),
-            origin_rows: self.origin_rows.take(rows),
+            identified: self.identified.as_ref().and_then(|valid| nested::take_nulls(valid, rows)),
             ..self.surroundings()
         })
     }
@@ -183,12 +185,18 @@ impl Batch {
 
     /// Adds columns at the end.
     pub fn append(self, fields: &[FieldRef], columns: Vec<ArrayRef>) -> Result<Self, ArrowError> {
-        let all = self.columns().chain(fields.iter().cloned().zip(columns));
-        self.with_columns(all)
+        let (schema, mut all, rows) = self.data.into_parts();
+        let added = columns.len().min(fields.len());
+        all.extend(columns.into_iter().take(added));
+        let fields: Fields = schema.fields().iter().chain(&fields[..added]).cloned().collect();
+        Ok(Self { data: batch_of(Schema::new(fields).into(), all, rows)?, ..self })
     }
 
     /// Keeps the columns whose names pass a test.
     pub fn retain(self, keep: impl Fn(&String) -> bool) -> Result<Self, ArrowError> {
+        if self.data.schema_ref().fields().iter().all(|field| keep(field.name())) {
+            return Ok(self);
+        }
         let kept = self.columns().filter(|(field, _)| keep(field.name()));
         self.with_columns(kept)
     }

@@ -9,7 +9,7 @@ use arrow::error::ArrowError;
 
 use super::CollectiveStep;
 use super::saved::{SavedScan, unusable};
-use super::{Batch, Reducer, Router, RowStatus, Sharding, Spill, StepError};
+use super::{Batch, Reducer, Router, RowStatus, Shard, Sharding, Spill, StepError};
 
 /// The most that one batch should hold. A single row may exceed it.
 #[derive(Debug, Clone, Copy)]
@@ -34,6 +34,8 @@ pub struct Demand {
     pub size: BatchSize,
     /// The columns that anything later needs. It may leave the others out.
     pub columns: Arc<HashSet<String>>,
+    /// Whether a step follows, which may ask for the rows' identities and their places in the input.
+    pub numbers: bool,
 }
 
 /// Batches that are made only when asked for.
@@ -96,6 +98,11 @@ pub trait SerialStep: Send + Sync {
         Sharding::Gathered
     }
 
+    /// Under [`Sharding::Ranged`], the rows of a batch that are in each of `count` ranges.
+    fn ranges(&self, batch: &Batch, count: usize) -> Result<Vec<Vec<u32>>, StepError> {
+        Ok(Shard::routes(&[], batch.rows(), count)?)
+    }
+
     /// As [`RowStep::output_bytes`], for what a `push` makes on the way.
     fn output_bytes(&self, _batch: &Batch) -> usize {
         0
@@ -131,7 +138,7 @@ pub trait Serial: Send {
     /// Offers it room on disk, before any row or saved state.
     fn spill_to(&mut self, _spill: Arc<dyn Spill>) {}
 
-    /// Says how many threads it may use, under [`Sharding::Gathered`].
+    /// Says how many threads it may use, under [`Sharding::Gathered`] or [`Sharding::Ranged`].
     fn use_threads(&mut self, _count: usize) {}
 
     /// Once it wants no more rows, how many of the source's rows those that it took come from.

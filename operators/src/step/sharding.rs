@@ -15,6 +15,9 @@ use crate::columns::keys;
 pub enum Sharding {
     /// One worker gets all rows, in order.
     Gathered,
+    /// One worker in each process gets a [range](super::SerialStep::ranges) of the rows, in order. The results
+    /// of one range follow those of another. With a checkpoint it is `Gathered`, as only one process has that.
+    Ranged,
     /// Each worker takes in its own rows, and the states are merged at the end. See [`Reducer`].
     Reduced,
     /// Rows stay where they are, and send requests to the state. See [`Router`].

@@ -93,6 +93,16 @@ impl AsOf {
             .history
             .complete_until(latest, goes_on)
             .map_err(|cause| ArrowError::ExternalError(cause.into()))?;
+        // How much is forgotten depends on timing, so such a row cannot be given nulls.
+        if let Some(&row) = rows.iter().find(|&&row| times[row as usize] < version.since) {
+            let problem = format!(
+                "row {} of {} is later than the `lateness` of table `{}` allows, and what was in force at its time is forgotten",
+                batch.origin_rows.get(row as usize),
+                batch.origin,
+                self.table
+            );
+            return Err(ArrowError::ExternalError(problem.into()));
+        }
         rows.sort_unstable_by_key(|&row| (keys[row as usize], times[row as usize], row));
         for mut rows in rows.chunk_by(|&a, &b| keys[a as usize] == keys[b as usize]) {
             let key = keys[rows[0] as usize];

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef, Schema};
 
+use crate::bits::set_rows;
 use crate::columns::nested;
 use crate::expression::Footprint;
 use crate::expression::{Expression, truth};
@@ -114,13 +115,11 @@ impl ExpandStep for Condition {
         let kept = nested::rows_that_are(true, &truths);
         Ok(one_batch(move |batch, demand| {
             let batch = batch.retain(|name| demand.columns.contains(name))?;
-            let count = kept.count_set_bits();
-            if count == batch.rows() {
+            if kept.count_set_bits() == batch.rows() {
                 return Ok(batch);
             }
-            let mut rows = vec![0; count];
-            rows.iter_mut().zip(kept.set_indices_u32()).for_each(|(row, index)| *row = index);
-            batch.take(&rows)
+            let rows = set_rows(&kept);
+            if demand.numbers { batch.take(&rows) } else { batch.take_unnumbered(&rows) }
         }))
     }
 }

@@ -66,17 +66,23 @@ struct Step {
 }
 
 impl Step {
+    fn has_index(&self) -> bool {
+        self.adds.len() > self.inputs.len()
+    }
+
     fn with_elements(
         &self,
         brood: Brood,
         lists: &[(ArrayRef, Bounds)],
         good: Option<&NullBuffer>,
     ) -> Result<Batch, ArrowError> {
-        let Brood { mut batch, parents, ordinals } = brood;
+        let Brood { mut batch, parents, first_ordinal, ordinals } = brood;
         let nulls = good.and_then(|good| nested::take_nulls(good, &parents));
         let elements = lists.iter().map(|(values, bounds)| {
-            if let (None, Some((&row, &ordinal))) = (good, parents.first().zip(ordinals.first())) {
-                return Ok(values.slice(bounds.start(row as usize) + ordinal as usize, parents.len()));
+            if good.is_none() {
+                return Ok(
+                    values.slice(bounds.start(parents[0] as usize) + first_ordinal as usize, parents.len())
+                );
             }
             let positions = parents
                 .iter()
@@ -85,7 +91,9 @@ impl Step {
             take(values, &UInt64Array::new(positions.collect(), nulls.clone()), None)
         });
         let mut columns = elements.collect::<Result<Vec<_>, _>>()?;
-        columns.push(Arc::new(Int64Array::new(Buffer::from_vec(ordinals).into(), nulls.clone())));
+        if self.has_index() {
+            columns.push(Arc::new(Int64Array::new(Buffer::from_vec(ordinals).into(), nulls.clone())));
+        }
         batch.identified = NullBuffer::union(batch.identified.as_ref(), nulls.as_ref());
         batch.append(&self.adds, columns)
     }
@@ -106,6 +114,7 @@ impl ExpandStep for Step {
         Ok(Box::new(move |batch, demand| {
             let mut children =
                 Children::new(batch.retain(|name| !self.inputs.contains(name))?, counts, &demand)?;
+            children.has_ordinals = self.has_index() || good.is_some();
             Ok(Box::new(std::iter::from_fn(move || {
                 Some(
                     children

@@ -6,7 +6,8 @@
 use std::ops::Range;
 
 use super::elementary::exponentials;
-use super::normal::{self, set_bits};
+use super::normal;
+use crate::bits::set_bits;
 use crate::kernels::Draws;
 use crate::kernels::exp::exp_each;
 use crate::kernels::log::ln_each;
@@ -184,9 +185,10 @@ pub(super) fn variates(shapes: &[f64], draws: &Draws, slots: Range<usize>) -> Ve
     let mut words = vec![0u64; shapes.len().div_ceil(64)];
     vectorized!(_ => for (word, (digits, chances)) in words.iter_mut().zip(digits.chunks(64).zip(chances.chunks(64))) {
         let is_open = digits.iter().zip(chances).map(|(&digit, &chance)| (f64::from(digit) + 1.0) / 65536.0 > chance);
-        *word = is_open.enumerate().fold(0u64, |word, (bit, is)| word | u64::from(is) << bit).to_le();
+        *word = is_open.enumerate().fold(0u64, |word, (bit, is)| word | u64::from(is) << bit);
     });
-    let mut open: Vec<_> = set_bits(bytemuck::cast_slice(&words)).into_iter().map(|at| at as usize).collect();
+    let mut open: Vec<_> =
+        set_bits(words.iter().copied(), 64 * words.len()).into_iter().map(|at| at as usize).collect();
     let uniforms = |stream: u64, places: &[usize]| {
         draws.auxiliary(stream).uniforms_at(&places.iter().map(|at| slots.start + at).collect::<Vec<_>>())
     };

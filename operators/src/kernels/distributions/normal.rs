@@ -8,6 +8,7 @@
 use fearless_simd::f64x8;
 use fearless_simd::prelude::*;
 
+use crate::bits::set_bits;
 use crate::kernels::log::ln_each;
 use crate::kernels::real::{map_lanes, zip_lanes};
 use crate::simd::vectorized;
@@ -111,7 +112,10 @@ pub(crate) fn quantiles(below: &[f64], above: &[f64], out: &mut [f64]) {
         }
         centred * evaluate(&CENTRE, -(centred * centred) + CENTRAL * CENTRAL)
     }));
-    let places = set_bits(&outer);
+    let places = set_bits(
+        outer.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)),
+        out.len().next_multiple_of(8),
+    );
     // Whole vectors are quicker to work on than a remainder.
     let mut sizes = vec![0.5; places.len().next_multiple_of(8)];
     for (size, &at) in sizes.iter_mut().zip(&places) {
@@ -130,27 +134,6 @@ pub(crate) fn quantiles(below: &[f64], above: &[f64], out: &mut [f64]) {
     for (at, size) in places.into_iter().zip(sizes) {
         out[at as usize] = size.copysign(below[at as usize] - 0.5);
     }
-}
-
-/// The positions of the bits that are set in whole words of 64.
-pub(super) fn set_bits(bytes: &[u8]) -> Vec<u32> {
-    let words = bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-    let mut places = vec![0; 8 * bytes.len() + 8];
-    let mut count = 0;
-    vectorized!(_ => for (first, mut word) in (0..).step_by(64).zip(words) {
-        // Eight at a time, so that the number of turns is easier to predict than that of bits.
-        let mut next = count;
-        count += word.count_ones() as usize;
-        while word != 0 {
-            for place in &mut places[next..next + 8] {
-                *place = first + word.trailing_zeros();
-                word &= word.wrapping_sub(1);
-            }
-            next += 8;
-        }
-    });
-    places.truncate(count);
-    places
 }
 
 /// Replaces any numbers by their quantiles. Those outside [0, 1] give NaN.

@@ -9,11 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::moments::Products;
 use super::picks::{Picks, Prefer};
-use super::rows::{Rows, Tags, each_valid, wide_tags};
+use super::rows::{Rows, Tags, each_state, wide_tags};
 use super::sketch::Sketch;
 use super::sums::Sums;
 use super::values::Values;
-use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch};
 
 /// What an accumulator keeps.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -223,14 +222,7 @@ pub(super) fn lesser<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
 /// `sizes` keeps the rows of each slot, so that several counts of few slots share one pass.
 fn count(counts: &mut [u64], slots: &[u32], nulls: Option<NullBuffer>, sizes: &OnceCell<Vec<u64>>) {
     let tally = |counts: &mut [u64], nulls| {
-        let ahead = slots.get(LOOKAHEAD..).filter(|_| size_of_val(counts) > UNCACHED_BYTES);
-        let Some(ahead) = ahead else {
-            return each_valid(slots, 0..slots.len(), nulls, |slot, _| counts[slot as usize] += 1);
-        };
-        each_valid(slots, 0..slots.len(), nulls, |slot, row| {
-            prefetch(counts.as_ptr().wrapping_add(*ahead.get(row).unwrap_or(&slot) as usize));
-            counts[slot as usize] += 1;
-        })
+        each_state(counts, slots, 0..slots.len(), nulls, |count, _, _| *count += 1)
     };
     match (counts, &nulls) {
         ([only], nulls) => *only += (slots.len() - nulls.as_ref().map_or(0, NullBuffer::null_count)) as u64,
@@ -254,9 +246,8 @@ pub(super) fn lower<T: Copy + Ord + std::ops::Not<Output = T>>(
     nulls: Option<&NullBuffer>,
     greatest: bool,
 ) {
-    each_valid(slots, tags, nulls, |slot, tag| {
+    each_state(least, slots, tags, nulls, |least, _, tag| {
         let tag = if greatest { !tag } else { tag };
-        let least = &mut least[slot as usize];
         *least = Some(least.map_or(tag, |least| least.min(tag)));
     });
 }

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-use crate::columns::{doubles, from_int64, keys, parse_duration};
+use crate::columns::{doubles, from_int64, is_time, keys, parse_duration};
 use crate::step::{Binder, Problem, SettingError, SettingKind, SettingValue};
 
 /// The most windows that one row may be in.
@@ -49,6 +49,25 @@ pub enum Span {
     Seconds(f64),
     /// Such as "500ms", "15min" or "1h 30min".
     Text(String),
+}
+
+impl Span {
+    /// The length in nanoseconds for a column of dates or timestamps, or else rounded up to a whole number.
+    #[doc(hidden)]
+    pub fn whole_length(&self, time: &DataType) -> Result<i64, Problem> {
+        let length = match self {
+            _ if is_time(time) => Tick::Nanoseconds(1).count(self)?,
+            Self::Seconds(length) if *length < 0.0 => None,
+            Self::Seconds(length) => Tick::One.count(&Self::Seconds(length.ceil()))?,
+            _ => Tick::One.count(self)?,
+        };
+        let unfit = || {
+            Problem::Invalid(format!(
+                "it must be a length of time that is not negative, and fits times of type {time}"
+            ))
+        };
+        length.filter(|&length| length >= 0).ok_or_else(unfit)
+    }
 }
 
 impl Default for Span {

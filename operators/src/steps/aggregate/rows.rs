@@ -6,7 +6,9 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 
+use crate::bits::set_rows;
 use crate::columns::nested;
+use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch};
 use crate::step::Order;
 
 /// Rows to add: their keys, their functions' arguments, and which of them count.
@@ -24,7 +26,7 @@ impl Rows {
     /// The rows that are valid in `kept`, or all.
     pub(super) fn only(self, kept: Option<NullBuffer>) -> Result<Self, ArrowError> {
         let Some(kept) = kept else { return Ok(self) };
-        let rows: Vec<_> = kept.inner().set_indices_u32().collect();
+        let rows = set_rows(kept.inner());
         let counted = self.counted.and_then(|counted| nested::take_nulls(&counted, &rows));
         let rows = UInt32Array::from(rows);
         Ok(Self {
@@ -50,6 +52,37 @@ pub(super) fn each_valid<T>(
             visit(slot, value);
         }
     }
+}
+
+/// As [`each_valid`], with the state of each row's slot. If the states are too many for the cache, each is
+/// asked for some rows before its turn.
+#[inline(always)]
+pub(super) fn each_state<S, T>(
+    states: &mut [S],
+    slots: &[u32],
+    values: impl Iterator<Item = T>,
+    nulls: Option<&NullBuffer>,
+    mut visit: impl FnMut(&mut S, u32, T),
+) {
+    let Some(ahead) = slots.get(LOOKAHEAD..).filter(|_| size_of_val(states) > UNCACHED_BYTES) else {
+        return each_valid(
+            slots,
+            values,
+            nulls,
+            #[inline(always)]
+            |slot, value| visit(&mut states[slot as usize], slot, value),
+        );
+    };
+    each_valid(
+        slots,
+        values.enumerate(),
+        nulls,
+        #[inline(always)]
+        |slot, (row, value)| {
+            prefetch(states.as_ptr().wrapping_add(*ahead.get(row).unwrap_or(&slot) as usize));
+            visit(&mut states[slot as usize], slot, value);
+        },
+    );
 }
 
 /// An int64 or float64 column as *tags*: integers that have the order of its values. NaN is the greatest.

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, new_empty_array};
-use arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use arrow::error::ArrowError;
 
 use super::clock::Clock;
 use super::columns::Columns;
 use super::rows::Rows;
+use crate::columns::order::{sort_keys, stable_order};
 use crate::columns::{KeptGroups, batch_of, groups, keys, nested};
 use crate::random::RowNumbers;
 use crate::step::{Batch, RowStatus, StepError};
@@ -79,7 +80,5 @@ pub(super) fn key_order(keys: &[ArrayRef], count: usize) -> Result<UInt32Array, 
     if count <= 1 {
         return Ok((0..count as u32).collect());
     }
-    let options = Some(SortOptions { descending: false, nulls_first: false });
-    let columns: Vec<_> = keys.iter().map(|key| SortColumn { values: key.clone(), options }).collect();
-    lexsort_to_indices(&columns, None)
+    Ok(stable_order(&sort_keys(keys, &[])?).into())
 }

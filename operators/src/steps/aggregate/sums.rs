@@ -8,10 +8,9 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
 use serde::{Deserialize, Serialize};
 
 use super::limbs::{self, Floats, Integers, MOST_ROWS};
-use super::rows::each_valid;
+use super::rows::{each_state, each_valid};
 use super::spans::Spans;
 use crate::kernels::exact_sum::{self, Term};
-use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch};
 
 /// The fixed point lies at most this many bits below the last bit of the largest of the first values.
 const HEADROOM: i64 = 48;
@@ -143,20 +142,7 @@ impl Sums {
             }
         };
         if slots.windows(2).take(64).filter(|pair| pair[0] != pair[1]).count() > 2 {
-            let is_large = size_of_val(amounts) > UNCACHED_BYTES;
-            let mut ahead = slots.get(LOOKAHEAD..).filter(|_| is_large).unwrap_or_default().iter();
-            return each_valid(
-                slots,
-                terms,
-                nulls,
-                #[inline(always)]
-                |slot, term| {
-                    if let Some(&later) = ahead.next() {
-                        prefetch(amounts.as_ptr().wrapping_add(later as usize));
-                    }
-                    add(&mut amounts[slot as usize], slot, term)
-                },
-            );
+            return each_state(amounts, slots, terms, nulls, add);
         }
         // Neighbours are of one slot, so its sum stays in a register until the slot changes.
         let mut current = first as usize;
@@ -204,10 +190,13 @@ impl Sums {
     pub(super) fn merge(&mut self, other: Self, slots: &[u32]) {
         if let Some(exponent) = other.exponent {
             self.exponent.get_or_insert(exponent);
-            slots
-                .iter()
-                .zip(other.amounts)
-                .for_each(|(&slot, amount)| self.add_term(slot, (exponent, amount)));
+            let is_aligned = self.exponent == other.exponent;
+            for (&slot, amount) in slots.iter().zip(other.amounts) {
+                match self.amounts[slot as usize].checked_add(amount).filter(|_| is_aligned) {
+                    Some(total) => self.amounts[slot as usize] = total,
+                    None => self.add_term(slot, (exponent, amount)),
+                }
+            }
         }
         for ((slot, exponent), amount) in other.outliers {
             self.add_term(slots[slot as usize], (exponent, amount));

@@ -118,9 +118,12 @@ impl Reducer for Whole {
         let Table { groups, mut accumulators } = std::mem::replace(&mut self.table, Table::new(&self.step));
         accumulators.seal()?;
         let keys = groups.keys()?;
+        let total = groups.count();
+        // The parts can then take its memory.
+        drop(groups);
         let mut ranges: Vec<Vec<Part>> = (0..=splitters.len()).map(|_| Vec::new()).collect();
-        for first in (0..groups.count()).step_by(DIVIDED_GROUPS) {
-            let count = DIVIDED_GROUPS.min(groups.count() - first);
+        for first in (0..total).step_by(DIVIDED_GROUPS) {
+            let count = DIVIDED_GROUPS.min(total - first);
             let members = if splitters.is_empty() {
                 vec![(0..count as u32).collect()]
             } else {

@@ -11,7 +11,7 @@ use super::interval::{Intervals, times};
 use crate::kernels::arrivals::{Clock, arrivals};
 use crate::kernels::{Bounds, Draws};
 use crate::random::{RowNumbers, child};
-use crate::step::{Batch, Expansion, RowStatus, StepError, Streams};
+use crate::step::{Batch, Demand, Expansion, RowStatus, StepError, Streams};
 use crate::steps::children::{Brood, Children};
 
 /// What the times of a batch's events are made from.
@@ -28,7 +28,7 @@ struct Timing {
 impl Step {
     /// Adds the times to a batch of events.
     fn with_times(&self, brood: Brood, timing: &mut Timing) -> Result<Batch, ArrowError> {
-        let Brood { batch, parents, ordinals } = brood;
+        let Brood { batch, parents, ordinals, .. } = brood;
         let Timing { counts, intervals, streams, shared_ids, clock } = timing;
         let streams = streams.take(&parents);
         let shared_ids = shared_ids.as_ref().map(|ids| {
@@ -68,7 +68,7 @@ impl Step {
         Ok(Box::new(move |mut batch, demand| {
             batch.identified =
                 placeholders.then(|| counts.iter().map(|&count| count > 0).collect::<NullBuffer>());
-            let mut children = Children::new(batch, children, &demand)?;
+            let mut children = Children::new(batch, children, &Demand { numbers: true, ..demand.clone() })?;
             let mut timing = Timing { counts, intervals, streams, shared_ids, clock: Clock::default() };
             let timed = demand.columns.contains(self.time.name());
             Ok(Box::new(std::iter::from_fn(move || {

@@ -9,11 +9,13 @@ use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Int32Type};
 use arrow::error::ArrowError;
 
+use crate::bits::set_rows;
+
 pub(super) struct Removal {
     /// The rows that stay.
     pub(super) len: usize,
     /// Each gap among the first `len` rows, and the later row that fills it.
-    moves: Vec<(usize, usize)>,
+    moves: Vec<(u32, u32)>,
 }
 
 impl Removal {
@@ -21,11 +23,18 @@ impl Removal {
         let len = rows.count_set_bits();
         let gaps = !&rows.slice(0, len);
         let later = rows.slice(len, rows.len() - len);
-        Self { len, moves: gaps.set_indices().zip(later.set_indices().map(|row| len + row)).collect() }
+        Self {
+            len,
+            moves: set_rows(&gaps)
+                .into_iter()
+                .zip(set_rows(&later))
+                .map(|(gap, row)| (gap, len as u32 + row))
+                .collect(),
+        }
     }
 
     pub(super) fn apply<T: Copy>(&self, values: &mut Vec<T>) {
-        self.moves.iter().for_each(|&(gap, row)| values[gap] = values[row]);
+        self.moves.iter().for_each(|&(gap, row)| values[gap as usize] = values[row as usize]);
         values.truncate(self.len);
     }
 

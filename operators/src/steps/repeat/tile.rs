@@ -11,6 +11,7 @@ use super::Loop;
 use super::body::Work;
 use super::removal::Removal;
 use crate::Fault;
+use crate::bits::set_rows;
 use crate::columns::{Numbers, batch_of, join_batches, memory, nested, take_batch, take_rows};
 use crate::random::RowNumbers;
 use crate::step::{BadRow, Batch, RowStatus, StepError};
@@ -314,7 +315,7 @@ impl Tile {
         passes: Vec<i64>,
         joined: bool,
     ) -> Result<(), ArrowError> {
-        let rows = UInt32Array::from_iter_values(rows.set_indices_u32());
+        let rows = UInt32Array::from(set_rows(&rows));
         let places = rows.values().iter().map(|&row| self.places.value(row as usize)).collect();
         let data = take_batch(&self.active.data, &rows)?;
         self.stopped.push(Stopped { places, passes, data });

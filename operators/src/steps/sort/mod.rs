@@ -15,8 +15,8 @@ use super::per;
 use super::race::Lots;
 use crate::columns::groups;
 use crate::step::{
-    Batch, BatchSize, Binder, Kernel, Names, Problem, RowStatus, Serial, SerialStep, SettingError, Spill,
-    StepError, Unknown, settings,
+    Batch, BatchSize, Binder, Kernel, Names, Problem, RowStatus, Serial, SerialStep, SettingError, Sharding,
+    Spill, StepError, Unknown, settings,
 };
 
 settings! {
@@ -55,6 +55,7 @@ settings! {
 
 /// The column of the rows' uniform numbers.
 const LOT: &str = "\0lot";
+const LOT_BITS: u32 = 53;
 
 impl Shuffle {
     fn kernel(&self, binder: &mut Binder) -> Result<Kernel, SettingError> {
@@ -92,9 +93,35 @@ struct Step {
     packing: Packing,
 }
 
+impl Step {
+    /// The rows' uniform numbers, for a shuffle. As integers they are spread evenly, which makes them quicker to sort.
+    fn lots(&self, batch: &Batch, status: &mut RowStatus) -> Result<Option<Vec<u64>>, StepError> {
+        let Some(lots) = &self.lots else { return Ok(None) };
+        let uniforms = lots.read(batch, status)?.draws().uniforms(0..batch.rows());
+        Ok(Some(
+            uniforms.into_iter().map(|uniform| (uniform * (1u64 << LOT_BITS) as f64) as i64 as u64).collect(),
+        ))
+    }
+}
+
 impl SerialStep for Step {
     fn start(self: Arc<Self>) -> Box<dyn Serial> {
         Box::new(State { sorter: Sorter::new(self.key.clone()), step: self, emitted: 0 })
+    }
+
+    /// Rows that are sorted by their lots alone are known to spread evenly over those.
+    fn sharding(&self) -> Sharding {
+        if self.key.columns == [LOT] { Sharding::Ranged } else { Sharding::Gathered }
+    }
+
+    fn ranges(&self, batch: &Batch, count: usize) -> Result<Vec<Vec<u32>>, StepError> {
+        let mut ranges = vec![Vec::new(); count];
+        // A bad row is reported where it is taken in.
+        let lots = self.lots(batch, &mut RowStatus::new(batch.rows()))?;
+        for (row, lot) in (0..).zip(lots.into_iter().flatten()) {
+            ranges[((u128::from(lot) * count as u128) >> LOT_BITS) as usize].push(row);
+        }
+        Ok(ranges)
     }
 }
 
@@ -106,14 +133,9 @@ struct State {
 
 impl Serial for State {
     fn push(&mut self, batch: &Batch, status: &mut RowStatus) -> Result<(), StepError> {
-        let mut notes = Vec::new();
-        if let Some(lots) = &self.step.lots {
-            let uniforms = lots.read(batch, status)?.draws().uniforms(0..batch.rows());
-            // As integers they are spread evenly, which makes them quicker to sort.
-            let lots = uniforms.into_iter().map(|uniform| (uniform * (1u64 << 53) as f64) as i64 as u64);
-            notes.push((LOT, Arc::new(UInt64Array::from_iter_values(lots)) as ArrayRef));
-        }
-        self.sorter.push(self.step.packing.pack(batch, notes)?)
+        let lots = self.step.lots(batch, status)?;
+        let notes = lots.into_iter().map(|lots| (LOT, Arc::new(UInt64Array::from(lots)) as ArrayRef));
+        self.sorter.push(self.step.packing.pack(batch, notes.collect())?)
     }
 
     fn close(&mut self) -> Result<(), StepError> {
