@@ -197,8 +197,10 @@ impl Batch {
         if self.data.schema_ref().fields().iter().all(|field| keep(field.name())) {
             return Ok(self);
         }
-        let kept = self.columns().filter(|(field, _)| keep(field.name()));
-        self.with_columns(kept)
+        let (schema, columns, rows) = self.data.into_parts();
+        let kept = schema.fields().iter().zip(columns).filter(|(field, _)| keep(field.name()));
+        let (fields, columns): (Vec<_>, _) = kept.map(|(field, column)| (field.clone(), column)).unzip();
+        Ok(Self { data: batch_of(Schema::new(fields).into(), columns, rows)?, ..self })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Every value of every slot, for exact quantiles and tail means.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use arrow::array::Float64Array;
 use arrow::buffer::NullBuffer;
@@ -84,13 +85,43 @@ pub(super) struct Values {
     tags: Vec<i64>,
     /// Each tag's slot, or none while there is only slot 0.
     slots: Vec<u32>,
-    /// Once sealed, the tags are in order of slot, and this is where each slot's tags end.
+    /// Once sealed, all tags in order of slot, and where each slot's end.
+    #[serde(skip)]
+    sealed: Arc<Vec<i64>>,
     #[serde(skip)]
     ends: Vec<usize>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+/// Runs of tags, each with its slot. They stay where they were sealed, unless they leave the process.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Packed", into = "Packed")]
 struct Grouped {
+    tags: Arc<Vec<i64>>,
+    runs: Vec<(u32, Range<usize>)>,
+}
+
+impl From<Grouped> for Packed {
+    fn from(Grouped { tags, runs }: Grouped) -> Self {
+        Self {
+            tags: runs.iter().map(|(_, run)| &tags[run.clone()]).collect::<Vec<_>>().concat(),
+            runs: runs.into_iter().map(|(slot, run)| (slot, run.len())).collect(),
+        }
+    }
+}
+
+impl From<Packed> for Grouped {
+    fn from(Packed { tags, runs }: Packed) -> Self {
+        let mut end = 0;
+        let run = |(slot, length)| {
+            end += length;
+            (slot, end - length..end)
+        };
+        Self { tags: tags.into(), runs: runs.into_iter().map(run).collect() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Packed {
     #[serde(with = "as_bytes")]
     tags: Vec<i64>,
     /// The slot and the length of each run of them.
@@ -118,7 +149,8 @@ mod as_bytes {
 
 impl Values {
     pub(super) fn len(&self) -> usize {
-        self.tags.len() + self.grouped.iter().map(|grouped| grouped.tags.len()).sum::<usize>()
+        let runs = self.grouped.iter().flat_map(|grouped| &grouped.runs);
+        self.tags.len() + runs.map(|(_, run)| run.len()).sum::<usize>()
     }
 
     /// Adds each slot of `other`, which is not sealed, to the one of these that `slots` gives for it.
@@ -141,10 +173,11 @@ impl Values {
         vectorized!(_ => self.tags.extend(tags));
     }
 
-    /// Makes it ready to be read. No more may be added.
+    /// Makes it ready to be read, once. No more may be added.
     pub(super) fn seal(&mut self, slots: usize) {
         if self.slots.is_empty() && self.grouped.is_empty() {
             self.ends = vec![self.tags.len(); slots];
+            self.sealed = std::mem::take(&mut self.tags).into();
             return;
         }
         let mut places = vec![0; slots];
@@ -153,34 +186,34 @@ impl Values {
         self.slots.resize(self.tags.len(), 0);
         self.slots.iter().for_each(|&slot| places[slot as usize] += 1);
         let runs = self.grouped.iter().flat_map(|grouped| &grouped.runs);
-        runs.for_each(|&(slot, length)| places[slot as usize] += length);
+        runs.for_each(|(slot, run)| places[*slot as usize] += run.len());
         places.iter_mut().for_each(|place| start += std::mem::replace(place, start));
         for (&slot, &tag) in self.slots.iter().zip(&self.tags) {
             sorted[places[slot as usize]] = tag;
             places[slot as usize] += 1;
         }
         for Grouped { tags, runs } in &self.grouped {
-            let mut read = 0;
-            for &(slot, length) in runs {
-                sorted[places[slot as usize]..][..length].copy_from_slice(&tags[read..][..length]);
-                places[slot as usize] += length;
-                read += length;
+            for (slot, run) in runs {
+                let place = &mut places[*slot as usize];
+                sorted[*place..][..run.len()].copy_from_slice(&tags[run.clone()]);
+                *place += run.len();
             }
         }
-        *self = Self { tags: sorted, ends: places, ..Self::default() };
+        *self = Self { sealed: sorted.into(), ends: places, ..Self::default() };
+    }
+
+    fn run_of(&self, slot: u32) -> Range<usize> {
+        (slot as usize).checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[slot as usize]
     }
 
     fn of_slot(&self, slot: u32) -> &[i64] {
-        let start = (slot as usize).checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.tags[start..self.ends[slot as usize]]
+        &self.sealed[self.run_of(slot)]
     }
 
     /// These slots alone, numbered anew. It must be sealed, and the result is not.
     pub(super) fn select(&self, slots: &[u32]) -> Self {
-        let runs: Vec<_> = (0..).zip(slots).map(|(new, &old)| (new, self.of_slot(old).len())).collect();
-        let mut tags = Vec::with_capacity(runs.iter().map(|run| run.1).sum());
-        slots.iter().for_each(|&slot| tags.extend_from_slice(self.of_slot(slot)));
-        Self { grouped: vec![Grouped { tags, runs }], ..Self::default() }
+        let runs = (0..).zip(slots).map(|(new, &old)| (new, self.run_of(old))).collect();
+        Self { grouped: vec![Grouped { tags: self.sealed.clone(), runs }], ..Self::default() }
     }
 
     /// A column for each statistic, with a row for each span. `float` says what the tags stand for.

@@ -1,5 +1,6 @@
 //! The picks for a batch, and the columns that are made of them.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int32Array};
@@ -77,40 +78,40 @@ impl Outcome {
 
     /// A column for each of `outputs`. `classes` lays out each row's classes, if counts are wanted.
     pub(super) fn columns(
-        self,
+        mut self,
         outputs: &[(Output, DataType)],
         named: Named,
         classes: &Bounds,
         status: &RowStatus,
     ) -> Result<Vec<ArrayRef>, ArrowError> {
+        let Named { mut picks, top: mut top_labels } = named;
         let slots = &self.slots;
-        let top = &self.top;
+        let top = &mut self.top;
         let counts = outputs.iter().any(|(kind, _)| *kind == Output::Counts);
-        let counts = counts.then(|| count_classes(&self.classes, slots, classes, status));
-        let [logprobs, raw_logprobs, entropies, raw_entropies, logsumexps, top_logprobs] = [
-            self.logprobs,
-            self.raw_logprobs,
-            self.entropies,
-            self.raw_entropies,
-            self.logsumexps,
-            top.logprobs.clone(),
-        ]
-        .map(|values| Arc::new(Float64Array::from(values)) as ArrayRef);
-        let picks = named.picks.unwrap_or_else(|| Arc::new(Int32Array::from(self.classes)));
-        let top_classes = named.top.unwrap_or_else(|| Arc::new(Int32Array::from(top.classes.clone())));
+        let mut counts = counts.then(|| count_classes(&self.classes, slots, classes, status));
+        // Each kind of output is wanted once at most, and so can take its values.
+        let floats = |values: &mut Vec<f64>| Arc::new(Float64Array::from(take(values))) as ArrayRef;
+        let integers = |values: &mut Vec<i32>| Arc::new(Int32Array::from(take(values))) as ArrayRef;
         let column = |(kind, data_type): &(Output, DataType)| {
-            let (values, bounds) = match (kind, &counts) {
-                (Output::Counts, Some(counts)) => (counts, classes),
-                (Output::Class | Output::Counts, _) => (&picks, slots),
-                (Output::Logprob, _) => (&logprobs, slots),
-                (Output::RawLogprob, _) => (&raw_logprobs, slots),
-                (Output::Entropy, _) => (&entropies, slots),
-                (Output::RawEntropy, _) => (&raw_entropies, slots),
-                (Output::Logsumexp, _) => (&logsumexps, slots),
-                (Output::TopClasses, _) => (&top_classes, &top.bounds),
-                (Output::TopLogprobs, _) => (&top_logprobs, &top.bounds),
+            let (values, bounds) = match kind {
+                Output::Counts if let Some(counts) = counts.take() => (counts, classes),
+                Output::Class | Output::Counts => {
+                    (picks.take().unwrap_or_else(|| integers(&mut self.classes)), slots)
+                }
+                Output::Logprob => (floats(&mut self.logprobs), slots),
+                Output::RawLogprob => (floats(&mut self.raw_logprobs), slots),
+                Output::Entropy => (floats(&mut self.entropies), slots),
+                Output::RawEntropy => (floats(&mut self.raw_entropies), slots),
+                Output::Logsumexp => (floats(&mut self.logsumexps), slots),
+                Output::TopClasses => {
+                    (top_labels.take().unwrap_or_else(|| integers(&mut top.classes)), &top.bounds)
+                }
+                Output::TopLogprobs => (floats(&mut top.logprobs), &top.bounds),
             };
-            nested::wrap(data_type, cast(values, nested::leaf_type(data_type))?, bounds, status.nulls())
+            let leaf_type = nested::leaf_type(data_type);
+            // Even a cast to the same type builds the array anew, which shows in a request of one row.
+            let values = if values.data_type() == leaf_type { values } else { cast(&values, leaf_type)? };
+            nested::wrap(data_type, values, bounds, status.nulls())
         };
         outputs.iter().map(column).collect()
     }
