@@ -135,6 +135,9 @@ fn insertion_sort(numbers: &mut [u128]) {
 
 /// The rows' positions in sorted order. Those with equal keys stay in their order.
 pub(crate) fn stable_order(keys: &Rows) -> Vec<u32> {
+    if keys.iter().is_sorted() {
+        return (0..keys.num_rows() as u32).collect();
+    }
     let mut entries: Vec<_> = keys.iter().zip(0..).map(|(key, row)| prefix(key.data()) | row).collect();
     sort_numbers(&mut entries, &mut Vec::new());
     if keys.lengths().any(|length| length > 12) {

@@ -88,8 +88,8 @@ struct State {
     /// Changes may still come for this time and later ones.
     frontier: Option<Time>,
     failure: Option<String>,
-    /// The latest time that a row has asked for: so far, at the end of the last epoch, and at the end of the
-    /// one before. Two epochs flow at once, so only of the last is it certain that all earlier rows are done.
+    /// The latest time that a row has asked for: so far, when the last epoch ended, and when the one
+    /// before it did. Two epochs flow at once, so only for the third is it certain that all earlier rows are done.
     asked: [Time; 3],
 }
 
@@ -252,5 +252,53 @@ impl History {
         }
         state.asked[0] = state.asked[0].max(time);
         Ok(state.version.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::record_batch;
+
+    use super::*;
+    use crate::step::Table;
+
+    /// Label 0 changes at every time, and each other label is there for one.
+    fn changes_at(time: i64) -> RecordBatch {
+        record_batch!(
+            ("label", Int64, [0, time, time + 1]),
+            ("at", Int64, [time, time, time]),
+            ("gone", Boolean, [false, true, false])
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn compaction_lets_go_of_old_changes_and_of_keys_that_are_gone() {
+        let table = Table {
+            name: "t".into(),
+            data: changes_at(1),
+            weight: None,
+            label: Some("label".into()),
+            group: Vec::new(),
+            history: None,
+            is_live: false,
+        };
+        let layout = Layout::new(&table, Some("at".into()), Some("gone".into()), vec![vec!["label".into()]]);
+        let history = History::new(layout.unwrap());
+        let mut sources = Vec::new();
+        for time in 1..2000 {
+            let changes = history.layout.check(&changes_at(time)).unwrap();
+            let change = &changes.by_key[0].values().next().unwrap()[0];
+            let now = change.time();
+            sources.push(Arc::downgrade(&change.source));
+            history.extend(changes);
+            history.complete_until(now, || true).unwrap();
+            history.end_epoch();
+            history.compact(10);
+        }
+        let held = sources.iter().filter(|source| source.strong_count() > 0).count();
+        assert!((10..60).contains(&held), "{held}");
+        assert!(history.version().arrangements[0].len() < 60);
+        assert_eq!(history.version().size(), 2);
     }
 }
