@@ -3,9 +3,11 @@
 //! Each row runs a race, with an exponential time over its weight. The order of arrival is that of
 //! drawing one row after another, so every sample is the rows that arrive first.
 
+use arrow::buffer::BooleanBuffer;
 use arrow::error::ArrowError;
 
 use super::per;
+use crate::bits::set_rows;
 use crate::columns::{NumberSetting, Numbers};
 use crate::kernels::log::ln_each;
 use crate::kernels::{Bounds, Draws};
@@ -81,10 +83,13 @@ impl Race {
     ) -> Result<Vec<(u32, f64)>, ArrowError> {
         let Entrants { drawn, weights, digits } = self.entrants(batch, status)?;
         // An exponential variate is at least its uniform number, and the factor allows for rounding.
-        let may_arrive =
-            |row: &usize| f64::from(digits[*row]) <= deadline(*row) * weights.get(*row) * 65_537.0;
-        let mut rows: Vec<_> = (0..batch.rows()).filter(may_arrive).collect();
-        rows.retain(|&row| status.is_good(row) && weights.get(row) > 0.0);
+        let may_arrive = BooleanBuffer::collect_bool(
+            batch.rows(),
+            #[inline(always)]
+            |row| f64::from(digits[row]) <= deadline(row) * weights.get(row) * 65_537.0,
+        );
+        let rows = set_rows(&may_arrive).into_iter().map(|row| row as usize);
+        let rows: Vec<_> = rows.filter(|&row| status.is_good(row) && weights.get(row) > 0.0).collect();
         let mut logs: Vec<_> =
             drawn.draws().uniforms_at(&rows).into_iter().map(|uniform| 1.0 - uniform).collect();
         ln_each(&mut logs);
