@@ -25,6 +25,7 @@ use crate::{Control, Error, Result};
 /// The rows that an expansion makes at a time, which then stay in cache for the steps after it.
 const EXPANDED_ROWS: usize = 1 << 14;
 
+#[allow(clippy::large_enum_variant, reason = "nearly all of them are rows")]
 enum Work {
     One(Batch),
     Many(Input),
@@ -301,8 +302,10 @@ impl Cascade {
         let mut status = RowStatus::new(batch.rows());
         let computed = match (&node.kernel, &mut *slot.lock()) {
             (Kernel::Row(step), _) => {
-                let compute =
-                    || step.compute(&batch, &mut status).map(|columns| (columns, status.into_bad_rows()));
+                let compute = || {
+                    step.compute_needed(&batch, &mut status, &node.keeps)
+                        .map(|columns| (columns, status.into_bad_rows()))
+                };
                 match self.shared.replay.as_ref().filter(|_| node.invariant) {
                     Some(replay) => replay.recall(node.index, &batch, compute),
                     None => compute(),

@@ -7,6 +7,7 @@
 
 use std::sync::Arc;
 
+use arrow::buffer::ScalarBuffer;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sortilege_operators::Fault;
@@ -171,7 +172,7 @@ impl Run {
             hash(batch.ids.get(row)) <= limit(number(row))
                 && batch.identified.as_ref().is_none_or(|valid| valid.is_valid(row))
         };
-        let kept: Vec<_> = candidates.set_indices_u32().filter(is_kept).collect();
+        let kept: ScalarBuffer<_> = candidates.set_indices_u32().filter(is_kept).collect();
         run(kept.len(), batch.ids.take(&kept), batch.origin_rows.take(&kept))
     }
 
@@ -182,7 +183,7 @@ impl Run {
     fn is_ascending(&self) -> bool {
         match &self.ids {
             RowNumbers::From(first) => first.checked_add(self.len as u64).is_some(),
-            RowNumbers::Listed(ids) => ids.is_sorted_by(|a, b| a < b),
+            ids => ids.list(0..self.len).is_sorted_by(|a, b| a < b),
         }
     }
 }

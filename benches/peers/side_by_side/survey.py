@@ -16,6 +16,7 @@ from .services import numpy_sample
 
 RNG = np.random.default_rng(1)
 VALUES, ROWS = 1 << 23, 1 << 21
+CORES = "one core" if THREADS == 1 else "two cores"
 
 
 def logits(classes: int, dtype: Any = np.float32) -> Any:
@@ -28,9 +29,17 @@ def widened_sample(tensor: Any) -> object:
     return careful.sample(tensor.float())
 
 
+def events() -> pl.DataFrame:
+    """Rows of 50,000 users. Both sides get the text as views, which is how Polars holds it."""
+    users = pl.Series([f"user-{n:07}" for n in range(50_000)])
+    return pl.DataFrame(
+        {"user": users[RNG.integers(50_000, size=ROWS)], "x": RNG.random(ROWS), "at": np.arange(ROWS)}
+    )
+
+
 def run(pipeline: sl.Pipeline, table: pa.Table) -> Any:
     """A call that runs a pipeline in memory."""
-    return lambda: pa.table(pipeline.run(table))
+    return lambda: pa.table(pipeline.run(table, workers=THREADS))
 
 
 @workload
@@ -104,13 +113,9 @@ def survey_tables() -> Iterator[Result]:
     """The other steps, with string keys."""
     if THREADS > 1:
         return
-    names = pl.DataFrame({"user": [f"user-{n:07}" for n in range(50_000)], "price": RNG.random(50_000)})
-    frame = pl.DataFrame(
-        {"user": names["user"][RNG.integers(50_000, size=ROWS)], "x": RNG.random(ROWS), "at": np.arange(ROWS)}
-    )
-    # Both sides get the text as views, which is how Polars holds it.
+    frame = events()
     table, job, x = pa.table(frame), sl.Pipeline(seed=1), pl.col("x")
-    lists = pa.table({"at": np.arange(VALUES // 8), "x": column(logits(8))})
+    names = frame.select("user").unique().sort("user").with_columns(price=pl.int_range(pl.len()) / 100)
     window = {"time": "at", "size": 1000, "slide": 250}
     cases: dict[str, tuple[sl.Pipeline, Call]] = {
         "cumsum by string": (
@@ -137,7 +142,6 @@ def survey_tables() -> Iterator[Result]:
             job.derive(columns={"y": "exp(x) * 2 + at"}),
             lambda: frame.with_columns(y=x.exp() * 2 + pl.col("at")),
         ),
-        "filter": (job.filter(where="x > 0.5"), lambda: frame.filter(x > 0.5)),
         "normal": (job.random(distribution="normal"), partial(RNG.standard_normal, ROWS)),
         "gamma": (job.random(distribution="gamma", shape=2.5), partial(RNG.gamma, 2.5, 1, ROWS)),
     }
@@ -145,21 +149,28 @@ def survey_tables() -> Iterator[Result]:
         yield compare(
             f"{case}, per row",
             ROWS,
-            1 if case == "filter" else 0,
+            0,
             run(ours, table),
             {"NumPy" if isinstance(theirs, partial) else "Polars": theirs},
         )
-    exploding = partial(pl.DataFrame(lists).explode, "x")
-    yield compare(
-        "explode, per element", VALUES, 1, run(job.explode(input="x"), lists), {"Polars": exploding}
-    )
+
+
+@workload
+def survey_rows() -> Iterator[Result]:
+    """Steps that drop or repeat rows. Their floors are for two cores."""
+    frame = events()
+    lists = pa.table({"at": np.arange(VALUES // 8), "x": column(logits(8))})
+    ours = run(sl.Pipeline().filter(where="x > 0.5"), pa.table(frame))
+    theirs: Call = partial(frame.filter, pl.col("x") > 0.5)
+    yield compare(f"filter on {CORES}, per row", ROWS, THREADS - 1, ours, {"Polars": theirs})
+    ours = run(sl.Pipeline().explode(input="x"), lists)
+    theirs = partial(pl.DataFrame(lists).explode, "x")
+    yield compare(f"explode on {CORES}, per element", VALUES, THREADS - 1, ours, {"Polars": theirs})
 
 
 @workload
 def survey_files() -> Iterator[Result]:
     """From file to file: the command line, start-up and sync included, against Polars with NumPy."""
-    if THREADS > 1:
-        return
     frame = pl.DataFrame(
         {"id": np.arange(ROWS // 2)} | {name: RNG.normal(size=ROWS // 2).round(4) for name in "abcd"}
     )
@@ -173,7 +184,9 @@ def survey_files() -> Iterator[Result]:
             getattr(rows.with_columns(sample=picks), f"write_{kind}")(sink)
 
         ours = timed_command(
-            "sample", source, "--logits", "a,b,c,d", "--keep-input", "--workers", 1, "-o", sink
+            "sample", source, "--logits", "a,b,c,d", "--keep-input", "--workers", THREADS, "-o", sink
         )
-        floor = 1 if kind in ("csv", "ndjson") else 0
-        yield compare(f"{extension} in and out, per row", len(frame), floor, ours, {"Polars + NumPy": theirs})
+        floor = 1 if kind in ("csv", "ndjson") and THREADS > 1 else 0
+        yield compare(
+            f"{extension} in and out on {CORES}, per row", len(frame), floor, ours, {"Polars + NumPy": theirs}
+        )

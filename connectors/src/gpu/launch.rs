@@ -87,13 +87,15 @@ pub(super) fn run(
         PerRow::Each(each) => temperatures = cast_slice(&each[rows.clone()]),
     }
     let made;
+    let listed;
     match draws.map(|draws| draws.uniforms) {
         Some(Uniforms::Given(given)) => uniforms = cast_slice(&given[slots.clone()]),
         Some(Uniforms::Keyed(stream, numbers)) => {
             parameters.key = stream.key() as usize;
             parameters.first_id = numbers.get(rows.start) as usize;
-            if let RowNumbers::Listed(numbers) = numbers {
-                ids = cast_slice(&numbers[rows.clone()]);
+            if !matches!(numbers, RowNumbers::From(_)) {
+                listed = numbers.list(rows.clone());
+                ids = cast_slice(&listed);
             }
         }
         Some(Uniforms::Seeded(..)) => {

@@ -77,7 +77,9 @@ pub(super) fn decimal(text: &str, mark: char) -> Option<f64> {
     {
         return None;
     }
-    if let Some(plain) = text.parse().ok().filter(|_| mark == '.' || !text.contains('.')) {
+    if let Some(plain) =
+        lexical_core::parse(text.as_bytes()).ok().filter(|_| mark == '.' || !text.contains('.'))
+    {
         return Some(plain);
     }
     spelled_decimal(text, mark)

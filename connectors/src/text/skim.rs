@@ -26,9 +26,10 @@ pub(super) fn skim<K: Clone + PartialEq + Sync, T: Send>(
         let mut copy = known.clone();
         blocks.iter().map_while(|block| see(&mut copy, block).filter(|_| copy == *known)).collect()
     };
+    let threads = threads.clamp(1, MOST_THREADS);
     // It starts small, as the first block may be the last.
     let mut count = 2usize;
-    while threads > 1 && opened.length.saturating_sub(start) > BLOCK_BYTES {
+    while opened.length.saturating_sub(start) > BLOCK_BYTES {
         let text = opened.copy(start, (opened.length - start).min(count as u64 * BLOCK_BYTES))?;
         let mut rest = &text[..];
         let blocks = std::iter::from_fn(|| {
@@ -36,7 +37,7 @@ pub(super) fn skim<K: Clone + PartialEq + Sync, T: Send>(
             rest.split_off(..length).filter(|block| !block.is_empty())
         });
         let blocks: Vec<_> = blocks.collect();
-        let mut shares = blocks.chunks(count.div_ceil(threads.min(MOST_THREADS)));
+        let mut shares = blocks.chunks(count.div_ceil(threads));
         let Some(own) = shares.next() else { break };
         let seen = std::thread::scope(|scope| {
             let spawn =
@@ -57,7 +58,7 @@ pub(super) fn skim<K: Clone + PartialEq + Sync, T: Send>(
                 return Ok(start);
             }
         }
-        count = (2 * count).min(BLOCKS_PER_THREAD * threads.min(MOST_THREADS));
+        count = (2 * count).min(BLOCKS_PER_THREAD * threads);
     }
     Ok(start)
 }

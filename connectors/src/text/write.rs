@@ -63,7 +63,7 @@ fn json(array: &dyn Array) -> Result<Cell<'_>, Failure> {
         DataType::List(_) => list(array.as_list::<i32>().values(), array)?,
         DataType::LargeList(_) => list(array.as_list::<i64>().values(), array)?,
         DataType::FixedSizeList(..) => list(array.as_fixed_size_list().values(), array)?,
-
+        scalar if scalar.is_integer() || is_finite(array) => plain(array)?,
         DataType::Struct(fields) => {
             let names = fields
                 .iter()
@@ -104,11 +104,24 @@ fn json(array: &dyn Array) -> Result<Cell<'_>, Failure> {
             })
         }
     };
-    let nulls = array.logical_nulls();
-    Ok(Box::new(move |row, out| match nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+    let Some(nulls) = array.logical_nulls() else { return Ok(value) };
+    Ok(Box::new(move |row, out| match nulls.is_null(row) {
         true => Ok(out.write_str("null")?),
         false => value(row, out),
     }))
+}
+
+/// Whether it holds floats that are all finite.
+fn is_finite(array: &dyn Array) -> bool {
+    match array.data_type() {
+        DataType::Float32 => {
+            array.as_primitive::<Float32Type>().values().iter().all(|value| value.is_finite())
+        }
+        DataType::Float64 => {
+            array.as_primitive::<Float64Type>().values().iter().all(|value| value.is_finite())
+        }
+        _ => false,
+    }
 }
 
 fn list<'a>(elements: &'a dyn Array, lists: &dyn Array) -> Result<Cell<'a>, Failure> {

@@ -54,6 +54,7 @@ impl Chunk {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "nearly all of them are rows")]
 pub(super) enum Content {
     Rows(Batch),
     /// A turn for the step that generates rows once the input has ended: its place in the plan.

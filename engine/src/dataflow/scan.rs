@@ -57,7 +57,7 @@ fn divide(
     let routes = Shard::routes(&batch.columns_named(step.by())?, batch.rows(), shards)?;
     let routes: Routes = routes.into_iter().map(UInt32Array::from).collect();
     let part = |rows: &UInt32Array| match step.reads_identities() {
-        true => read.take(rows.values()),
+        true => read.take(rows.values().clone()),
         false => take_record_batch(&read.data, rows).map(anonymous),
     };
     Ok((routes.iter().map(part).collect::<Result<_, _>>()?, routes))

@@ -70,7 +70,7 @@ fn divide(content: Content, node: &Node, step: &dyn SerialStep, owner: Share) ->
     let count = owner.processes as usize;
     let pieces = |batch: &Batch| -> Result<Vec<_>, StepError> {
         let piece = |rows: Vec<u32>| {
-            Ok(if rows.is_empty() { Content::Nothing } else { Content::Rows(batch.take(&rows)?) })
+            Ok(if rows.is_empty() { Content::Nothing } else { Content::Rows(batch.take(rows)?) })
         };
         step.ranges(batch, count)?.into_iter().map(piece).collect()
     };

@@ -8,4 +8,4 @@ mod take;
 
 pub use batch::{batch_of, join_batches, positions};
 pub use stored::Stored;
-pub(crate) use take::{take_batch, take_rows};
+pub(crate) use take::{Rearrangement, rearranged, take_batch, take_rows};

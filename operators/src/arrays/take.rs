@@ -1,17 +1,47 @@
-//! Arrow's `take`, with a quicker way for numbers that have no nulls.
+//! Arrow's `take`, with a quicker way for values of one width that have no nulls.
 
-use arrow::array::{Array, ArrayData, ArrayRef, RecordBatch, UInt32Array, make_array};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, RecordBatch, StringViewArray, UInt32Array, make_array,
+};
 use arrow::buffer::Buffer;
 use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::error::ArrowError;
 
 use super::batch_of;
-use crate::gather::gather;
+use crate::gather::{gather, gather_uncached};
+
+/// For fewer rows, taking a column apart costs more than it saves.
+const LEAST_ROWS: usize = 512;
+
+/// A way to make some values from others. Each must be a copy of one of those.
+pub(crate) trait Rearrangement {
+    /// `None` if it names a value that is not there.
+    fn apply<T: Copy>(&self, values: &[T]) -> Option<Vec<T>>;
+}
+
+impl Rearrangement for [u32] {
+    fn apply<T: Copy>(&self, values: &[T]) -> Option<Vec<T>> {
+        // A value that is wanted only once is unlikely to be in the cache.
+        if self.len() <= values.len() {
+            gather_uncached(values, self)
+        } else {
+            gather(values, self, |row| row as usize)
+        }
+    }
+}
 
 /// The given rows of each column.
 pub(crate) fn take_rows(columns: &[ArrayRef], rows: &UInt32Array) -> Result<Vec<ArrayRef>, ArrowError> {
-    let column = |column: &ArrayRef| gathered(column, rows).map_or_else(|| take(column, rows, None), Ok);
+    let is_plain = rows.len() >= LEAST_ROWS && rows.null_count() == 0;
+    let column = |column: &ArrayRef| {
+        is_plain
+            .then(|| rearranged(column, &rows.values()[..]))
+            .flatten()
+            .map_or_else(|| take(column, rows, None), Ok)
+    };
     columns.iter().map(column).collect()
 }
 
@@ -20,21 +50,32 @@ pub(crate) fn take_batch(batch: &RecordBatch, rows: &UInt32Array) -> Result<Reco
     batch_of(batch.schema(), take_rows(batch.columns(), rows)?, rows.len())
 }
 
-fn gathered(column: &ArrayRef, rows: &UInt32Array) -> Option<ArrayRef> {
-    /// For fewer, taking the column apart costs more than it saves.
-    const LEAST_ROWS: usize = 512;
-    fn values<T: ArrowNativeType>(data: &ArrayData, rows: &[u32]) -> Option<Buffer> {
-        gather(&data.buffer::<T>(0)[..data.len()], rows, |row| row as usize).map(Buffer::from)
+/// `None` for a column that has nulls, or whose values are not of one usual width.
+pub(crate) fn rearranged<R: Rearrangement + ?Sized>(column: &ArrayRef, order: &R) -> Option<ArrayRef> {
+    fn numbers<T: ArrowNativeType, R: Rearrangement + ?Sized>(
+        data: ArrayData,
+        order: &R,
+    ) -> Option<ArrayRef> {
+        let values = order.apply(&data.buffer::<T>(0)[..data.len()])?;
+        let builder = ArrayData::builder(data.data_type().clone()).len(values.len());
+        builder.add_buffer(Buffer::from(values)).build().ok().map(make_array)
     }
-    let is_plain = rows.len() >= LEAST_ROWS && column.null_count() + rows.null_count() == 0;
-    let values = match column.data_type().primitive_width().filter(|_| is_plain)? {
-        4 => values::<u32>(&column.to_data(), rows.values()),
-        // Two 32-bit numbers in one value may not lie where a 64-bit one must.
-        8 if !matches!(column.data_type(), DataType::Interval(_)) => {
-            values::<u64>(&column.to_data(), rows.values())
+    match column.data_type() {
+        _ if column.null_count() > 0 => None,
+        DataType::Utf8View => {
+            let texts = column.as_string_view();
+            let views = order.apply(texts.views())?;
+            // SAFETY: each view is a copy of one that is valid for these buffers.
+            Some(Arc::new(unsafe {
+                StringViewArray::new_unchecked(views.into(), texts.data_buffers().clone(), None)
+            }))
         }
-        _ => None,
-    };
-    let data = ArrayData::builder(column.data_type().clone()).len(rows.len()).add_buffer(values?);
-    data.build().ok().map(make_array)
+        // Two 32-bit numbers in one value may not lie where a 64-bit one must.
+        DataType::Interval(_) => None,
+        other => match other.primitive_width()? {
+            4 => numbers::<u32, R>(column.to_data(), order),
+            8 => numbers::<u64, R>(column.to_data(), order),
+            _ => None,
+        },
+    }
 }

@@ -27,14 +27,23 @@ impl KeptGroups {
         let known = self.count();
         let groups = self.groups.assign(columns, rows)?;
         if self.count() > known {
-            // Groups are numbered as they first appear.
-            let mut rows = (0..).zip(&groups);
-            let firsts =
-                (known..self.count()).filter_map(|new| Some(rows.find(|row| *row.1 as usize == new)?.0));
-            let keys = take_arrays(columns, &UInt32Array::from(firsts.collect::<Vec<_>>()), None)?;
+            // Going backwards leaves each new group's first row. The known groups all share place 0.
+            let mut firsts = vec![0; self.count() - known + 1];
+            for (row, &group) in groups.iter().enumerate().rev() {
+                firsts[(group as usize + 1).saturating_sub(known)] = row as u32;
+            }
+            let keys = take_arrays(columns, &UInt32Array::from(firsts).slice(1, self.count() - known), None)?;
             self.keys.push(keys.iter().map(|key| memory::detach(&plain(key)?)).collect::<Result<_, _>>()?);
         }
         Ok(groups)
+    }
+
+    /// Puts the keys in one piece, so that they need not be copied each time that they are asked for.
+    pub(crate) fn join_keys(&mut self) -> Result<(), ArrowError> {
+        if self.keys.len() > 1 {
+            self.keys = vec![self.keys()?];
+        }
+        Ok(())
     }
 
     /// The key columns, with a row for each group; or no columns if there is no group.

@@ -1,5 +1,7 @@
 //! Puts rows in the order of their keys. Nulls come last and NaN is the greatest number, as in DuckDB.
 
+use std::ops::AddAssign;
+
 use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 use arrow::error::ArrowError;
@@ -49,6 +51,15 @@ pub(crate) fn members_of_ranges(keys: &Rows, splitters: &[impl AsRef<[u8]>]) -> 
     members
 }
 
+/// Replaces each bucket's count by the sum of those before it, which is where it starts.
+pub(crate) fn counts_to_starts<T: Copy + Default + AddAssign>(counts: &mut [T]) {
+    let mut start = T::default();
+    for count in counts {
+        let own = std::mem::replace(count, start);
+        start += own;
+    }
+}
+
 /// Ascending numbers with a guide table, which leaves a binary search only a step or two.
 struct Edges {
     /// They are followed by enough greatest numbers that no search passes the end.
@@ -69,8 +80,7 @@ impl Edges {
         let mut guide = vec![0u32; 1 << Self::CELL_BITS];
         values.iter().for_each(|value| guide[((value - values[0]) >> shift) as usize] += 1);
         let steps = u32::BITS - guide.iter().fold(0, |most, &count| count.max(most)).leading_zeros();
-        let mut before = 0;
-        guide.iter_mut().for_each(|count| before += std::mem::replace(count, before));
+        counts_to_starts(&mut guide);
         values.resize(values.len() + (1 << steps), u128::MAX);
         Self { values, guide, shift, steps }
     }
@@ -101,8 +111,7 @@ fn sort_numbers(numbers: &mut [u128], room: &mut Vec<u128>) {
     let bucket = |number: u128| ((number - least) >> shift) as usize;
     let mut ends = vec![0u32; 1 << bits];
     numbers.iter().for_each(|&number| ends[bucket(number)] += 1);
-    let mut start = 0;
-    ends.iter_mut().for_each(|count| start += std::mem::replace(count, start));
+    counts_to_starts(&mut ends);
     room.clear();
     room.extend_from_slice(numbers);
     for &number in room.iter() {

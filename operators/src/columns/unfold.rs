@@ -75,7 +75,8 @@ impl<S> Unfolded<S> {
             self.reads.contains(name) && unfolded.iter().all(|(field, _)| field.name() != name)
         };
         let ids = (0..parents.len()).map(|at| child(batch.ids.get(at / each), (at % each) as u64));
-        let vectors = batch.clone().retain(repeated)?.take_as(&parents, RowNumbers::Listed(ids.collect()))?;
+        let vectors =
+            batch.clone().retain(repeated)?.take_as(parents.clone(), RowNumbers::Listed(ids.collect()))?;
         let columns = vectors.columns().chain(unfolded);
         vectors.with_columns(columns)
     }

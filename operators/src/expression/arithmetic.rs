@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
 use super::fused::Kernel;
 use super::operands::{append_pairs, expand, map_pairs, nulls};
-use super::row::{RowForm, for_nan};
+use super::row::{Operator, RowForm, for_nan};
 use super::{Compiled, Expression, unified};
 use crate::kernels::distributions::{logistic, normal};
 use crate::kernels::exp::exp_each;
@@ -23,8 +23,8 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
     let zero = Expression::constant(Arc::new(Int64Array::from(vec![0])));
     let whole = common == DataType::Int64;
     Some(match (name, &arguments[..]) {
-        ("+", [a, b]) if whole => Ok(integers(a, b, |a, b| Some(a.overflowing_add(b)))),
-        ("-", [a, b]) if whole => Ok(integers(a, b, |a, b| Some(a.overflowing_sub(b)))),
+        ("+", [a, b]) if whole => Ok(integers(a, b, |a, b| Some(sum(a, b)))),
+        ("-", [a, b]) if whole => Ok(integers(a, b, |a, b| Some(difference(a, b)))),
         ("*", [a, b]) if whole => Ok(integers(a, b, |a, b| Some(a.overflowing_mul(b)))),
         ("//", [a, b]) if whole => Ok(integers(a, b, |a, b| (b != 0).then(|| a.overflowing_div(b)))),
         ("%", [a, b]) if whole => Ok(integers(a, b, |a, b| (b != 0).then(|| (a.wrapping_rem(b), false)))),
@@ -32,10 +32,10 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
         ("abs", [a]) if whole => Ok(integers(a, &zero, |a, _| Some(a.overflowing_abs()))),
         ("sign", [a]) if whole => Ok(integers(a, &zero, |a, _| Some((a.signum(), false)))),
         ("round" | "trunc", [a]) if whole => Ok(a.clone()),
-        ("+", [a, b]) => floats(a, b, |a, b| a + b),
-        ("-", [a, b]) => floats(a, b, |a, b| a - b),
-        ("*", [a, b]) => floats(a, b, |a, b| a * b),
-        ("/" | "//", [a, b]) => floats(a, b, |a, b| a / b),
+        ("+", [a, b]) => operation(Operator::Add, a, b, |a, b| a + b),
+        ("-", [a, b]) => operation(Operator::Subtract, a, b, |a, b| a - b),
+        ("*", [a, b]) => operation(Operator::Multiply, a, b, |a, b| a * b),
+        ("/" | "//", [a, b]) => operation(Operator::Divide, a, b, |a, b| a / b),
         ("%", [a, b]) => floats(a, b, libm::fmod),
         ("pow" | "power", [a, b]) if matches!(b.row, Some(RowForm::Constant(bits)) if bits == if whole { 2 } else { 2f64.to_bits() }) => {
             unary(a.clone(), |a| a * a)
@@ -81,6 +81,19 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
     })
 }
 
+/// As `overflowing_add`, which reads a flag that vectors do not have.
+#[inline(always)]
+fn sum(a: i64, b: i64) -> (i64, bool) {
+    let sum = a.wrapping_add(b);
+    (sum, (a ^ sum) & (b ^ sum) < 0)
+}
+
+#[inline(always)]
+fn difference(a: i64, b: i64) -> (i64, bool) {
+    let difference = a.wrapping_sub(b);
+    (difference, (a ^ b) & (a ^ difference) < 0)
+}
+
 /// `function` gives null, or a value and whether it overflowed.
 fn integers(
     a: &Expression,
@@ -98,7 +111,9 @@ fn integers(
             let results = map_pairs(a.values(), b.values(), |a, b| {
                 if let Some((result, false)) = function(a, b) { result } else { i64::MIN }
             });
-            if vectorized!(_ => results.iter().fold(0, |least, &result| result.min(least))) > i64::MIN {
+            if vectorized!(_ => results.iter().fold(0, |any, &result| any | -i64::from(result == i64::MIN)))
+                == 0
+            {
                 return Ok(Arc::new(Int64Array::new(results.into(), nulls(values, rows))));
             }
             let [a, b] = [expand(values[0].clone(), rows)?, expand(values[1].clone(), rows)?]
@@ -124,11 +139,22 @@ fn floats(
 ) -> Compiled {
     let operands = vec![float(a)?, float(b)?];
     let row = RowForm::of([&operands[0].row, &operands[1].row], move |[a, b]| {
-        Some(row_bits(function(f64::from_bits(a), f64::from_bits(b))))
+        Some(row_value(function(f64::from_bits(a), f64::from_bits(b))).to_bits())
     });
     let kernel: Kernel =
         Arc::new(move |operands, results| append_pairs(operands, |a, b| one_nan(function(a, b)), results));
     Ok(Expression { row, ..Expression::of_floats(DataType::Float64, kernel, operands) })
+}
+
+/// As [`floats`], for a function that is an `operator`.
+fn operation(
+    operator: Operator,
+    a: &Expression,
+    b: &Expression,
+    function: impl Fn(f64, f64) -> f64 + Copy + Send + Sync + 'static,
+) -> Compiled {
+    let [a, b] = [float(a)?, float(b)?];
+    Ok(Expression { row: RowForm::operation(operator, [&a.row, &b.row]), ..floats(&a, &b, function)? })
 }
 
 /// As in DuckDB, NaN is above every number. Of equal values the first stays.
@@ -152,13 +178,13 @@ pub(super) fn one_nan(value: f64) -> f64 {
 
 /// As [`one_nan`], for a [`RowForm`].
 #[inline(always)]
-fn row_bits(value: f64) -> u64 {
-    if value.is_nan() { for_nan(|| f64::NAN) } else { value }.to_bits()
+pub(super) fn row_value(value: f64) -> f64 {
+    if value.is_nan() { for_nan(|| f64::NAN) } else { value }
 }
 
 pub(super) fn unary(a: Expression, function: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static) -> Compiled {
     let a = float(&a)?;
-    let row = RowForm::of([&a.row], move |[a]| Some(row_bits(function(f64::from_bits(a)))));
+    let row = RowForm::of([&a.row], move |[a]| Some(row_value(function(f64::from_bits(a))).to_bits()));
     let kernel: Kernel = Arc::new(move |[values, _], results| {
         vectorized!(_ => results.extend(values.iter().map(|&value| one_nan(function(value)))));
     });

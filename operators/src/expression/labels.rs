@@ -8,8 +8,9 @@ use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Int32Type};
 use fearless_simd::{i32x8, prelude::*};
 
-use super::operands::{select, test_pairs};
+use super::operands::select;
 use super::{Compiled, Evaluated, Expression, Scope};
+use crate::bits::test_pairs;
 use crate::columns::KeptGroups;
 use crate::simd::vectorized;
 

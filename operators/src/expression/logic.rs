@@ -13,9 +13,10 @@ use fearless_simd::{f64x8, i64x8, prelude::*};
 
 use super::arithmetic::{greatest, least};
 use super::labels::{label_type, select_labels};
-use super::operands::{expand, map_pairs, select, test_pairs};
-use super::row::{RowForm, for_nan};
+use super::operands::{expand, map_pairs, select};
+use super::row::{Operator, RowForm};
 use super::{Compiled, Evaluated, Expression, Scope, call as compile, unified};
+use crate::bits::test_pairs;
 use crate::columns::groups::comparable;
 use crate::columns::nested::rows_that_are;
 use crate::simd::vectorized;
@@ -91,8 +92,8 @@ pub(super) fn call(name: &str, arguments: &[Expression]) -> Option<Compiled> {
         ("least" | "greatest", [_, ..]) => {
             let (_, arguments) = orderable(arguments)?;
             arguments.into_iter().reduce(|best, next| match name {
-                "least" => extreme(best, next, cmp::lt, least, i64::min),
-                _ => extreme(best, next, cmp::gt, greatest, i64::max),
+                "least" => extreme(best, next, cmp::lt, Operator::Least, least, i64::min),
+                _ => extreme(best, next, cmp::gt, Operator::Greatest, greatest, i64::max),
             })?
         }
         _ => return None,
@@ -192,18 +193,14 @@ fn extreme(
     best: Expression,
     next: Expression,
     beats: Comparison,
+    operator: Operator,
     floats: impl Fn(f64, f64) -> f64 + Copy + Send + Sync + 'static,
     integers: impl Fn(i64, i64) -> i64 + Copy + Send + Sync + 'static,
 ) -> Expression {
     let is_float = best.data_type == DataType::Float64;
     let operands = [&best.row, &next.row];
     let row = match is_float {
-        true => RowForm::of(operands, move |bits| {
-            let [a, b] = bits.map(f64::from_bits);
-            Some(
-                if a.is_nan() || b.is_nan() { for_nan(move || floats(a, b)) } else { floats(a, b) }.to_bits(),
-            )
-        }),
+        true => RowForm::operation(operator, operands),
         false => RowForm::of(operands, move |[a, b]| Some(integers(a as i64, b as i64) as u64)),
     };
     let result = Expression::of_operands(best.data_type.clone(), vec![best, next], move |values, scope| {

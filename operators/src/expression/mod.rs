@@ -12,6 +12,7 @@ mod fused;
 pub(crate) mod labels;
 mod lists;
 mod logic;
+pub(crate) mod machine;
 pub(crate) mod operands;
 pub(crate) mod row;
 mod setting;
@@ -19,7 +20,7 @@ pub(crate) mod syntax;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::array::{Array, ArrayRef, Int64Array, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
@@ -150,18 +151,27 @@ impl Expression {
         }
     }
 
-    fn column(binder: &Binder, field: &Field) -> Self {
+    /// The column that `binder` has just read.
+    fn column(binder: &mut Binder, field: &Field) -> Self {
         let name = field.name().clone();
+        if let Some(depth) = binder.lineage.loops.iter().position(|index| index.as_ref() == Some(&name)) {
+            // The batch knows its passes, so a loop need not write out an index that only expressions read.
+            binder.declared.reads.pop();
+            let index = Self::new(DataType::Int64, move |scope| {
+                let pass = scope.batch.passes.get(depth).map_or(0, |&pass| pass as i64);
+                Ok(Arc::new(Int64Array::from_value(pass, scope.batch.rows())))
+            });
+            return Self { footprint: Footprint::of_column(field), is_uniform: true, ..index };
+        }
         Self {
             footprint: Footprint::of_column(field),
-            is_uniform: binder.lineage.loops.iter().flatten().any(|index| *index == name),
             is_label: binder.lineage.is_in_loop() && *field.data_type() == labels::label_type(),
             row: binder
                 .schema
                 .index_of(&name)
                 .ok()
                 .filter(|_| row::fits(field.data_type()))
-                .map(RowForm::Register),
+                .map(RowForm::Column),
             ..Self::new(field.data_type().clone(), move |scope| scope.batch.column(&name).cloned())
         }
     }
@@ -304,7 +314,7 @@ impl Expression {
 
     /// A value for each row.
     fn on(&self, scope: &mut Scope) -> Evaluated {
-        match self.is_uniform && self.constant.is_none() && !matches!(self.row, Some(RowForm::Register(_))) {
+        match self.is_uniform && self.constant.is_none() {
             true => expand(self.operand(scope)?, scope.batch.rows()),
             false => (self.evaluate)(scope),
         }

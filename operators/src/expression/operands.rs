@@ -11,11 +11,11 @@ use arrow::compute::cast;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float64Type, Int32Type, Int64Type};
-use fearless_simd::prelude::*;
 
 use super::Evaluated;
+use crate::bits::Blocks;
 use crate::columns::nested;
-use crate::kernels::{Bounds, padded};
+use crate::kernels::Bounds;
 use crate::simd::vectorized;
 
 /// The operand with a value for each row.
@@ -101,48 +101,6 @@ pub(super) fn convert(values: &ArrayRef, data_type: &DataType) -> Evaluated {
         _ => return cast(values, data_type),
     };
     nested::with_nulls(converted, values.nulls().cloned())
-}
-
-/// A test of each row's two values, on vectors of eight.
-#[inline(always)]
-pub(super) fn test_pairs<S: Simd, T: Copy + Default, V: SimdBase<S, Element = T>>(
-    simd: S,
-    operands: [&[T]; 2],
-    test: impl Fn(V, V) -> V::Mask,
-) -> BooleanBuffer {
-    let rows = if operands[0].len() == 1 { operands[1].len() } else { operands[0].len() };
-    let blocks = operands.map(|values| Blocks::new(values, rows));
-    let mut words = vec![0u64; rows.div_ceil(64)];
-    for (at, word) in words.iter_mut().enumerate() {
-        let a = blocks[0].get(at).as_chunks::<8>().0;
-        let b = blocks[1].get(at).as_chunks::<8>().0;
-        for byte in 0..8 {
-            *word |=
-                test(V::from_slice(simd, &a[byte]), V::from_slice(simd, &b[byte])).to_bitmask() << (8 * byte);
-        }
-        *word = word.to_le();
-    }
-    BooleanBuffer::new(words.into(), 0, rows)
-}
-
-/// An operand in blocks of 64 rows, which go with the words of a bitmap.
-struct Blocks<'a, T> {
-    whole: &'a [[T; 64]],
-    /// The operand's one value, or the end of a longer one.
-    last: [T; 64],
-}
-
-impl<'a, T: Copy + Default> Blocks<'a, T> {
-    fn new(values: &'a [T], rows: usize) -> Self {
-        let (whole, rest) = values.as_chunks();
-        let fill = if values.len() == rows { T::default() } else { values[0] };
-        Self { whole, last: padded(rest, fill) }
-    }
-
-    #[inline(always)]
-    fn get(&self, at: usize) -> &[T; 64] {
-        self.whole.get(at).unwrap_or(&self.last)
-    }
 }
 
 /// `yes` in the rows of `mask`, and `no` in the others.

@@ -1,6 +1,6 @@
 //! Expressions on one row of numbers and truth values, for a step that cannot take rows side by side.
 //!
-//! They use the same functions as columns do. Whatever is out of the ordinary, such as a null or an
+//! They give the same values as columns do. Whatever is out of the ordinary, such as a null or an
 //! overflow, is only noted, and the caller works that row out as a column of one.
 
 use std::sync::Arc;
@@ -9,48 +9,41 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Ar
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
-/// The bits of a value of any type that [`fits`]. They are kept as a float, as most are, so that calls
-/// hand them on without moving them between the processor's two kinds of register.
-pub(crate) type Register = f64;
+/// It takes the bits of up to three values that [`fit`](fits), and gives those of one or `None` for what is unusual.
+pub(crate) type Function = Arc<dyn Fn(u64, u64, u64) -> Option<u64> + Send + Sync>;
 
-/// It takes a register for each column of the schema, and a flag to set if anything is unusual.
-type Call = dyn Fn(&[Register], &mut bool) -> Register + Send + Sync;
+/// The functions of two floats that take less time than a call would.
+#[derive(Clone, Copy)]
+pub(crate) enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Least,
+    Greatest,
+}
 
 #[derive(Clone)]
 pub(crate) enum RowForm {
     Constant(u64),
-    Register(usize),
-    Call(Arc<Call>),
+    /// By its position in the schema.
+    Column(usize),
+    Operation(Operator, Arc<[Self; 2]>),
+    Call(Function, Arc<[Self]>),
 }
 
 impl RowForm {
-    #[inline(always)]
-    pub(crate) fn run(&self, registers: &[Register], is_unusual: &mut bool) -> Register {
-        match self {
-            Self::Constant(bits) => Register::from_bits(*bits),
-            Self::Register(at) => registers[*at],
-            Self::Call(call) => call(registers, is_unusual),
-        }
-    }
-
     /// A function of operands that all have such a form. It gives `None` for what is unusual.
     pub(super) fn of<const N: usize>(
         operands: [&Option<Self>; N],
         function: impl Fn([u64; N]) -> Option<u64> + Send + Sync + 'static,
     ) -> Option<Self> {
-        let operands: [Self; N] =
-            operands.into_iter().cloned().collect::<Option<Vec<_>>>()?.try_into().ok()?;
-        Some(Self::Call(Arc::new(move |registers, is_unusual| {
-            let mut values = [0.0; N];
-            for at in 0..N {
-                values[at] = operands[at].run(registers, is_unusual);
-            }
-            let result = function(values.map(Register::to_bits));
-            if result.is_none() {
-                *is_unusual = true;
-            }
-            Register::from_bits(result.unwrap_or(0))
-        })))
+        let function = Arc::new(move |a, b, c| function(std::array::from_fn(|at| [a, b, c][at])));
+        Some(Self::Call(function, operands.into_iter().cloned().collect::<Option<_>>()?))
+    }
+
+    pub(super) fn operation(operator: Operator, [a, b]: [&Option<Self>; 2]) -> Option<Self> {
+        Some(Self::Operation(operator, Arc::new([a.clone()?, b.clone()?])))
     }
 }
 
@@ -62,7 +55,7 @@ pub(super) fn for_nan(work: impl FnOnce() -> f64) -> f64 {
     std::hint::black_box(work())
 }
 
-/// Whether values of a type fit a register.
+/// Whether values of a type can be worked on a row at a time.
 pub(crate) fn fits(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Int64 | DataType::Float64 | DataType::Boolean)
 }

@@ -23,7 +23,7 @@ pub struct NumberSetting {
 enum Value {
     Constant(f64),
     /// With its text.
-    Varying(String, Expression),
+    Varying(String, Box<Expression>),
 }
 
 impl std::fmt::Debug for NumberSetting {
@@ -50,7 +50,7 @@ impl NumberSetting {
                 }
                 let constant =
                     expression.constant.as_ref().and_then(|value| doubles(value).ok()?.iter().next()?);
-                constant.map_or(Value::Varying(text.clone(), expression), Value::Constant)
+                constant.map_or(Value::Varying(text.clone(), expression.into()), Value::Constant)
             }
         };
         match value {

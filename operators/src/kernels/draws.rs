@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::Bounds;
-use crate::random::covering;
 use crate::random::{RowNumbers, Stream};
 
 /// Where uniform numbers come from.
@@ -48,6 +47,8 @@ pub struct Draws<'a> {
 
 /// Rows with fewer draws than this do not fill the generator's vectors on their own.
 const LONG_ROW: usize = 48;
+/// A loop shuffles no more rows than this among each other.
+const MOST_SHUFFLED: usize = 1 << 15;
 
 impl Draws<'_> {
     /// Writes the 16-bit digit at `place` of the uniform number of each slot from `first` on.
@@ -100,16 +101,7 @@ impl Draws<'_> {
                     self.digits(place, first, out)
                 }));
             }
-            Uniforms::Keyed(stream, RowNumbers::Listed(ids)) if single => match covering(&ids[slots.clone()])
-            {
-                Some((least, count)) => {
-                    let mut all = vec![0.0; count];
-                    stream.uniforms_down_rows(least, &mut all);
-                    out.iter_mut().zip(&ids[slots]).for_each(|(out, id)| *out = all[(id - least) as usize]);
-                }
-                None => stream.uniforms_at(ids[slots].iter().map(|&id| (id, 0)), out),
-            },
-            Uniforms::Keyed(stream, ids) if single => stream.uniforms_down_rows(ids.get(first), out),
+            Uniforms::Keyed(stream, ids) if single => stream.uniforms_down_rows(ids, first, out),
             Uniforms::Keyed(stream, ids) if slots.len() < LONG_ROW || self.has_short_rows() => {
                 stream.uniforms_at(self.each(ids, slots), out);
             }
@@ -134,6 +126,17 @@ impl Draws<'_> {
             }
             Uniforms::Given(_) => *self,
         }
+    }
+
+    /// Cuts the slots into tiles of `size`. Rows that have changed places stay in one, as only together do
+    /// they use most of the random blocks that they need.
+    pub(crate) fn tiles(&self, size: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let total = self.bounds.total();
+        let is_shuffled = total > size
+            && total == self.bounds.rows()
+            && matches!(self.uniforms, Uniforms::Keyed(_, ids) if ids.is_shuffled());
+        let size = if is_shuffled { MOST_SHUFFLED } else { size };
+        (0..total).step_by(size).map(move |first| first..total.min(first + size))
     }
 
     fn has_short_rows(&self) -> bool {

@@ -9,8 +9,8 @@ mod sequential;
 mod stream;
 mod twister;
 
+pub(crate) use identity::first_of_range;
 pub use identity::{RowNumbers, child};
-pub(crate) use identity::{covering, first_of_range};
 pub use sequential::{Sequence, SequentialKind};
 pub use stream::{PLACES, Stream};
 

@@ -1,11 +1,13 @@
 //! How row identities and draw numbers map to Philox counters.
 
+use fearless_simd::{prelude::*, u64x8};
 use twox_hash::XxHash3_64;
 
 use super::RowNumbers;
-use super::covering;
 use super::fractions::{Octet, fractions};
 use super::philox::{self, Block};
+use crate::bits::{set_rows, test_pairs};
+use crate::simd::vectorized;
 
 /// The 16-bit digits in a uniform number.
 pub const PLACES: u32 = 4;
@@ -56,22 +58,18 @@ impl Stream {
 
     /// Writes the digit at `place` of draw 0 of each row from `first_row` on.
     pub fn digits_down_rows(self, place: u32, ids: &RowNumbers, first_row: usize, out: &mut [u16]) {
-        match ids {
-            RowNumbers::From(_) => self.digit_run(ids.get(first_row), out, |id| shared(id, place)),
-            RowNumbers::Listed(ids) => {
-                let ids = &ids[first_row..][..out.len()];
-                let Some((first, count)) = covering(ids) else {
-                    return self.digits_at(place, ids.iter().map(|&id| (id, 0)), out);
-                };
-                // With a length that is a power of two, a mask takes the place of a test for each row.
-                let mut all = vec![0; count.next_power_of_two()];
-                self.digit_run(first, &mut all[..count], |id| shared(id, place));
-                let mask = all.len() - 1;
-                out.iter_mut()
-                    .zip(ids)
-                    .for_each(|(digit, id)| *digit = all[..=mask][(id - first) as usize & mask]);
-            }
-        }
+        ids.fill(
+            first_row,
+            out,
+            |first, out| self.digit_run(first, out, |id| shared(id, place)),
+            |ids, out| {
+                in_runs(place, ids, out, |counters, digits: &mut [[u16; 8]]| {
+                    let mut blocks = counters.to_vec();
+                    philox::encrypt(self.key, &mut blocks);
+                    digits.copy_from_slice(bytemuck::cast_slice(&blocks));
+                })
+            },
+        );
     }
 
     /// Writes the digit at `place` of each of one row's draws from `first_draw` on.
@@ -102,23 +100,29 @@ impl Stream {
 
     /// As [`uniforms`](Self::uniforms), into a slice.
     pub fn uniforms_at(self, draws: impl Iterator<Item = (u64, u64)>, out: &mut [f64]) {
-        let mut octets = vec![Octet::default(); out.len().min(GATHERED)];
+        let mut octets = Vec::new();
         in_stretches(0, draws, out, |counters, sources, out| {
-            fractions(self.key, counters, &mut octets[..counters.len()]);
+            octets.resize(counters.len(), Octet::default());
+            fractions(self.key, counters, &mut octets);
             pick(octets.as_flattened(), sources, out);
         });
     }
 
-    /// Writes the uniform number of draw 0 of each row, for consecutive identities.
-    pub(crate) fn uniforms_down_rows(self, first_id: u64, out: &mut [f64]) {
-        self.uniform_run(first_id, out, |id| shared(id, 0));
+    /// Writes the uniform number of draw 0 of each row from `first_row` on.
+    pub(crate) fn uniforms_down_rows(self, ids: &RowNumbers, first_row: usize, out: &mut [f64]) {
+        ids.fill(
+            first_row,
+            out,
+            |first, out| self.uniform_run(first, out, |id| shared(id, 0)),
+            |ids, out| in_runs(0, ids, out, |counters, octets| fractions(self.key, counters, octets)),
+        );
     }
 
     /// Writes the uniform number of each of one row's draws from `first_draw` on.
     pub(crate) fn uniforms_along_draws(self, id: u64, first_draw: u64, out: &mut [f64]) {
         self.uniform_run(first_draw, out, |draw| own(id, draw, 0));
         if first_draw == 0 && !out.is_empty() {
-            self.uniforms_down_rows(id, &mut out[..1]);
+            self.uniforms_down_rows(&RowNumbers::From(id), 0, &mut out[..1]);
         }
     }
 
@@ -187,7 +191,7 @@ impl Stream {
         let mut uniforms = Vec::with_capacity(count);
         let all = first.iter().zip(second).zip(third).zip(fourth);
         // Each half fits an int32, which every instruction set can turn into floats.
-        crate::simd::vectorized!(_ => uniforms.extend(all.map(|(((&a, &b), &c), &d)| {
+        vectorized!(_ => uniforms.extend(all.map(|(((&a, &b), &c), &d)| {
             let high = i32::from(a) << 10 | i32::from(b >> 6);
             let low = i32::from(b & 63) << 21 | i32::from(c) << 5 | i32::from(d >> 11);
             f64::from(high) / (1u64 << 26) as f64 + f64::from(low) / (1u64 << 53) as f64
@@ -242,6 +246,53 @@ fn in_stretches<T>(
     }
 }
 
+/// Writes a value for draw 0 of each row. Children of one parent have consecutive identities, so those
+/// in one block are copied together. `make` writes the eight values of each counter.
+fn in_runs<T: Copy + Default>(
+    place: u32,
+    ids: &[u64],
+    out: &mut [T],
+    make: impl Fn(&[Block], &mut [[T; 8]]),
+) {
+    let mut counters = Vec::new();
+    let mut sources = Vec::new();
+    let mut values = Vec::new();
+    for (ids, out) in ids.chunks(2 * GATHERED).zip(out.chunks_mut(2 * GATHERED)) {
+        let starts = run_starts(ids);
+        counters.resize(starts.len(), [0; 2]);
+        sources.resize(starts.len(), 0);
+        let mut used = 0;
+        let mut previous = u64::MAX;
+        for (source, &start) in sources.iter_mut().zip(&starts) {
+            let id = ids[start as usize];
+            counters[used] = shared(id, place);
+            used += usize::from(std::mem::replace(&mut previous, id / DIGITS) != id / DIGITS);
+            *source = (used - 1) * 8 + (id % DIGITS) as usize;
+        }
+        values.resize(values.len().max(used + 1), [T::default(); 8]);
+        make(&counters[..used], &mut values[..used]);
+        let values = values.as_flattened();
+        vectorized!(_ => for (&start, &source) in starts.iter().zip(&sources) {
+            // Copying too much is quicker than counting, and the next run overwrites it.
+            match &mut out[start as usize..] {
+                room if room.len() >= 8 => room[..8].copy_from_slice(&values[source..][..8]),
+                room => room.copy_from_slice(&values[source..][..room.len()]),
+            }
+        });
+    }
+}
+
+/// The rows whose identity does not follow that of the row before within one block.
+fn run_starts(ids: &[u64]) -> Vec<u32> {
+    let begins = vectorized!(simd => test_pairs(simd, [&ids[..ids.len() - 1], &ids[1..]], #[inline(always)] |before: u64x8<_>, own| {
+        !own.simd_eq(before + 1) | (own & (DIGITS - 1)).simd_eq(0)
+    }));
+    let mut starts = set_rows(&begins);
+    starts.iter_mut().for_each(|row| *row += 1);
+    starts.insert(0, 0);
+    starts
+}
+
 fn pick<T: Copy>(values: &[T], sources: &[u16], out: &mut [T]) {
     out.iter_mut().zip(sources).for_each(|(out, &source)| *out = values[usize::from(source)]);
 }
@@ -293,6 +344,36 @@ mod tests {
             prop_assert_eq!(&run, &singles);
         }
 
+        /// Some of the numbers wrap around to 0, and they are in order only if `stride` is 1.
+        #[test]
+        fn rows_draw_alike_however_their_numbers_are_kept(base: u64, gap in 1..12u32, stride in 1..3u32, count in 1..300u32) {
+            let stream = Stream::new(1, "s", 2);
+            let base = if base % 2 == 0 { base } else { u64::MAX - base % 500 };
+            let offsets = RowNumbers::Offsets(base, (0..count).map(|row| 5 + row * stride % count * gap).collect());
+            let listed = offsets.list(0..count as usize);
+            let expected = stream.uniforms(listed[1..].iter().map(|&id| (id, 0)));
+            for ids in [offsets, RowNumbers::Listed(listed)] {
+                let mut uniforms = vec![0.0; expected.len()];
+                let mut digits = vec![0; expected.len()];
+                stream.uniforms_down_rows(&ids, 1, &mut uniforms);
+                stream.digits_down_rows(0, &ids, 1, &mut digits);
+                prop_assert_eq!(&uniforms, &expected);
+                prop_assert!(digits.iter().zip(&expected).all(|(&digit, uniform)| digit == (uniform * 65536.0) as u16));
+            }
+        }
+
+        #[test]
+        fn runs_of_identities_draw_as_single_rows_do(runs in prop::collection::vec((any::<u64>(), 1..40u64, 0..2u64), 1..60)) {
+            let stream = Stream::new(1, "s", 2);
+            let ids = runs.iter().flat_map(|&(first, count, step)| (0..count).map(move |at| first.wrapping_add(at * step)));
+            let expected = stream.uniforms(ids.clone().map(|id| (id, 0)).collect::<Vec<_>>().into_iter());
+            let ids = RowNumbers::Listed(ids.collect());
+            let mut uniforms = vec![0.0; expected.len()];
+            stream.uniforms_down_rows(&ids, 0, &mut uniforms);
+            prop_assert_eq!(&uniforms, &expected);
+            prop_assert_eq!(Stream::assemble(expected.len(), |place, out| stream.digits_down_rows(place, &ids, 0, out)), expected);
+        }
+
         #[test]
         fn uniform_numbers_are_made_of_their_digits(id: u64, first in 0..20u64, count in 0..1200usize) {
             let stream = Stream::new(1, "s", 2);
@@ -300,7 +381,7 @@ mod tests {
             let rows: Vec<_> = (0..count as u64).map(|row| (id.wrapping_add(row), 0)).collect();
             let draws: Vec<_> = (first..).take(count).map(|draw| (id, draw)).collect();
             let mut runs = [vec![0.0; count], vec![0.0; count]];
-            stream.uniforms_down_rows(id, &mut runs[0]);
+            stream.uniforms_down_rows(&RowNumbers::From(id), 0, &mut runs[0]);
             stream.uniforms_along_draws(id, first, &mut runs[1]);
             for (run, draws) in runs.into_iter().zip([rows, draws]) {
                 let expected = Stream::assemble(count, |place, out| stream.digits_at(place, draws.iter().copied(), out));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::LazyLock;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{FieldRef, Fields, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -130,20 +130,22 @@ impl Batch {
     }
 
     /// The given rows, which keep their identities.
-    pub fn take(&self, rows: &[u32]) -> Result<Self, ArrowError> {
-        self.take_as(rows, self.ids.take(rows))
+    pub fn take(&self, rows: impl Into<ScalarBuffer<u32>>) -> Result<Self, ArrowError> {
+        let rows = rows.into();
+        self.take_as(rows.clone(), self.ids.take(&rows))
     }
 
     /// The given rows, with new identities.
-    pub fn take_as(&self, rows: &[u32], ids: RowNumbers) -> Result<Self, ArrowError> {
-        Ok(Self { ids, origin_rows: self.origin_rows.take(rows), ..self.take_unnumbered(rows)? })
+    pub fn take_as(&self, rows: impl Into<ScalarBuffer<u32>>, ids: RowNumbers) -> Result<Self, ArrowError> {
+        let rows = rows.into();
+        Ok(Self { ids, origin_rows: self.origin_rows.take(&rows), ..self.take_unnumbered(rows)? })
     }
 
     /// The given rows without their identities and places in the input, for when nothing will ask for those.
-    pub(crate) fn take_unnumbered(&self, rows: &[u32]) -> Result<Self, ArrowError> {
+    pub(crate) fn take_unnumbered(&self, rows: ScalarBuffer<u32>) -> Result<Self, ArrowError> {
         Ok(Self {
-            data: take_batch(&self.data, &UInt32Array::from(rows.to_vec()))?,
-            identified: self.identified.as_ref().and_then(|valid| nested::take_nulls(valid, rows)),
+            identified: self.identified.as_ref().and_then(|valid| nested::take_nulls(valid, &rows)),
+            data: take_batch(&self.data, &UInt32Array::new(rows, None))?,
             ..self.surroundings()
         })
     }
@@ -175,7 +177,6 @@ impl Batch {
             data: join_batches(batches[0].data.schema_ref(), batches.iter().map(|batch| &batch.data))?,
             ids: RowNumbers::Listed(rows().map(|(batch, row)| batch.ids.get(row)).collect()),
             identified: Some(identified.collect::<NullBuffer>()).filter(|valid| valid.null_count() > 0),
-
             origin_rows: RowNumbers::Listed(
                 rows().map(|(batch, row)| batch.source_row(row).wrapping_sub(origin_start)).collect(),
             ),

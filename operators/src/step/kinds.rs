@@ -61,6 +61,16 @@ pub trait RowStep: Send + Sync {
     /// One array for each column that the step declared.
     fn compute(&self, batch: &Batch, status: &mut RowStatus) -> Result<Vec<ArrayRef>, StepError>;
 
+    /// As `compute`, but a column that is not `needed` by anything later may be all null.
+    fn compute_needed(
+        &self,
+        batch: &Batch,
+        status: &mut RowStatus,
+        _needed: &HashSet<String>,
+    ) -> Result<Vec<ArrayRef>, StepError> {
+        self.compute(batch, status)
+    }
+
     /// About how many bytes `compute` would return, if that can be far more than the batch holds.
     /// The engine cuts batches until it fits.
     fn output_bytes(&self, _batch: &Batch) -> usize {

@@ -77,7 +77,7 @@ pub struct KeySample {
 /// range, and gives that range's results.
 pub trait Reducer {
     /// Keys from which to choose ranges of equal work.
-    fn sample(&self) -> Result<Vec<KeySample>, StepError>;
+    fn sample(&mut self) -> Result<Vec<KeySample>, StepError>;
 
     /// Gives up the state, in one part for the keys below each of `splitters` and one for the rest.
     fn divide(&mut self, splitters: &[ByteBuf]) -> Result<Vec<Parcel>, StepError>;

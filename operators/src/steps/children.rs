@@ -1,14 +1,19 @@
 //! Gives each row a number of child rows, a bounded batch at a time.
 
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
 use arrow::error::ArrowError;
 
+use crate::arrays::{Rearrangement, rearranged};
 use crate::columns::memory::widest_row;
+use crate::columns::{batch_of, nested};
 use crate::random::{RowNumbers, child};
-use crate::simd::vectorized;
+use crate::simd::{prefetch_ahead, vectorized};
 use crate::step::{Batch, Demand};
 
 /// What a child costs besides its parent's columns: numbers, identity and a column or two.
 const CHILD_BYTES: usize = 48;
+/// The children whose values are written at a time.
 const FILL: usize = 16;
 
 /// The children that are still to come.
@@ -16,21 +21,77 @@ pub(super) struct Children {
     parents: Batch,
     counts: Vec<u64>,
     batch_rows: usize,
-    left: u128,
     row: usize,
     ordinal: u64,
     has_numbers: bool,
-    pub(super) has_ordinals: bool,
 }
 
 /// A batch of children with their parents' columns.
 pub(super) struct Brood {
     pub(super) batch: Batch,
-    /// Each child's parent, as a row of the parents' batch.
-    pub(super) parents: Vec<u32>,
-    /// The first child's place among its parent's children, and that of each if they are wanted.
+    pub(super) runs: Runs,
+}
+
+/// Whose children a batch holds: a run for each of some consecutive parents.
+pub(super) struct Runs {
+    /// The first child's parent, and its place among that one's children.
+    pub(super) first_row: usize,
     pub(super) first_ordinal: u64,
-    pub(super) ordinals: Vec<u64>,
+    lengths: Vec<u32>,
+    total: usize,
+}
+
+impl Runs {
+    /// Each child's parent, as a row of the parents' batch.
+    pub(super) fn parents(&self) -> Vec<u32> {
+        self.spread(|row| row as u32, |row, _| row)
+    }
+
+    /// Each child's place among its parent's children.
+    pub(super) fn ordinals(&self) -> Vec<u64> {
+        self.spread(|_| 0, u64::wrapping_add)
+    }
+
+    /// Each child's identity, given those of the parents.
+    pub(super) fn ids(&self, parents: &RowNumbers) -> RowNumbers {
+        match self.lengths.len() {
+            1 => RowNumbers::From(child(parents.get(self.first_row), self.first_ordinal)),
+            _ => RowNumbers::Listed(self.spread(|row| child(parents.get(row), 0), u64::wrapping_add).into()),
+        }
+    }
+
+    /// A value for each child, from that of its parent and its ordinal.
+    #[inline(always)]
+    pub(super) fn spread<T: Copy>(
+        &self,
+        of_parent: impl Fn(usize) -> T,
+        of_child: impl Fn(T, u64) -> T,
+    ) -> Vec<T> {
+        vectorized!(_ => {
+            let mut values = Vec::with_capacity(self.total + FILL);
+            let mut ordinal = self.first_ordinal;
+            for (row, &length) in (self.first_row..).zip(&self.lengths) {
+                let parent = of_parent(row);
+                let end = values.len() + length as usize;
+                // Filling too far is quicker than counting.
+                while values.len() < end {
+                    let some: [T; FILL] = std::array::from_fn(|next| of_child(parent, ordinal + next as u64));
+                    values.extend_from_slice(&some);
+                    values.last_chunk::<FILL>().into_iter().for_each(prefetch_ahead);
+                    ordinal += FILL as u64;
+                }
+                values.truncate(end);
+                ordinal = 0;
+            }
+            values
+        })
+    }
+}
+
+impl Rearrangement for Runs {
+    fn apply<T: Copy>(&self, values: &[T]) -> Option<Vec<T>> {
+        Some(self.spread(|row| values[row], |value, _| value))
+    }
 }
 
 impl Children {
@@ -38,63 +99,54 @@ impl Children {
     pub(super) fn new(parents: Batch, counts: Vec<u64>, demand: &Demand) -> Result<Self, ArrowError> {
         let parents = parents.retain(|name| demand.columns.contains(name))?;
         let batch_rows = demand.size.rows_of(CHILD_BYTES + widest_row(parents.data.columns()));
-        let left = counts.iter().map(|&count| u128::from(count)).sum();
         Ok(Self {
             parents,
             counts,
-            left,
             batch_rows: batch_rows.min(i32::MAX as usize),
             row: 0,
             ordinal: 0,
             has_numbers: demand.numbers,
-            has_ordinals: true,
         })
     }
 
     pub(super) fn next(&mut self) -> Option<Result<Brood, ArrowError>> {
-        let size = self.left.min(self.batch_rows as u128) as usize;
-        self.left -= size as u128;
-        let mut parents = vec![0; size + FILL];
-        let room = |is_wanted| vec![0; if is_wanted { size + FILL } else { 0 }];
-        let mut ordinals = room(self.has_ordinals);
-        let mut ids = room(self.has_numbers);
-        let first_ordinal = self.ordinal;
-        let mut filled = 0;
-        vectorized!(_ => while filled < size {
-            let count = self.counts[self.row];
-            let first = child(self.parents.ids.get(self.row), 0);
-            let taken = (count - self.ordinal).min((size - filled) as u64) as usize;
-            // Filling too far is quicker than counting, and the next parent overwrites it.
-            for done in (0..taken).step_by(FILL) {
-                let at = filled + done;
-                let ordinal = self.ordinal + done as u64;
-                parents[at..][..FILL].fill(self.row as u32);
-                count_up(&mut ordinals, at, ordinal);
-                count_up(&mut ids, at, first.wrapping_add(ordinal));
-            }
-            filled += taken;
-            self.ordinal += taken as u64;
-            if self.ordinal == count {
-                self.row += 1;
-                self.ordinal = 0;
-            }
-        });
-        parents.truncate(size);
-        ordinals.truncate(size);
-        ids.truncate(size);
-        let batch = match parents.first()? == parents.last()? {
-            _ if !self.has_numbers => self.parents.take_unnumbered(&parents),
-            true => self.parents.take_as(&parents, RowNumbers::From(ids[0])),
-            false => self.parents.take_as(&parents, RowNumbers::Listed(ids)),
-        };
-        Some(batch.map(|batch| Brood { batch, parents, first_ordinal, ordinals }))
+        self.row += self.counts[self.row..].iter().position(|&count| count > 0)?;
+        let counts = &self.counts[self.row..];
+        // Children are counted from the first one of the first parent, which an earlier batch may have had.
+        let end = self.ordinal + self.batch_rows as u64;
+        let mut reached = 0;
+        let mut whole = 0;
+        while let Some(count) = counts.get(whole).filter(|&&count| count <= end - reached) {
+            reached += count;
+            whole += 1;
+        }
+        let mut lengths: Vec<_> = counts[..whole].iter().map(|&count| count as u32).collect();
+        let begun = if whole < counts.len() { end - reached } else { 0 };
+        lengths.extend((begun > 0).then_some(begun as u32));
+        // The difference fits 32 bits, even where neither number does.
+        lengths[0] = lengths[0].wrapping_sub(self.ordinal as u32);
+        let total = (reached + begun - self.ordinal) as usize;
+        let runs = Runs { first_row: self.row, first_ordinal: self.ordinal, lengths, total };
+        self.row += whole;
+        self.ordinal = begun;
+        Some(self.with_columns(&runs).map(|batch| Brood { batch, runs }))
     }
-}
 
-/// Writes `FILL` consecutive numbers at a position, unless `numbers` has no room as they are not wanted.
-#[inline(always)]
-fn count_up(numbers: &mut [u64], at: usize, first: u64) {
-    if let Some(room) = numbers.get_mut(at..at + FILL) {
-        room.copy_from_slice(&std::array::from_fn::<_, FILL, _>(|next| first.wrapping_add(next as u64)));
+    fn with_columns(&self, runs: &Runs) -> Result<Batch, ArrowError> {
+        let Batch { data, ids, identified, origin_rows, .. } = &self.parents;
+        let parents = std::cell::LazyCell::new(|| UInt32Array::from(runs.parents()));
+        let repeated =
+            |column: &ArrayRef| rearranged(column, runs).map_or_else(|| take(column, &*parents, None), Ok);
+        let columns = data.columns().iter().map(repeated).collect::<Result<_, _>>()?;
+        let mut batch = Batch {
+            data: batch_of(data.schema(), columns, runs.total)?,
+            identified: identified.as_ref().and_then(|valid| nested::take_nulls(valid, parents.values())),
+            ..self.parents.surroundings()
+        };
+        if self.has_numbers {
+            batch.ids = runs.ids(ids);
+            batch.origin_rows = origin_rows.take(parents.values());
+        }
+        Ok(batch)
     }
 }

@@ -90,8 +90,9 @@ struct Step {
 }
 
 impl Step {
-    fn with_entries(&self, Brood { mut batch, ordinals, .. }: Brood) -> Result<Batch, ArrowError> {
-        if let Some(words) = &self.words {
+    fn with_entries(&self, Brood { mut batch, runs }: Brood, has_numbers: bool) -> Result<Batch, ArrowError> {
+        let ordinals = runs.ordinals();
+        if let Some(words) = self.words.as_ref().filter(|_| has_numbers) {
             // A child's identity is a number of its parent's plus its ordinal.
             let id = |(row, &ordinal): (usize, &u64)| {
                 batch.ids.get(row).wrapping_sub(ordinal).wrapping_add(words[ordinal as usize])
@@ -106,10 +107,16 @@ impl ExpandStep for Step {
     fn plan(self: Arc<Self>, _: &Batch, _: &mut RowStatus) -> Result<Expansion, StepError> {
         Ok(Box::new(move |batch, demand| {
             let size = BatchSize { rows: demand.size.rows_of(self.entry_bytes), ..demand.size };
+            let has_numbers = demand.numbers;
             let counts = vec![self.entries; batch.rows()];
             let mut children = Children::new(batch, counts, &Demand { size, ..demand })?;
             Ok(Box::new(std::iter::from_fn(move || {
-                Some(children.next()?.and_then(|brood| self.with_entries(brood)).map_err(StepError::from))
+                Some(
+                    children
+                        .next()?
+                        .and_then(|brood| self.with_entries(brood, has_numbers))
+                        .map_err(StepError::from),
+                )
             })))
         }))
     }

@@ -119,7 +119,7 @@ impl ExpandStep for Condition {
                 return Ok(batch);
             }
             let rows = set_rows(&kept);
-            if demand.numbers { batch.take(&rows) } else { batch.take_unnumbered(&rows) }
+            if demand.numbers { batch.take(rows) } else { batch.take_unnumbered(rows.into()) }
         }))
     }
 }

@@ -76,23 +76,20 @@ impl Step {
         lists: &[(ArrayRef, Bounds)],
         good: Option<&NullBuffer>,
     ) -> Result<Batch, ArrowError> {
-        let Brood { mut batch, parents, first_ordinal, ordinals } = brood;
-        let nulls = good.and_then(|good| nested::take_nulls(good, &parents));
+        let Brood { mut batch, runs } = brood;
+        let nulls = good.and_then(|good| nested::take_nulls(good, &runs.parents()));
         let elements = lists.iter().map(|(values, bounds)| {
             if good.is_none() {
                 return Ok(
-                    values.slice(bounds.start(parents[0] as usize) + first_ordinal as usize, parents.len())
+                    values.slice(bounds.start(runs.first_row) + runs.first_ordinal as usize, batch.rows())
                 );
             }
-            let positions = parents
-                .iter()
-                .zip(&ordinals)
-                .map(|(&row, ordinal)| bounds.start(row as usize) as u64 + ordinal);
-            take(values, &UInt64Array::new(positions.collect(), nulls.clone()), None)
+            let positions = runs.spread(|row| bounds.start(row) as u64, u64::wrapping_add);
+            take(values, &UInt64Array::new(positions.into(), nulls.clone()), None)
         });
         let mut columns = elements.collect::<Result<Vec<_>, _>>()?;
         if self.has_index() {
-            columns.push(Arc::new(Int64Array::new(Buffer::from_vec(ordinals).into(), nulls.clone())));
+            columns.push(Arc::new(Int64Array::new(Buffer::from_vec(runs.ordinals()).into(), nulls.clone())));
         }
         batch.identified = NullBuffer::union(batch.identified.as_ref(), nulls.as_ref());
         batch.append(&self.adds, columns)
@@ -107,14 +104,14 @@ impl ExpandStep for Step {
         for (name, (_, bounds)) in self.inputs.iter().zip(&lists).skip(1) {
             report_other_lengths(bounds, &lists[0].1, name, status);
         }
-        let counts = (0..batch.rows())
-            .map(|row| if status.is_good(row) { lists[0].1.range(row).len() as u64 } else { 1 })
-            .collect();
+        let bounds = &lists[0].1;
+        let mut counts: Vec<_> =
+            (0..batch.rows()).map(|row| (bounds.start(row + 1) - bounds.start(row)) as u64).collect();
         let good = status.nulls();
+        good.iter().for_each(|good| (!good.inner()).set_indices().for_each(|row| counts[row] = 1));
         Ok(Box::new(move |batch, demand| {
             let mut children =
                 Children::new(batch.retain(|name| !self.inputs.contains(name))?, counts, &demand)?;
-            children.has_ordinals = self.has_index() || good.is_some();
             Ok(Box::new(std::iter::from_fn(move || {
                 Some(
                     children

@@ -6,7 +6,7 @@ use arrow::array::AsArray;
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::FieldRef;
-use arrow::datatypes::{ArrowNativeType, DataType, Int32Type, Int64Type};
+use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use hashbrown::HashMap;
@@ -14,9 +14,8 @@ use hashbrown::HashMap;
 use crate::Fault;
 use crate::columns::equality;
 use crate::columns::{groups, is_number};
-use crate::gather::gather;
+use crate::gather::renumber;
 use crate::kernels::{Bounds, exact_sum};
-use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Names, Problem, RowStatus, SettingError, Table};
 
 const ABSENT: u32 = u32::MAX;
@@ -114,14 +113,9 @@ impl Index {
 
     /// The numbers of a column of small integers or of a dictionary, if all are found.
     fn look_up(&self, column: &ArrayRef) -> Result<Option<Vec<u32>>, ArrowError> {
-        fn find<T: ArrowNativeType>(numbers: &[u32], keys: &[T]) -> Option<Vec<u32>> {
-            let found = gather(numbers, keys, T::as_usize)?;
-            (vectorized!(_ => found.iter().fold(0, |most, &number| number.max(most))) < ABSENT)
-                .then_some(found)
-        }
         Ok(match column.data_type() {
-            DataType::Int32 => find(&self.direct, column.as_primitive::<Int32Type>().values()),
-            DataType::Int64 => find(&self.direct, column.as_primitive::<Int64Type>().values()),
+            DataType::Int32 => renumber(&self.direct, column.as_primitive::<Int32Type>().values()),
+            DataType::Int64 => renumber(&self.direct, column.as_primitive::<Int64Type>().values()),
             _ if let Some(labels) = column
                 .as_dictionary_opt::<Int32Type>()
                 .filter(|labels| labels.values().len() <= labels.len()) =>
@@ -129,7 +123,7 @@ impl Index {
                 let codes = equality::codes(std::slice::from_ref(labels.values()))?;
                 let numbers: Vec<_> =
                     codes.iter().map(|code| self.numbers.get(code).copied().unwrap_or(ABSENT)).collect();
-                find(&numbers, labels.keys().values())
+                renumber(&numbers, labels.keys().values())
             }
             _ => None,
         })

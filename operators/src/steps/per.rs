@@ -44,7 +44,7 @@ pub(super) fn identities(
     }
     let mut ids = keys::identities(&values)?;
     ids.resize(batch.rows(), 0);
-    Ok(RowNumbers::Listed(ids))
+    Ok(RowNumbers::Listed(ids.into()))
 }
 
 /// The kernel, drawing by the columns that were declared, if any were.

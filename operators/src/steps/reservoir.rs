@@ -139,7 +139,7 @@ impl Serial for State {
         ];
         let mut notes = vec![(TIME, Arc::new(Float64Array::from(times)) as ArrayRef)];
         notes.extend(ORDER.into_iter().zip(places.map(|column| Arc::new(column) as ArrayRef)));
-        Ok(self.leaders.hold(&self.step, self.step.packing.pack(&batch.take(&rows)?, notes)?)?)
+        Ok(self.leaders.hold(&self.step, self.step.packing.pack(&batch.take(rows)?, notes)?)?)
     }
 
     fn close(&mut self) -> Result<(), StepError> {
@@ -176,7 +176,7 @@ impl Serial for State {
 }
 
 impl Reducer for State {
-    fn sample(&self) -> Result<Vec<KeySample>, StepError> {
+    fn sample(&mut self) -> Result<Vec<KeySample>, StepError> {
         Ok(Vec::new())
     }
 

@@ -101,6 +101,6 @@ impl ExpandStep for Fraction {
             count += usize::from(is_kept & status.is_good(row));
         }
         rows.truncate(count);
-        Ok(one_batch(move |batch, demand| batch.retain(|name| demand.columns.contains(name))?.take(&rows)))
+        Ok(one_batch(move |batch, demand| batch.retain(|name| demand.columns.contains(name))?.take(rows)))
     }
 }

@@ -187,8 +187,7 @@ pub(super) fn variates(shapes: &[f64], draws: &Draws, slots: Range<usize>) -> Ve
         let is_open = digits.iter().zip(chances).map(|(&digit, &chance)| (f64::from(digit) + 1.0) / 65536.0 > chance);
         *word = is_open.enumerate().fold(0u64, |word, (bit, is)| word | u64::from(is) << bit);
     });
-    let mut open: Vec<_> =
-        set_bits(words.iter().copied(), 64 * words.len()).into_iter().map(|at| at as usize).collect();
+    let mut open: Vec<_> = set_bits(|| words.iter().copied()).into_iter().map(|at| at as usize).collect();
     let uniforms = |stream: u64, places: &[usize]| {
         draws.auxiliary(stream).uniforms_at(&places.iter().map(|at| slots.start + at).collect::<Vec<_>>())
     };

@@ -112,10 +112,7 @@ pub(crate) fn quantiles(below: &[f64], above: &[f64], out: &mut [f64]) {
         }
         centred * evaluate(&CENTRE, -(centred * centred) + CENTRAL * CENTRAL)
     }));
-    let places = set_bits(
-        outer.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)),
-        out.len().next_multiple_of(8),
-    );
+    let places = set_bits(|| outer.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
     // Whole vectors are quicker to work on than a remainder.
     let mut sizes = vec![0.5; places.len().next_multiple_of(8)];
     for (size, &at) in sizes.iter_mut().zip(&places) {

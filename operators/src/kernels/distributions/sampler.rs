@@ -15,7 +15,7 @@ use crate::simd::vectorized;
 
 /// The draws whose intermediate values stay in cache together. Those of a quantile function fit its
 /// first level, while rejection needs more draws to fill its vectors in the later attempts.
-const TILE: usize = 2048;
+pub(super) const TILE: usize = 2048;
 const INVERTED_TILE: usize = 512;
 /// With fewer draws than this, a table would take longer to make than it saves.
 const LEAST_TABULATED: usize = 1024;
@@ -51,14 +51,6 @@ impl Spread<'_> {
         }
         &self.values
     }
-}
-
-pub(super) fn tiles(total: usize) -> impl Iterator<Item = Range<usize>> {
-    tiles_of(TILE, total)
-}
-
-fn tiles_of(size: usize, total: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..total).step_by(size).map(move |first| first..total.min(first + size))
 }
 
 /// The uniform numbers of a tile, in (0, 1), and their complements.
@@ -120,7 +112,7 @@ impl Sampler {
             probabilities.read(draws, slots.clone());
             self.inverted(parameters, truncations, draws, slots, &mut probabilities, out);
         };
-        let tiles = tiles_of(if by_rejection { TILE } else { INVERTED_TILE }, total);
+        let tiles = draws.tiles(if by_rejection { TILE } else { INVERTED_TILE });
         if self.family.is_discrete() {
             let mut values = Vec::with_capacity(total);
             let mut scratch = Vec::new();
@@ -142,10 +134,10 @@ impl Sampler {
     /// Bernoulli draws. The leading digit of a uniform number decides all but one in 32,768.
     fn trials(&self, chances: &mut Spread, draws: &Draws) -> Vec<i64> {
         let mut values = Vec::with_capacity(draws.bounds.total());
-        let mut digits = [0; TILE];
-        for slots in tiles(draws.bounds.total()) {
-            let digits = &mut digits[..slots.len()];
-            draws.digits(0, slots.start, digits);
+        let mut digits = Vec::new();
+        for slots in draws.tiles(TILE) {
+            digits.resize(slots.len(), 0);
+            draws.digits(0, slots.start, &mut digits);
             let chances = chances.over(draws, &slots);
             // A trial succeeds if u is above 1 - p. This is by how many digits it is.
             let leads =
@@ -274,12 +266,12 @@ fn combine(
 
 fn tabulated(table: &DigitTable, quantile: impl Fn(f64) -> f64, draws: &Draws) -> Vec<i64> {
     let mut values = Vec::with_capacity(draws.bounds.total());
-    let mut digits = [0; TILE];
+    let mut digits = Vec::new();
     let mut open = Vec::new();
-    for slots in tiles(draws.bounds.total()) {
-        let digits = &mut digits[..slots.len()];
-        draws.digits(0, slots.start, digits);
-        open.extend(table.extend(digits, &mut values).into_iter().map(|at| slots.start + at));
+    for slots in draws.tiles(TILE) {
+        digits.resize(slots.len(), 0);
+        draws.digits(0, slots.start, &mut digits);
+        open.extend(table.extend(&mut digits, &mut values).into_iter().map(|at| slots.start + at));
     }
     open.iter()
         .zip(draws.uniforms_at(&open))

@@ -1,7 +1,7 @@
 //! The distributions of vectors. Each component is made from a draw of its own.
 
 use super::gamma;
-use super::sampler::tiles;
+use super::sampler::TILE;
 use crate::kernels::Draws;
 
 /// A covariance matrix may miss being symmetric and semidefinite by this share of its entries' scale.
@@ -10,7 +10,7 @@ const TOLERANCE: f64 = 1e-8;
 /// One value for each slot. `concentrations` gives those of a row, whose slots are whole vectors.
 pub(crate) fn dirichlet<'a>(concentrations: impl Fn(usize) -> &'a [f64], draws: &Draws) -> Vec<f64> {
     let mut values = Vec::with_capacity(draws.bounds.total());
-    for slots in tiles(draws.bounds.total()) {
+    for slots in draws.tiles(TILE) {
         let shapes = draws.pieces(slots.clone()).flat_map(|(row, own)| {
             let shapes = concentrations(row);
             own.map(move |draw| shapes[draw % shapes.len()])

@@ -13,6 +13,7 @@ use super::rows::{Rows, Tags, each_state, wide_tags};
 use super::sketch::Sketch;
 use super::sums::Sums;
 use super::values::Values;
+use crate::bits::set_rows;
 
 /// What an accumulator keeps.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -89,6 +90,16 @@ impl Accumulators {
         }
     }
 
+    /// Counts rows that will be added later, with [`Rows::are_counted`]. There is a size for each slot.
+    pub(super) fn expect(&mut self, sizes: &[u64]) {
+        self.resize(sizes.len());
+        for accumulator in &mut self.all {
+            if let Accumulator::Count(counts) = accumulator {
+                counts.copy_from_slice(sizes);
+            }
+        }
+    }
+
     /// Adds each row to its slot.
     pub(super) fn add(&mut self, recipes: &[Recipe], rows: &Rows, slots: &[u32]) -> Result<(), ArrowError> {
         let sizes = OnceCell::new();
@@ -102,7 +113,12 @@ impl Accumulators {
                     } else {
                         argument(0).logical_nulls()
                     };
-                    count(counts, slots, nulls, &sizes);
+                    if rows.are_counted {
+                        let left_out = nulls.iter().flat_map(|nulls| set_rows(&!nulls.inner()));
+                        left_out.for_each(|row| counts[slots[row as usize] as usize] -= 1);
+                    } else {
+                        count(counts, slots, nulls, &sizes);
+                    }
                 }
                 Accumulator::Sum(sums) => sums.add(slots, argument(0)),
                 Accumulator::Products(products) => products.add(slots, argument(0), argument(1)),

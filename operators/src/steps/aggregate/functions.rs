@@ -32,6 +32,8 @@ struct Argument {
     name: String,
     text: String,
     expression: Expression,
+    /// Its truth values before they become numbers. A sum of those only has to count them.
+    truths: Option<Expression>,
 }
 
 /// Stops a function from skipping the periods that an earlier aggregate found empty.
@@ -205,13 +207,15 @@ impl Functions {
         data_type: Option<DataType>,
     ) -> Result<usize, SettingError> {
         let mut expression = Expression::bind_syntax(binder, "columns", syntax)?;
+        let truths = Some(expression.clone())
+            .filter(|given| given.data_type == DataType::Boolean && data_type == Some(DataType::Int64));
         if let Some(data_type) = data_type.filter(|data_type| !data_type.is_null()) {
             expression = expression.converted(&data_type, true).map_err(|problem| problem.at("columns"))?;
         }
         let text = format!("{syntax:?} {}", expression.data_type);
         Ok(self.arguments.iter().position(|other| other.text == text).unwrap_or_else(|| {
             self.footprint.add(&expression.footprint, 1);
-            self.arguments.push(Argument { name: name.into(), text, expression });
+            self.arguments.push(Argument { name: name.into(), text, expression, truths });
             self.arguments.len() - 1
         }))
     }
@@ -266,8 +270,18 @@ impl Functions {
                 }));
             }
         }
+        let is_only_summed = |at: usize| {
+            let mut readers = self.recipes.iter().filter(|recipe| recipe.arguments.contains(&at));
+            readers.all(|recipe| matches!(recipe.kind, Kind::Sum | Kind::Count))
+        };
         let values =
-            self.arguments.iter().map(|argument| argument.expression.evaluate(batch, &argument.name, status));
+            self.arguments.iter().enumerate().map(|(at, Argument { name, expression, truths, .. })| {
+                truths
+                    .as_ref()
+                    .filter(|_| is_only_summed(at))
+                    .unwrap_or(expression)
+                    .evaluate(batch, name, status)
+            });
         Ok(values.collect::<Result<_, _>>()?)
     }
 }

@@ -10,6 +10,33 @@ pub(super) const MOST_ROWS: usize = 1 << 13;
 /// The rows that are cut at a time.
 const BLOCK: usize = 256;
 
+/// The slots that some rows lie within.
+pub(super) struct Reach {
+    pub(super) first: u32,
+    pub(super) count: usize,
+    /// Whether each row has the slot of the one before, or the next. Rows that are sorted by key do.
+    ascends: bool,
+}
+
+impl Reach {
+    /// That of some rows, which have slots below `count`.
+    pub(super) fn of(slots: &[u32], count: usize) -> Self {
+        let goes_on = |slots: &[u32]| {
+            slots.iter().zip(&slots[1..]).fold(0, |bits, (a, b)| bits | b.wrapping_sub(*a)) <= 1
+        };
+        match slots {
+            [first, .., last]
+                if count > 1
+                    && goes_on(&slots[..slots.len().min(16)])
+                    && vectorized!(_ => goes_on(slots)) =>
+            {
+                Self { first: *first, count: (last - first) as usize + 1, ascends: true }
+            }
+            _ => Self { first: 0, count, ascends: false },
+        }
+    }
+}
+
 /// A way to cut values into `N` limbs, of which the lowest comes first.
 pub(super) trait Cut<const N: usize>: Copy {
     type Value: Copy;
@@ -75,38 +102,50 @@ impl Cut<2> for Floats {
     }
 }
 
-/// The sum of each of `count` slots, over at most [`MOST_ROWS`] rows; or `None` if a value cannot be cut.
+/// The sum of each slot in `reach`, over at most [`MOST_ROWS`] rows; or `None` if a value cannot be cut.
 pub(super) fn totals<const N: usize, C: Cut<N>>(
     cut: C,
-    count: usize,
+    reach: &Reach,
     slots: &[u32],
     values: &[C::Value],
-) -> Option<impl Iterator<Item = Term>> {
-    let mut sums = vec![[0i64; N]; count];
+) -> Option<impl Iterator<Item = Term> + use<N, C>> {
+    let mut sums = vec![[0i64; N]; reach.count];
     let mut limbs = [[0; BLOCK]; N];
+    let mut so_far = [0i64; N];
     for (slots, values) in slots.chunks(BLOCK).zip(values.chunks(BLOCK)) {
-        let misfits = vectorized!(_ => {
-            let mut misfits = 0u64;
-            for (row, &value) in (0..BLOCK).zip(values) {
-                let (own, is_exact) = cut.limbs(value);
-                (0..N).for_each(|limb| limbs[limb][row] = own[limb]);
-                misfits |= u64::from(!is_exact).wrapping_neg();
-            }
-            misfits
-        });
-        (misfits == 0).then_some(())?;
+        vectorized!(_ => cut_all(cut, values, &mut limbs)).then_some(())?;
+        let rows = (0..BLOCK).zip(slots.iter().map(|&slot| (slot - reach.first) as usize));
         match &mut sums[..] {
-            [only] => (0..N).for_each(|limb| only[limb] += limbs[limb][..values.len()].iter().sum::<i64>()),
-            sums => {
-                for (row, &slot) in (0..BLOCK).zip(slots) {
-                    (0..N).for_each(|limb| sums[slot as usize][limb] += limbs[limb][row]);
-                }
-            }
+            [only] => vectorized!(_ => for limb in 0..N {
+                only[limb] += limbs[limb][..values.len()].iter().sum::<i64>();
+            }),
+            // Adding to one slot again and again would wait for memory each time.
+            sums if reach.ascends => rows.for_each(|(row, slot)| {
+                (0..N).for_each(|limb| so_far[limb] += limbs[limb][row]);
+                sums[slot] = so_far;
+            }),
+            sums => rows.for_each(|(row, slot)| (0..N).for_each(|limb| sums[slot][limb] += limbs[limb][row])),
         }
     }
-    let joined =
-        |sums: [i64; N]| sums.into_iter().rfold(0, |high, limb| (high << LIMB_BITS) + i128::from(limb));
-    Some(sums.into_iter().map(move |sums| (cut.exponent(), joined(sums))))
+    let ascends = reach.ascends;
+    let mut before = 0;
+    Some(sums.into_iter().map(move |sums| {
+        let sum = sums.into_iter().rfold(0, |high, limb| (high << LIMB_BITS) + i128::from(limb));
+        (cut.exponent(), if ascends { sum - std::mem::replace(&mut before, sum) } else { sum })
+    }))
+}
+
+/// Returns whether all limbs are worth exactly their values.
+#[inline(always)]
+fn cut_all<const N: usize, C: Cut<N>>(cut: C, values: &[C::Value], limbs: &mut [[i64; BLOCK]; N]) -> bool {
+    // The compiler can count in vectors, but cannot stop early in them.
+    let mut exact = 0;
+    for row in 0..values.len().min(BLOCK) {
+        let (own, is_exact) = cut.limbs(values[row]);
+        (0..N).for_each(|limb| limbs[limb][row] = own[limb]);
+        exact += usize::from(is_exact);
+    }
+    exact == values.len()
 }
 
 #[cfg(test)]
@@ -123,15 +162,20 @@ mod tests {
         fn floats_add_up_exactly_or_are_refused(
             exponent in -1022..=900i64,
             parts in prop::collection::vec((any::<i32>(), 0..68i32, 0..3u32), 1..600),
+            is_sorted: bool,
             misfit in prop::option::of(prop::sample::select(vec![0.5, 2f64.powi(99), f64::NAN, f64::INFINITY])),
         ) {
             let scaled = |amount, shift| libm::scalbn(amount, exponent as i32 + shift);
             let mut values: Vec<_> = parts.iter().map(|&(amount, shift, _)| scaled(amount.into(), shift)).collect();
             values[parts.len() / 2] = misfit.map_or(values[0], |misfit| scaled(misfit, 0));
-            let slots: Vec<_> = parts.iter().map(|part| part.2).collect();
-            let found = totals(Floats::new(exponent).unwrap(), 3, &slots, &values);
+            let mut slots: Vec<_> = parts.iter().map(|part| part.2).collect();
+            if is_sorted {
+                slots.sort_unstable();
+            }
+            let reach = Reach::of(&slots, 3);
+            let found = totals(Floats::new(exponent).unwrap(), &reach, &slots, &values);
             prop_assert_eq!(found.is_some(), misfit.is_none());
-            for (slot, total) in (0..).zip(found.into_iter().flatten()) {
+            for (slot, total) in (reach.first..).zip(found.into_iter().flatten()) {
                 let own: Vec<_> = values.iter().zip(&slots).filter(|row| *row.1 == slot).map(|row| *row.0).collect();
                 prop_assert_eq!(exact_sum::round(&[total]), exact_sum::sum(&own));
             }
@@ -140,7 +184,9 @@ mod tests {
 
     #[test]
     fn the_largest_integers_do_not_overflow() {
-        let sum = |value| Some(totals(Integers, 1, &[0; MOST_ROWS], &[value; MOST_ROWS])?.next()?.1);
+        let sum = |value| {
+            Some(totals(Integers, &Reach::of(&[], 1), &[0; MOST_ROWS], &[value; MOST_ROWS])?.next()?.1)
+        };
         assert_eq!(sum(-1 << 49), Some(-1 << 62));
         assert_eq!(sum(1 << 49), None);
     }

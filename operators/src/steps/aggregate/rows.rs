@@ -17,6 +17,8 @@ pub(super) struct Rows {
     pub(super) arguments: Vec<ArrayRef>,
     /// Null for a row that `count()` leaves out.
     pub(super) counted: Option<NullBuffer>,
+    /// Whether the counts already hold all these rows, null or not.
+    pub(super) are_counted: bool,
     pub(super) len: usize,
     /// That of the first row.
     pub(super) order: Order,
@@ -34,7 +36,7 @@ impl Rows {
             arguments: take_arrays(&self.arguments, &rows, None)?,
             counted,
             len: rows.len(),
-            order: self.order,
+            ..self
         })
     }
 }

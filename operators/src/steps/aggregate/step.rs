@@ -36,6 +36,7 @@ impl Step {
             keys: self.row_keys(batch)?,
             arguments: arguments.collect::<Result<_, _>>()?,
             counted: batch.identified.clone(),
+            are_counted: false,
             len: batch.rows(),
             order: batch.order,
         })
@@ -71,7 +72,7 @@ impl Step {
         let data = batch_of(Arc::new(Schema::new(self.fields.clone())), columns, rows)?;
         let batch = Batch::numbered(data, "the aggregate's result".into(), *emitted);
         *emitted += rows as u64;
-        Ok(Batch { ids: RowNumbers::Listed(ids), ..batch })
+        Ok(Batch { ids: RowNumbers::Listed(ids.into()), ..batch })
     }
 }
 

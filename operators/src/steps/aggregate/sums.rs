@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{Array, AsArray};
-use arrow::buffer::NullBuffer;
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, i256};
 use serde::{Deserialize, Serialize};
 
-use super::limbs::{self, Floats, Integers, MOST_ROWS};
+use super::limbs::{self, Floats, Integers, MOST_ROWS, Reach};
 use super::rows::{each_state, each_valid};
 use super::spans::Spans;
+use crate::bits::set_rows;
+use crate::columns::nested;
 use crate::kernels::exact_sum::{self, Term};
 
 /// The fixed point lies at most this many bits below the last bit of the largest of the first values.
@@ -35,32 +37,49 @@ impl Sums {
         self.amounts.resize(slots, 0);
     }
 
-    /// Adds a column of int64, float64 or 128-bit decimals.
-    pub(super) fn add(&mut self, slots: &[u32], values: &dyn Array) {
-        if self.amounts.len() * ROWS_FOR_LIMBS > slots.len().min(MOST_ROWS) || values.null_count() > 0 {
+    /// Adds a column of int64, float64, 128-bit decimals or truth values.
+    pub(super) fn add(&mut self, slots: &[u32], values: &ArrayRef) {
+        if values.data_type() == &DataType::Boolean {
+            return self.add_truths(slots, &nested::rows_that_are(true, values));
+        }
+        if values.null_count() > 0 {
             return self.add_each(slots, values);
         }
-        for (first, slots) in (0..).step_by(MOST_ROWS).zip(slots.chunks(MOST_ROWS)) {
-            let values = values.slice(first, slots.len());
-            if self.add_limbs(slots, &values).is_none() {
-                self.add_each(slots, &values);
+        // The rows from here on are left for one call, which can then look further ahead.
+        let mut pending = 0;
+        for (first, own) in (0..).step_by(MOST_ROWS).zip(slots.chunks(MOST_ROWS)) {
+            if self.add_limbs(own, &values.slice(first, own.len())).is_some() {
+                self.add_each(&slots[pending..first], &values.slice(pending, first - pending));
+                pending = first + own.len();
             }
         }
+        self.add_each(&slots[pending..], &values.slice(pending, slots.len() - pending));
+    }
+
+    /// Only the rows that are true take any time.
+    fn add_truths(&mut self, slots: &[u32], truths: &BooleanBuffer) {
+        self.exponent.get_or_insert(0);
+        if self.amounts.len() == 1 {
+            return self.add_term(0, (0, truths.count_set_bits() as i128));
+        }
+        let slots: Vec<_> = set_rows(truths).into_iter().map(|row| slots[row as usize]).collect();
+        self.add_whole(&slots, std::iter::repeat(1i64), None, 0);
     }
 
     /// Adds all values or none.
     fn add_limbs(&mut self, slots: &[u32], values: &dyn Array) -> Option<()> {
-        let count = self.amounts.len();
+        let reach = Some(Reach::of(slots, self.amounts.len()))
+            .filter(|reach| reach.count * ROWS_FOR_LIMBS <= slots.len())?;
         let totals: Vec<_> = match values.as_primitive_opt::<Float64Type>() {
             Some(floats) => {
                 self.choose_exponent(floats.values().iter().map(|&value| exact_sum::term(value)), None);
-                limbs::totals(Floats::new(self.exponent? + LIMB_SHIFT)?, count, slots, floats.values())?
+                limbs::totals(Floats::new(self.exponent? + LIMB_SHIFT)?, &reach, slots, floats.values())?
                     .collect()
             }
-            None => limbs::totals(Integers, count, slots, values.as_primitive_opt::<Int64Type>()?.values())?
+            None => limbs::totals(Integers, &reach, slots, values.as_primitive_opt::<Int64Type>()?.values())?
                 .collect(),
         };
-        (0..).zip(totals).for_each(|(slot, total)| self.add_term(slot, total));
+        (reach.first..).zip(totals).for_each(|(slot, total)| self.add_term(slot, total));
         Some(())
     }
 

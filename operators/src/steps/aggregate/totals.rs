@@ -4,13 +4,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::datatypes::FieldRef;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::datatypes::{FieldRef, UInt32Type};
+use arrow::error::ArrowError;
 use parking_lot::Mutex;
 
 use super::Aggregate;
 use super::accumulators::Kind;
 use super::results::results;
+use super::rows::Rows;
 use super::spans::Spans;
 use super::step::Step;
 use super::whole::Table;
@@ -65,18 +67,50 @@ pub(crate) struct Totaller {
 }
 
 /// What one worker's rows add up to.
-pub(crate) struct Tally(Table);
+pub(crate) struct Tally {
+    table: Table,
+    /// The column that has each row's group, if the rows were [numbered](Totaller::number) before.
+    numbers: Option<String>,
+    /// The rows that have been given each number.
+    sizes: Vec<u64>,
+}
 
 /// The results of all groups.
 pub(crate) struct Totalled {
     groups: Mutex<KeptGroups>,
     count: usize,
     columns: Vec<ArrayRef>,
+    /// The column of group numbers of a lasting tally, and the results in the order of those.
+    numbered: Option<(String, Vec<ArrayRef>)>,
+}
+
+impl Totalled {
+    /// The same, for the rows of this tally.
+    pub(crate) fn numbered_as(self, tally: &Tally) -> Result<Self, ArrowError> {
+        let groups = &tally.table.groups;
+        let Some(numbers) = tally.numbers.clone().filter(|_| groups.count() > 0) else { return Ok(self) };
+        let columns = self.of_keys(&groups.keys()?, groups.count())?;
+        Ok(Self { numbered: Some((numbers, columns)), ..self })
+    }
+
+    fn of_keys(&self, keys: &[ArrayRef], rows: usize) -> Result<Vec<ArrayRef>, ArrowError> {
+        let mut groups = self.groups.lock();
+        let own = groups.assign(keys, rows)?;
+        let known = (groups.count() > self.count)
+            .then(|| own.iter().map(|&group| (group as usize) < self.count).collect());
+        drop(groups);
+        take_rows(&self.columns, &UInt32Array::new(own.into(), known))
+    }
 }
 
 impl Tally {
+    /// The column of group numbers, if it is a lasting one.
+    pub(crate) fn numbers(&self) -> Option<&String> {
+        self.numbers.as_ref()
+    }
+
     pub(crate) fn encode(&self) -> Result<Vec<u8>, StepError> {
-        saved::encode(&self.0)
+        saved::encode(&self.table)
     }
 }
 
@@ -91,7 +125,35 @@ impl Totaller {
     }
 
     pub(crate) fn tally(&self) -> Tally {
-        Tally(Table::new(&self.step))
+        Tally { table: Table::new(&self.step), numbers: None, sizes: Vec::new() }
+    }
+
+    /// The columns that make a group.
+    pub(crate) fn by(&self) -> &[String] {
+        &self.step.by
+    }
+
+    /// A tally that is kept through many rounds, for rows that have their groups in the column `numbers`.
+    /// It is right only while each round adds all those rows, and none of them is bad.
+    pub(crate) fn lasting_tally(&self, numbers: String) -> Tally {
+        Tally { numbers: Some(numbers), ..self.tally() }
+    }
+
+    /// That column, for new rows.
+    pub(crate) fn number(&self, tally: &mut Tally, batch: &Batch) -> Result<ArrayRef, StepError> {
+        let numbers = tally.table.groups.assign(&self.step.row_keys(batch)?, batch.rows())?;
+        tally.sizes.resize(tally.table.groups.count(), 0);
+        numbers.iter().for_each(|&number| tally.sizes[number as usize] += 1);
+        Ok(Arc::new(UInt32Array::from(numbers)))
+    }
+
+    /// Begins the next round. A lasting tally keeps its groups.
+    pub(crate) fn clear(&self, tally: &mut Tally) {
+        let before = std::mem::replace(&mut tally.table, Table::new(&self.step));
+        if tally.numbers.is_some() {
+            tally.table.groups = before.groups;
+            tally.table.accumulators.expect(&tally.sizes);
+        }
     }
 
     pub(crate) fn add(
@@ -100,7 +162,10 @@ impl Totaller {
         batch: &Batch,
         status: &mut RowStatus,
     ) -> Result<(), StepError> {
-        tally.0.add(&self.step, batch, status)
+        let Some(numbers) = &tally.numbers else { return tally.table.add(&self.step, batch, status) };
+        let rows = Rows { are_counted: true, ..self.step.rows(batch, status)? };
+        let slots = batch.column(numbers)?.as_primitive::<UInt32Type>().values();
+        Ok(tally.table.accumulators.add(&self.step.columns.functions.recipes, &rows, slots)?)
     }
 
     /// From the encoded tallies of all workers.
@@ -116,18 +181,15 @@ impl Totaller {
             .columns
             .finish(self.step.keys(&table.groups)?, results, count)?
             .split_off(self.step.by.len());
-        Ok(Totalled { groups: table.groups.into(), count, columns })
+        Ok(Totalled { groups: table.groups.into(), count, columns, numbered: None })
     }
 
     /// Each row's results. A row whose group had only bad rows gets nulls.
     pub(crate) fn look_up(&self, totalled: &Totalled, batch: &Batch) -> Result<Vec<ArrayRef>, StepError> {
-        let keys = self.step.row_keys(batch)?;
-        let mut groups = totalled.groups.lock();
-        let own = groups.assign(&keys, batch.rows())?;
-        let known = (groups.count() > totalled.count)
-            .then(|| own.iter().map(|&group| (group as usize) < totalled.count).collect());
-        drop(groups);
-        Ok(take_rows(&totalled.columns, &UInt32Array::new(own.into(), known))?)
+        Ok(match &totalled.numbered {
+            Some((numbers, columns)) => take_rows(columns, batch.column(numbers)?.as_primitive())?,
+            None => totalled.of_keys(&self.step.row_keys(batch)?, batch.rows())?,
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::tagged_float;
 use super::spans::Spans;
+use crate::columns::order::counts_to_starts;
 use crate::kernels::exact_sum;
 use crate::simd::vectorized;
 
@@ -182,12 +183,11 @@ impl Values {
         }
         let mut places = vec![0; slots];
         let mut sorted = vec![0; self.len()];
-        let mut start = 0;
         self.slots.resize(self.tags.len(), 0);
         self.slots.iter().for_each(|&slot| places[slot as usize] += 1);
         let runs = self.grouped.iter().flat_map(|grouped| &grouped.runs);
         runs.for_each(|(slot, run)| places[*slot as usize] += run.len());
-        places.iter_mut().for_each(|place| start += std::mem::replace(place, start));
+        counts_to_starts(&mut places);
         for (&slot, &tag) in self.slots.iter().zip(&self.tags) {
             sorted[places[slot as usize]] = tag;
             places[slot as usize] += 1;

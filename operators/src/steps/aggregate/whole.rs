@@ -98,8 +98,9 @@ impl Whole {
 }
 
 impl Reducer for Whole {
-    fn sample(&self) -> Result<Vec<KeySample>, StepError> {
-        let Table { groups, accumulators } = &self.table;
+    fn sample(&mut self) -> Result<Vec<KeySample>, StepError> {
+        let Table { groups, accumulators } = &mut self.table;
+        groups.join_keys()?;
         if self.step.by.is_empty() || groups.count() == 0 {
             return Ok(Vec::new());
         }

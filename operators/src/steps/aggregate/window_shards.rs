@@ -136,5 +136,5 @@ fn merge(mut pieces: Vec<Batch>, keys: usize) -> Result<Option<Batch>, StepError
     let all = Batch::concat(&pieces)?;
     let columns = all.data.columns();
     let order = stable_order(&sort_keys(&[&columns[..1], &columns[2..2 + keys]].concat(), &[])?);
-    Ok(Some(all.take(&order)?))
+    Ok(Some(all.take(order)?))
 }

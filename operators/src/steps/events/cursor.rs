@@ -1,6 +1,6 @@
 //! One row's process, which makes its events a few at a time.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use crate::kernels::arrivals::{Clock, arrivals};
 use crate::kernels::poisson::Poisson;
 use crate::kernels::{Bounds, Draws, PerRow, Uniforms};
 use crate::random::{RowNumbers, Stream, child};
+use crate::simd::vectorized;
 
 /// The most periods that are looked at in one go.
 const MOST_PERIODS: u64 = 4096;
@@ -35,6 +36,61 @@ pub(super) struct Event {
     pub(super) id: u64,
 }
 
+/// Events in the order of their times.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Event>", into = "Vec<Event>")]
+pub(super) struct Made {
+    times: Vec<i64>,
+    ids: Vec<u64>,
+    /// Those at the front that have been given out.
+    taken: usize,
+}
+
+impl From<Vec<Event>> for Made {
+    fn from(events: Vec<Event>) -> Self {
+        let (times, ids) = events.into_iter().map(|event| (event.time, event.id)).unzip();
+        Self { times, ids, taken: 0 }
+    }
+}
+
+impl From<Made> for Vec<Event> {
+    fn from(Made { times, ids, taken }: Made) -> Self {
+        times.into_iter().zip(ids).skip(taken).map(|(time, id)| Event { time, id }).collect()
+    }
+}
+
+impl Made {
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<Event> {
+        let event = Event { time: *self.times.get(self.taken)?, id: self.ids[self.taken] };
+        self.taken += 1;
+        Some(event)
+    }
+
+    /// The times and the identities of up to `most` events.
+    pub(super) fn take(&mut self, most: usize) -> (&[i64], &[u64]) {
+        let events = self.taken..self.times.len().min(self.taken.saturating_add(most));
+        self.taken = events.end;
+        (&self.times[events.clone()], &self.ids[events])
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.taken == self.times.len()
+    }
+
+    fn truncate(&mut self, count: usize) {
+        self.times.truncate(count);
+        self.ids.truncate(count);
+    }
+}
+
+/// Consecutive identities, for the events with these ordinals of a row or a period.
+#[inline(always)]
+fn event_ids(parent: u64, ordinals: &Range<u64>) -> impl Iterator<Item = u64> + use<> {
+    let first = child(parent, ordinals.start);
+    (0..(ordinals.end - ordinals.start) as usize).map(move |at| first.wrapping_add(at as u64))
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Cursor {
     process: Process,
@@ -42,7 +98,7 @@ pub(super) struct Cursor {
     period: u64,
     ordinal: u64,
     clock: Clock,
-    pub(super) made: VecDeque<Event>,
+    pub(super) made: Made,
     /// No event that is still to be made comes before this. `None` once there are no more.
     horizon: Option<i64>,
     pub(super) has_had_events: bool,
@@ -67,7 +123,7 @@ impl Cursor {
             period: 0,
             ordinal: 0,
             clock: Clock::default(),
-            made: VecDeque::new(),
+            made: Made::default(),
             horizon: can_happen.then_some(start),
             has_had_events: false,
         }
@@ -81,10 +137,10 @@ impl Cursor {
     /// The time of the next event, or one before it if that has not been made; `None` at the end.
     #[inline]
     pub(super) fn next_time(&self) -> Option<i64> {
-        self.made.front().map(|event| event.time).or(self.horizon)
+        self.made.times.get(self.made.taken).copied().or(self.horizon)
     }
 
-    /// Makes up to `most` events. It may find none, but always moves on.
+    /// Makes up to `most` events, once all earlier ones have been taken. It may find none, but always moves on.
     pub(super) fn refill(&mut self, most: usize) {
         let process = &self.process;
         let stream = process.stream;
@@ -111,46 +167,36 @@ impl Cursor {
         let mut ordinals = Vec::new();
         let mut totals = Vec::new();
         let mut drawn_ids = Vec::new();
-        for count in counts.into_iter().map(|count| count as u64) {
+        vectorized!(_ => for count in counts.into_iter().map(|count| count as u64) {
             let own = self.ordinal..count.min(self.ordinal + (most - ordinals.len()) as u64);
-            let first = child(process.period_id(process.drawn_id, self.period), 0);
             stretches.push(own.clone());
             ordinals.extend(own.clone());
             totals.resize(ordinals.len(), count);
-            drawn_ids.extend(own.clone().map(|ordinal| first.wrapping_add(ordinal)));
+            drawn_ids.extend(event_ids(process.period_id(process.drawn_id, self.period), &own));
             self.ordinal = if own.end < count { own.end } else { 0 };
             if own.end < count {
                 break;
             }
             self.period += 1;
-        }
+        });
         let draws = Draws {
             bounds: &one_each(ordinals.len()),
             uniforms: Uniforms::Keyed(stream, &RowNumbers::of(drawn_ids)),
         };
         let mut shares = draws.uniforms(0..ordinals.len());
         arrivals(&mut shares, &ordinals, |at| totals[at], &mut self.clock);
-        let mut shares = &shares[..];
-        for (period, own) in (first_period..).zip(stretches) {
-            let interval = process.interval_of(period);
-            let first = child(process.period_id(process.id, period), 0);
-            let first = first.wrapping_add(own.start);
-            let now;
-            (now, shares) = shares.split_at((own.end - own.start) as usize);
-            let event = |(at, &share): (usize, &f64)| Event {
-                time: interval.at(share),
-                id: first.wrapping_add(at as u64),
-            };
-            self.made.extend(now.iter().enumerate().map(event));
-        }
-        let reached = self
-            .made
-            .back()
-            .map(|event| event.time)
-            .into_iter()
-            .fold(process.interval_of(self.period).ends()[0], i64::max);
+        let made = &mut self.made;
+        made.truncate(0);
+        made.taken = 0;
+        vectorized!(_ => for (period, own) in (first_period..).zip(stretches) {
+            made.ids.extend(event_ids(process.period_id(process.id, period), &own));
+            let own = &shares[made.times.len()..made.ids.len()];
+            process.interval_of(period).append_times(own, &mut made.times);
+        });
+        let next_start = process.interval_of(self.period).ends()[0];
+        let reached = made.times.last().map_or(next_start, |&last| last.max(next_start));
         self.horizon = (reached < end && (process.period.is_some() || self.period == 0)).then_some(reached);
-        self.made.truncate(self.made.partition_point(|event| event.time < end));
-        self.has_had_events |= !self.made.is_empty();
+        made.truncate(made.times.partition_point(|&time| time < end));
+        self.has_had_events |= !made.is_empty();
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array};
-use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
@@ -13,6 +13,7 @@ use crate::Fault;
 use crate::columns::keys::ticks_per_second;
 use crate::columns::{Limits, NumberSetting, Numbers};
 use crate::expression::Expression;
+use crate::simd::vectorized;
 use crate::step::{Batch, Binder, Number, Problem, RowStatus, SettingError};
 use crate::steps::aggregate::{float_tag, tagged_float};
 
@@ -39,14 +40,23 @@ impl Interval {
     #[inline(always)]
     pub(super) fn at(self, share: f64) -> i64 {
         match self {
-            Self::Numbers { start, end } => float_tag(match start + share * (end - start) {
-                time if time >= end => end.next_down(),
-                time => time,
-            }),
+            Self::Numbers { start, end } => number_at([start, end], share, || end.next_down()),
             Self::Ticks { start, end, .. } => {
                 let length = end.abs_diff(start);
                 start.wrapping_add_unsigned(((share * length as f64) as u64).min(length.saturating_sub(1)))
             }
+        }
+    }
+
+    /// Appends the time [`at`](Self::at) each share.
+    #[inline(always)]
+    pub(super) fn append_times(self, shares: &[f64], times: &mut Vec<i64>) {
+        match self {
+            Self::Numbers { start, end } => {
+                let last = end.next_down();
+                times.extend(shares.iter().map(move |&share| number_at([start, end], share, || last)));
+            }
+            Self::Ticks { .. } => times.extend(shares.iter().map(|&share| self.at(share))),
         }
     }
 
@@ -72,17 +82,24 @@ impl Interval {
     }
 }
 
+/// The tag of a time between two numbers. One that rounds up to the end becomes the `last` before it.
+#[inline(always)]
+fn number_at([start, end]: [f64; 2], share: f64, last: impl Fn() -> f64) -> i64 {
+    let time = start + share * (end - start);
+    float_tag(if time >= end { last() } else { time })
+}
+
 /// The column of times with these tags.
 pub(super) fn times(
-    tags: Vec<i64>,
+    mut tags: Vec<i64>,
     nulls: Option<NullBuffer>,
     data_type: &DataType,
 ) -> Result<ArrayRef, ArrowError> {
     match data_type {
-        DataType::Float64 => Ok(Arc::new(Float64Array::new(
-            tags.into_iter().map(tagged_float).collect::<Vec<_>>().into(),
-            nulls,
-        ))),
+        DataType::Float64 => {
+            vectorized!(_ => tags.iter_mut().for_each(|tag| *tag = tagged_float(*tag).to_bits() as i64));
+            Ok(Arc::new(Float64Array::new(Buffer::from_vec(tags).into(), nulls)))
+        }
         _ => cast(&Int64Array::new(tags.into(), nulls), data_type),
     }
 }
@@ -94,7 +111,7 @@ pub(super) enum IntervalSetting {
 }
 
 /// A setting's text, and its expression.
-pub(super) type Instants = (String, Expression);
+pub(super) type Instants = (String, Box<Expression>);
 
 /// Each row's start and end.
 pub(super) enum Intervals {
@@ -127,9 +144,9 @@ impl IntervalSetting {
             let Some(Number::Column(text)) = bound else { return Ok(None) };
             let times = Expression::of_setting(binder, setting, text)?;
             Ok(match times.data_type.clone() {
-                DataType::Timestamp(unit, zone) => Some(((text.clone(), times), unit, zone)),
+                DataType::Timestamp(unit, zone) => Some(((text.clone(), times.into()), unit, zone)),
                 DataType::Date32 | DataType::Date64 => {
-                    Some(((text.clone(), times), TimeUnit::Microsecond, None))
+                    Some(((text.clone(), times.into()), TimeUnit::Microsecond, None))
                 }
                 _ => None,
             })

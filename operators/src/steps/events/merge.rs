@@ -82,12 +82,11 @@ impl Merge {
             let Some(mut top) = queue.peek_mut() else { break };
             let Reverse((time, row)) = &mut *top;
             let cursor = &mut self.cursors[*row as usize];
-            if is_alone && let made @ [_, ..] = cursor.made.as_slices().0 {
-                let count = made.len().min(wanted - work);
-                rows.extend(*row, &made[..count]);
-                cursor.made.drain(..count);
-                work += count;
-            } else if let Some(event) = cursor.made.pop_front() {
+            if is_alone && !cursor.made.is_empty() {
+                let events = cursor.made.take(wanted - work);
+                rows.extend(*row, events);
+                work += events.0.len();
+            } else if let Some(event) = cursor.made.pop() {
                 rows.push(*row, event);
                 work += 1;
             } else {
@@ -140,7 +139,7 @@ impl Serial for Merging {
             cursors.into_iter().zip(is_early).filter_map(|(cursor, is_early)| (!is_early).then_some(cursor)),
         );
         if !later.is_empty() {
-            self.current.rows.push(batch.take(&later)?);
+            self.current.rows.push(batch.take(later)?);
         }
         Ok(())
     }

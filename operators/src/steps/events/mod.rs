@@ -204,10 +204,10 @@ impl Rows {
         self.ids.push(event.id);
     }
 
-    fn extend(&mut self, parent: u32, events: &[Event]) {
-        self.parents.resize(self.parents.len() + events.len(), parent);
-        self.times.extend(events.iter().map(|event| event.time));
-        self.ids.extend(events.iter().map(|event| event.id));
+    fn extend(&mut self, parent: u32, (times, ids): (&[i64], &[u64])) {
+        self.parents.resize(self.parents.len() + times.len(), parent);
+        self.times.extend_from_slice(times);
+        self.ids.extend_from_slice(ids);
     }
 
     fn push_placeholder(&mut self, parent: u32, cursor: &Cursor) {
@@ -306,9 +306,9 @@ impl Step {
 
     /// The rows of some events, with their parents' columns.
     fn events(&self, parents: &Batch, rows: Rows) -> Result<Batch, ArrowError> {
-        let mut batch = parents.take_as(&rows.parents, RowNumbers::of(rows.ids))?;
+        let mut batch = parents.take_as(rows.parents, RowNumbers::of(rows.ids))?;
         batch.identified = (!rows.placeholders.is_empty()).then(|| {
-            let mut is_event = vec![true; rows.parents.len()];
+            let mut is_event = vec![true; rows.times.len()];
             rows.placeholders.iter().for_each(|&at| is_event[at] = false);
             NullBuffer::from(is_event)
         });
@@ -338,9 +338,7 @@ impl ExpandStep for Step {
                     };
                     if cursor.next_time().is_some() {
                         cursor.refill(wanted - rows.parents.len());
-                        std::mem::take(&mut cursor.made)
-                            .into_iter()
-                            .for_each(|event| rows.push(row as u32, event));
+                        rows.extend(row as u32, std::mem::take(&mut cursor.made).take(usize::MAX));
                         continue;
                     }
                     if good.as_ref().is_some_and(|good| good.is_null(row))

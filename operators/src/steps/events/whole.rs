@@ -10,7 +10,7 @@ use super::Step;
 use super::interval::{Intervals, times};
 use crate::kernels::arrivals::{Clock, arrivals};
 use crate::kernels::{Bounds, Draws};
-use crate::random::{RowNumbers, child};
+use crate::random::RowNumbers;
 use crate::step::{Batch, Demand, Expansion, RowStatus, StepError, Streams};
 use crate::steps::children::{Brood, Children};
 
@@ -28,18 +28,16 @@ struct Timing {
 impl Step {
     /// Adds the times to a batch of events.
     fn with_times(&self, brood: Brood, timing: &mut Timing) -> Result<Batch, ArrowError> {
-        let Brood { batch, parents, ordinals, .. } = brood;
+        let Brood { batch, runs } = brood;
         let Timing { counts, intervals, streams, shared_ids, clock } = timing;
+        let parents = runs.parents();
         let streams = streams.take(&parents);
-        let shared_ids = shared_ids.as_ref().map(|ids| {
-            let events = parents.iter().zip(&ordinals);
-            RowNumbers::Listed(events.map(|(&row, &ordinal)| child(ids.get(row as usize), ordinal)).collect())
-        });
+        let shared_ids = shared_ids.as_ref().map(|ids| runs.ids(ids));
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
         let draws =
             Draws { bounds: &bounds, uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)) };
         let mut shares = draws.uniforms(0..batch.rows());
-        arrivals(&mut shares, &ordinals, |at| counts[parents[at] as usize].max(1) as u64, clock);
+        arrivals(&mut shares, &runs.ordinals(), |at| counts[parents[at] as usize].max(1) as u64, clock);
         let tags =
             shares.into_iter().zip(&parents).map(|(share, &row)| intervals.get(row as usize).at(share));
         let times = times(tags.collect(), batch.identified.clone(), self.time.data_type())?;

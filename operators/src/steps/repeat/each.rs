@@ -220,7 +220,7 @@ impl Each {
             .iter()
             .zip(passes)
             .map(|(&row, &pass)| child(self.parents.ids.get(row as usize), pass.max(0) as u64));
-        let mut batch = self.parents.take_as(parents, RowNumbers::Listed(ids.collect()))?;
+        let mut batch = self.parents.take_as(parents.to_vec(), RowNumbers::Listed(ids.collect()))?;
         batch.faults = ready
             .faults
             .iter()

@@ -64,6 +64,7 @@ struct Loop {
     times: NumberSetting,
     /// The row's columns that a pass reads.
     carried: Vec<String>,
+    /// It is left out if no step needs it as a column.
     index: Option<FieldRef>,
     variables: Variables,
     inner: Vec<Inner>,
@@ -114,6 +115,8 @@ impl Repeat {
             }
         };
         let mut carried = body.declared.reads;
+        let is_read = |index: &FieldRef| emits_each || carried.contains(index.name());
+        let written_index = index.clone().filter(is_read);
         carried.retain(|name| !variables.has(name) && binder.schema.index_of(name).is_ok());
         binder.declared.reads.extend(carried.iter().cloned());
         binder.declared.loop_streams = body.declared.loop_streams;
@@ -142,7 +145,7 @@ impl Repeat {
         let step = Arc::new(Loop {
             times,
             carried,
-            index,
+            index: written_index,
             variables,
             inner: body.inner,
             updates,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -10,9 +11,9 @@ use super::Loop;
 use super::each::History;
 use super::last::Outcome;
 use super::snapshot;
-use super::tile::Tile;
+use super::tile::{OWN_COLUMN, Tile};
 use crate::step::{Batch, CollectiveStep, Completion, Population, Snapshot, StepError, saved};
-use crate::steps::aggregate::Totaller;
+use crate::steps::aggregate::{Tally, Totaller};
 
 /// What all workers know alike.
 #[derive(Default, Serialize, Deserialize)]
@@ -39,13 +40,22 @@ struct Share {
     /// The positions of the inner steps that are `totals`, and which of them the tiles stand at.
     barriers: Vec<usize>,
     barrier: usize,
+    /// One for each of them.
+    tallies: Vec<Tally>,
 }
 
 impl CollectiveStep for Loop {
     fn start(self: Arc<Self>, saved: Option<&[u8]>) -> Result<Box<dyn Population>, StepError> {
         let barriers = (0..self.inner.len()).filter(|&at| self.inner[at].totaller().is_some()).collect();
+        let tally = |(at, totaller): (usize, &Totaller)| {
+            // A row then stays in its group, so it need only be looked up once.
+            let is_lasting =
+                !totaller.by().is_empty() && totaller.by().iter().all(|key| self.carried.contains(key));
+            if is_lasting { totaller.lasting_tally(format!("{OWN_COLUMN}{at}")) } else { totaller.tally() }
+        };
+        let tallies = self.totallers().into_iter().enumerate().map(tally).collect();
         let course = saved.map(saved::decode).transpose()?.unwrap_or_default();
-        Ok(Box::new(Share { step: self, course, batches: Vec::new(), barriers, barrier: 0 }))
+        Ok(Box::new(Share { step: self, course, batches: Vec::new(), barriers, barrier: 0, tallies }))
     }
 }
 
@@ -57,8 +67,16 @@ impl Loop {
 
 impl Population for Share {
     fn add(&mut self, batch: &Batch, saved: Option<RecordBatch>) -> Result<(), StepError> {
+        let mut batch = batch.clone();
+        for (totaller, tally) in self.step.totallers().into_iter().zip(&mut self.tallies) {
+            if let Some(name) = tally.numbers() {
+                let field = Field::new(name, DataType::UInt32, false);
+                let numbers = totaller.number(tally, &batch)?;
+                batch = batch.append(&[field.into()], vec![numbers])?;
+            }
+        }
         let mut tiles = Vec::new();
-        for rows in self.step.tiles(batch)? {
+        for rows in self.step.tiles(&batch)? {
             let own = batch.slice(rows.clone());
             let tile = match &saved {
                 Some(saved) => snapshot::restore(
@@ -88,7 +106,9 @@ impl Population for Share {
                 return Ok(None);
             }
             let tallies: Vec<_> = messages.iter().map(|message| message.tally).collect();
-            passed = Some((totallers[self.barrier], totallers[self.barrier].merge(&tallies)?));
+            let totalled =
+                totallers[self.barrier].merge(&tallies)?.numbered_as(&self.tallies[self.barrier])?;
+            passed = Some((totallers[self.barrier], totalled));
             self.course
                 .tallies
                 .extend(step.emits_each.then(|| tallies.into_iter().map(ByteBuf::from).collect()));
@@ -96,7 +116,9 @@ impl Population for Share {
         }
         let ends_pass = passed.is_some() && self.barrier == 0;
         self.course.pass += u64::from(ends_pass);
-        let mut tally = totallers[self.barrier].tally();
+        let totaller = totallers[self.barrier];
+        let tally = &mut self.tallies[self.barrier];
+        totaller.clear(tally);
         let mut is_active = false;
         for (first_row, tile) in self.batches.iter_mut().flatten() {
             passed.iter().try_for_each(|(totaller, totalled)| tile.take_totals(step, totaller, totalled))?;
@@ -106,7 +128,14 @@ impl Population for Share {
             }
             tile.run_to_totals(step)?;
             is_active |= !tile.is_done();
-            tile.tally(step, self.barriers[self.barrier], &mut tally, *first_row)?;
+            tile.tally(step, self.barriers[self.barrier], tally, *first_row)?;
+        }
+        // A lasting tally has counted on all rows, so from here on each round makes its own.
+        if tally.numbers().is_some() && self.batches.iter().flatten().any(|(_, tile)| tile.has_bad_rows()) {
+            *tally = totaller.tally();
+            for (first_row, tile) in self.batches.iter_mut().flatten() {
+                tile.tally(step, self.barriers[self.barrier], tally, *first_row)?;
+            }
         }
         saved::encode(&Message { is_active, tally: &tally.encode()? }).map(Some)
     }
@@ -137,12 +166,11 @@ impl Population for Share {
             if step.emits_each {
                 return Box::new(move |batch, demand| step.each(history, batch, demand));
             }
-            Box::new(move |batch, _| {
-                let mut outcome = Outcome::default();
-                tiles.into_iter().try_for_each(|(_, tile)| outcome.push(&step, tile))?;
-                let batch = batch
-                    .retain(|name| !step.variables.has(name))?
-                    .append(&step.adds, outcome.columns(&step)?)?;
+            Box::new(move |batch, demand| {
+                let mut outcome = Outcome::new(&step, |name| demand.columns.contains(name));
+                tiles.into_iter().try_for_each(|(_, tile)| outcome.push(tile))?;
+                let batch =
+                    batch.retain(|name| !step.variables.has(name))?.append(&step.adds, outcome.columns()?)?;
                 Ok(Box::new(std::iter::once(Ok(Batch { faults: outcome.faults, ..batch }))))
             })
         };

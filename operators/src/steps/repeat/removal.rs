@@ -4,12 +4,10 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, DictionaryArray, PrimitiveArray, UInt32Array, downcast_primitive};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Int32Type};
+use arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType, Int32Type};
 use arrow::error::ArrowError;
-
-use crate::bits::set_rows;
 
 pub(super) struct Removal {
     /// The rows that stay.
@@ -19,31 +17,27 @@ pub(super) struct Removal {
 }
 
 impl Removal {
-    pub(super) fn keeping(rows: &BooleanBuffer) -> Self {
-        let len = rows.count_set_bits();
-        let gaps = !&rows.slice(0, len);
-        let later = rows.slice(len, rows.len() - len);
-        Self {
-            len,
-            moves: set_rows(&gaps)
-                .into_iter()
-                .zip(set_rows(&later))
-                .map(|(gap, row)| (gap, len as u32 + row))
-                .collect(),
-        }
+    /// Drops some ascending `rows` of `count`.
+    pub(super) fn of(rows: &[u32], count: usize) -> Self {
+        let len = count - rows.len();
+        let (gaps, beyond) = rows.split_at(rows.partition_point(|&row| (row as usize) < len));
+        let mut beyond = beyond.iter().peekable();
+        let later = (len as u32..count as u32).filter(|row| beyond.next_if_eq(&row).is_none());
+        Self { len, moves: gaps.iter().copied().zip(later).collect() }
     }
 
-    pub(super) fn apply<T: Copy>(&self, values: &mut Vec<T>) {
+    /// It is copied only if something else holds it.
+    pub(super) fn buffer<T: ArrowNativeType>(&self, values: ScalarBuffer<T>) -> ScalarBuffer<T> {
+        let mut values = Vec::from(values);
         self.moves.iter().for_each(|&(gap, row)| values[gap as usize] = values[row as usize]);
         values.truncate(self.len);
+        values.into()
     }
 
-    /// The array must have no nulls. It is copied only if something else holds it.
+    /// The array must have no nulls.
     pub(super) fn primitive<T: ArrowPrimitiveType>(&self, array: PrimitiveArray<T>) -> PrimitiveArray<T> {
         let (data_type, values, _) = array.into_parts();
-        let mut values = Vec::from(values);
-        self.apply(&mut values);
-        PrimitiveArray::new(values.into(), None).with_data_type(data_type)
+        PrimitiveArray::new(self.buffer(values), None).with_data_type(data_type)
     }
 
     pub(super) fn column(&self, column: ArrayRef) -> Result<ArrayRef, ArrowError> {
@@ -69,8 +63,6 @@ impl Removal {
     }
 
     fn taken(&self, column: &dyn Array) -> Result<ArrayRef, ArrowError> {
-        let mut rows = (0..column.len() as u32).collect();
-        self.apply(&mut rows);
-        take(column, &UInt32Array::from(rows), None)
+        take(column, &UInt32Array::new(self.buffer((0..column.len() as u32).collect()), None), None)
     }
 }

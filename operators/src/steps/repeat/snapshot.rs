@@ -5,7 +5,6 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BinaryArray, BooleanArray, RecordBatch};
-use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::Int64Type;
 
@@ -15,7 +14,8 @@ use crate::columns::{Stored, groups};
 use crate::step::{BadRow, Batch, RowStatus, StepError, saved};
 
 pub(super) fn save(step: &Loop, tile: &Tile) -> Result<RecordBatch, StepError> {
-    let mut columns = tile.state(step)?.iter().map(groups::plain).collect::<Result<Vec<_>, _>>()?;
+    let all: Vec<_> = (0..=step.variables.fields.len()).collect();
+    let mut columns = tile.state(step, &all)?.iter().map(groups::plain).collect::<Result<Vec<_>, _>>()?;
     let mut is_active = vec![false; tile.size];
     tile.places.values().iter().for_each(|&place| is_active[place as usize] = true);
     let mut faults = vec![None; tile.size];
@@ -42,16 +42,11 @@ pub(super) fn restore(step: &Loop, batch: &Batch, rows: &RecordBatch, pass: u64)
     }
     let mut tile = Tile::with_state(step, batch, state.collect::<Result<_, _>>()?, pass, status)?;
     let places = tile.places.clone();
-    let goes_on = BooleanBuffer::collect_bool(places.len(), |row| {
-        is_active.as_boolean().value(places.value(row) as usize)
-    });
-    if goes_on.count_set_bits() < places.len() {
-        let made = (!&goes_on)
-            .set_indices()
-            .map(|row| passes.as_primitive::<Int64Type>().value(places.value(row) as usize))
-            .collect();
-        tile.stop(!&goes_on, made, true)?;
-        tile.keep(goes_on)?;
-    }
+    let place = |row: u32| places.value(row as usize) as usize;
+    let stopped: Vec<_> =
+        (0..places.len() as u32).filter(|&row| !is_active.as_boolean().value(place(row))).collect();
+    let made = stopped.iter().map(|&row| passes.as_primitive::<Int64Type>().value(place(row))).collect();
+    tile.stop(&stopped, made, true)?;
+    tile.remove(&stopped)?;
     Ok(tile)
 }

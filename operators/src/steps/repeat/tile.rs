@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take_record_batch;
 use arrow::error::ArrowError;
@@ -22,6 +22,8 @@ const TILE_ROWS: usize = 1 << 15;
 const TILE_BYTES: usize = 1 << 20;
 /// The rows that show how wide a pass's columns are.
 const PROBED_ROWS: usize = 8;
+/// The start of the names of columns that the loop adds for its own use.
+pub(super) const OWN_COLUMN: &str = "\0loop ";
 
 /// Rows that have made all their passes.
 pub(super) struct Stopped {
@@ -48,6 +50,8 @@ pub(super) struct Tile {
     working: Option<(Batch, RowStatus)>,
     /// The next inner step.
     step: usize,
+    /// Whether an argument of `totals` has failed for a row.
+    has_untallied_rows: bool,
 }
 
 /// What a pass has made of the rows that took it.
@@ -69,7 +73,12 @@ impl Loop {
         if rows > PROBED_ROWS {
             let mut probe = Tile::new(self, &batch.slice(0..PROBED_ROWS))?;
             probe.run_to_totals(self)?;
-            let bytes = probe.working.map_or(0, |(rows, _)| memory::batch_bytes(&rows.data));
+            // A dictionary's entries are shared by all rows.
+            let own_bytes = |column: &ArrayRef| {
+                memory::bytes(column.as_any_dictionary_opt().map_or(column.as_ref(), |labels| labels.keys()))
+            };
+            let bytes: usize =
+                probe.working.iter().flat_map(|(rows, _)| rows.data.columns()).map(own_bytes).sum();
             size = (TILE_BYTES * PROBED_ROWS / bytes.max(1)).clamp(1, TILE_ROWS);
         }
         Ok((0..rows).step_by(size).map(move |first| first..rows.min(first + size)))
@@ -99,7 +108,7 @@ impl Tile {
         status.adopt(first, |row| row);
         let mut active = batch
             .clone()
-            .retain(|name| step.carried.contains(name))?
+            .retain(|name| step.carried.contains(name) || name.starts_with(OWN_COLUMN))?
             .append(&step.variables.fields, state)?;
         active.identified = None;
         // Messages name rows by their places in the tile, so these need not be kept in step.
@@ -115,14 +124,21 @@ impl Tile {
             faults: status.into_bad_rows(),
             working: None,
             step: 0,
+            has_untallied_rows: false,
         };
-        good.map_or(Ok(()), |good| tile.keep(good.into_inner()))?;
+        good.map_or(Ok(()), |good| tile.remove(&set_rows(&!good.inner())))?;
         Ok(tile)
     }
 
     /// The position of the inner step that it stands at.
     pub(super) fn next_step(&self) -> usize {
         self.step
+    }
+
+    /// Whether any row has been left out of a tally.
+    pub(super) fn has_bad_rows(&self) -> bool {
+        let stopped: usize = self.stopped.iter().map(|stopped| stopped.places.len()).sum();
+        stopped + self.places.len() < self.size || self.has_untallied_rows
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -138,10 +154,7 @@ impl Tile {
             if self.active.watch.as_ref().is_some_and(|watch| !watch.pass(self.active.rows())) {
                 return Err(ArrowError::ExternalError("it was interrupted".into()).into());
             }
-            // The identities are lent for the pass, as copying them would take a pass of its own.
-            let ids = std::mem::replace(&mut self.active.ids, RowNumbers::From(0));
-            let mut rows = self.with_index(step, Batch { ids, ..self.active.clone() })?;
-            rows.passes.push(self.pass);
+            let rows = self.in_pass(step, self.active.clone())?;
             self.working = Some((rows, RowStatus::new(self.active.rows())));
             self.step = 0;
         }
@@ -154,7 +167,8 @@ impl Tile {
         Ok(None)
     }
 
-    fn with_index(&self, step: &Loop, rows: Batch) -> Result<Batch, ArrowError> {
+    fn in_pass(&self, step: &Loop, mut rows: Batch) -> Result<Batch, ArrowError> {
+        rows.passes.push(self.pass);
         let Some(index) = &step.index else { return Ok(rows) };
         let column = Int64Array::from_value(self.pass as i64, rows.rows());
         rows.append(std::slice::from_ref(index), vec![std::sync::Arc::new(column)])
@@ -189,7 +203,7 @@ impl Tile {
         let mut pieces = Vec::new();
         for stopped in &self.stopped {
             let rows =
-                self.with_index(step, Batch { data: stopped.data.clone(), ..self.active.surroundings() })?;
+                self.in_pass(step, Batch { data: stopped.data.clone(), ..self.active.surroundings() })?;
             let fields: Vec<_> = step.inner[..at].iter().flat_map(|inner| inner.adds.clone()).collect();
             let nulls =
                 fields.iter().map(|field| new_null_array(field.data_type(), stopped.places.len())).collect();
@@ -200,8 +214,10 @@ impl Tile {
         let mut add = |data: RecordBatch, source: &dyn Fn(usize) -> usize| {
             let mut rows = Batch { data, ..self.active.surroundings() };
             rows.order.row = first_row;
+            rows.passes.push(self.pass);
             let mut status = RowStatus::new(rows.rows());
             totaller.add(tally, &rows, &mut status)?;
+            self.has_untallied_rows |= status.nulls().is_some();
             // A row that has stopped cannot go bad any more.
             let bad = status
                 .into_bad_rows()
@@ -266,15 +282,13 @@ impl Tile {
         }));
         let idle = self.active.surroundings();
         self.active = with_state(std::mem::replace(&mut self.active, idle))?;
-        let Batch { data, ids, .. } = rows;
-        self.active.ids = ids;
         let pass = step.emits_each.then(|| Pass {
             places: self.places.clone(),
-            rows: data.clone(),
+            rows: rows.data.clone(),
             good: good.clone(),
         });
         // Columns that nothing else holds lose their stopped rows without being copied.
-        drop((data, with_state));
+        drop((rows, with_state));
         self.retire(step, ends, good.as_ref())?;
         Ok(pass)
     }
@@ -296,26 +310,17 @@ impl Tile {
                     | &BooleanBuffer::collect_bool(rows, |row| times[self.places.value(row) as usize] <= pass)
             }
         };
-        let stops = good.map_or(ends.clone(), |good| &ends & good);
-        let count = stops.count_set_bits();
-        if count > 0 {
-            self.stop(stops, vec![self.pass as i64; count], step.has_totals())?;
-        }
-        if count > 0 || good.is_some() {
-            self.keep(good.map_or(!&ends, |good| &!&ends & good))
-        } else {
-            Ok(())
-        }
+        let stops = set_rows(&good.map_or(ends.clone(), |good| &ends & good));
+        self.stop(&stops, vec![self.pass as i64; stops.len()], step.has_totals())?;
+        self.remove(&good.map_or(stops, |good| set_rows(&(&ends | &!good))))
     }
 
     /// Copies some active rows to the stopped ones. With `joined` these stay in one piece.
-    pub(super) fn stop(
-        &mut self,
-        rows: BooleanBuffer,
-        passes: Vec<i64>,
-        joined: bool,
-    ) -> Result<(), ArrowError> {
-        let rows = UInt32Array::from(set_rows(&rows));
+    pub(super) fn stop(&mut self, rows: &[u32], passes: Vec<i64>, joined: bool) -> Result<(), ArrowError> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let rows = UInt32Array::from(rows.to_vec());
         let places = rows.values().iter().map(|&row| self.places.value(row as usize)).collect();
         let data = take_batch(&self.active.data, &rows)?;
         self.stopped.push(Stopped { places, passes, data });
@@ -325,15 +330,20 @@ impl Tile {
         Ok(())
     }
 
-    /// Drops the other active rows.
-    pub(super) fn keep(&mut self, rows: BooleanBuffer) -> Result<(), ArrowError> {
-        let removal = Removal::keeping(&rows);
-        let mut ids = match std::mem::replace(&mut self.active.ids, RowNumbers::From(0)) {
-            RowNumbers::Listed(ids) => ids,
-            range => (0..self.places.len()).map(|row| range.get(row)).collect(),
+    /// Drops some ascending active rows.
+    pub(super) fn remove(&mut self, rows: &[u32]) -> Result<(), ArrowError> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let count = self.places.len();
+        let removal = Removal::of(rows, count);
+        self.active.ids = match std::mem::replace(&mut self.active.ids, RowNumbers::From(0)) {
+            RowNumbers::From(first) => {
+                RowNumbers::Offsets(first, removal.buffer((0..count as u32).collect()))
+            }
+            RowNumbers::Offsets(base, offsets) => RowNumbers::Offsets(base, removal.buffer(offsets)),
+            RowNumbers::Listed(ids) => RowNumbers::Listed(removal.buffer(ids)),
         };
-        removal.apply(&mut ids);
-        self.active.ids = RowNumbers::Listed(ids);
         let idle = self.active.surroundings().data;
         let (schema, columns, _) = std::mem::replace(&mut self.active.data, idle).into_parts();
         let columns = columns.into_iter().map(|column| removal.column(column));
@@ -343,7 +353,8 @@ impl Tile {
     }
 
     /// For every row that it began with, the state and then the passes made; or nulls if it has none.
-    pub(super) fn state(&self, step: &Loop) -> Result<Vec<ArrayRef>, ArrowError> {
+    /// It gives only the `wanted` ones of these columns.
+    pub(super) fn state(&self, step: &Loop, wanted: &[usize]) -> Result<Vec<ArrayRef>, ArrowError> {
         let active = Stopped {
             places: self.places.values().to_vec(),
             passes: vec![self.pass as i64; self.places.len()],
@@ -351,7 +362,8 @@ impl Tile {
         };
         let all = Stopped::join(self.stopped.iter().chain([&active]))?;
         let state = &all.data.columns()[all.data.num_columns() - step.variables.fields.len()..];
-        let mut columns = [state, &[std::sync::Arc::new(Int64Array::from(all.passes)) as ArrayRef]].concat();
+        let passes: ArrayRef = std::sync::Arc::new(Int64Array::from(all.passes));
+        let mut columns: Vec<_> = wanted.iter().map(|&at| state.get(at).unwrap_or(&passes).clone()).collect();
         if all.places.len() < self.size || !all.places.is_sorted() {
             let mut sources = vec![u32::MAX; self.size];
             (0..).zip(&all.places).for_each(|(source, &place)| sources[place as usize] = source);

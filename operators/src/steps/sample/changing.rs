@@ -115,7 +115,7 @@ impl Drawing<'_> {
         };
         let mut own = RowStatus::new(rows.len());
         let random = Random::Keyed(self.streams.take(&rows));
-        self.results.push(drawer.draw(&table, &groups, &self.batch.take(&rows)?, random, &mut own)?);
+        self.results.push(drawer.draw(&table, &groups, &self.batch.take(rows.clone())?, random, &mut own)?);
         status.adopt(own, |row| rows[row] as usize);
         self.rows.extend(rows);
         Ok(())

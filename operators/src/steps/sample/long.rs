@@ -137,7 +137,7 @@ impl Step {
         let ids = keys::identities(&take_arrays(&keys, &UInt32Array::from(firsts.clone()), None)?)?;
         let scalars =
             batch.clone().retain(|name| self.reads.contains(name) && !self.folded.contains(name))?;
-        let groups = scalars.take_as(&firsts, RowNumbers::Listed(ids))?;
+        let groups = scalars.take_as(firsts, RowNumbers::of(ids))?;
         let mut columns: Vec<_> = groups.columns().collect();
         for (field, column) in batch.columns().filter(|(field, _)| self.folded.contains(field.name())) {
             let field = listed(&field);
@@ -262,7 +262,7 @@ impl ExpandStep for Step {
         if let Some(columns) = &self.per {
             let mut of_groups = RowStatus::new(groups.rows());
             let firsts: Vec<_> = (0..bounds.rows()).map(|group| bounds.start(group) as u32).collect();
-            let keys = batch.clone().retain(|name| columns.contains(name))?.take(&firsts)?;
+            let keys = batch.clone().retain(|name| columns.contains(name))?.take(firsts)?;
             groups.ids = per::identities(columns, &keys, &mut of_groups)?;
             status.adopt(of_groups, |group| bounds.start(group));
         }
@@ -278,7 +278,7 @@ impl ExpandStep for Step {
                 .as_ref()
                 .map(|name| take(batch.column(name)?, &UInt32Array::from(kept.rows.clone()), None));
             let labels = labels.transpose()?;
-            let rows = batch.retain(|name| demand.columns.contains(name))?.take(&kept.rows)?;
+            let rows = batch.retain(|name| demand.columns.contains(name))?.take(kept.rows.clone())?;
             rows.append(&self.adds, self.columns(labels, kept)?)
         }))
     }

@@ -62,7 +62,7 @@ struct Step {
     reads: Vec<String>,
     variables: Variables,
     updates: Updates,
-    /// The same updates on registers, if the state and all that depends on it are numbers or truth values.
+    /// The same updates a row at a time, if the state and all that depends on it are numbers or truth values.
     recurrence: Option<Recurrence>,
 }
 

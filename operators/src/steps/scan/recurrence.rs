@@ -8,17 +8,17 @@ use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 
-use crate::expression::row::{self, RowForm};
+use crate::expression::machine::Program;
+use crate::expression::row;
 use crate::expression::syntax::{self, Syntax};
 use crate::expression::{Expression, working_type};
 use crate::step::{Batch, Binder, Expressions, RowStatus};
 use crate::steps::state::Variables;
 
-/// Its registers are the variables, and then the terms.
+/// The terms are the inputs of its program.
 pub(super) struct Recurrence {
     terms: Vec<Expression>,
-    /// One for each variable.
-    pub(super) updates: Vec<RowForm>,
+    pub(super) program: Program,
 }
 
 /// The terms of a batch's rows.
@@ -52,7 +52,8 @@ impl Recurrence {
                 .ok()?
                 .row
         };
-        Some(Self { updates: trees.iter().zip(&variables.fields).map(update).collect::<Option<_>>()?, terms })
+        let updates: Vec<_> = trees.iter().zip(&variables.fields).map(update).collect::<Option<_>>()?;
+        Some(Self { program: Program::new(&updates, terms.len()), terms })
     }
 
     pub(super) fn terms(&self, batch: &Batch) -> Result<Terms, ArrowError> {

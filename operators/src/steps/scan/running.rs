@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::Step;
 use super::recurrence::Terms;
 use crate::columns::{KeptGroups, Stored, memory};
-use crate::expression::row::{self, Register};
+use crate::expression::machine::{self, Machine};
+use crate::expression::row;
 use crate::step::saved::{self, SavedScan};
 use crate::step::{BadRow, Batch, RowStatus, Scan, StepError};
 
@@ -23,7 +24,7 @@ enum Value {
     /// The key has had no good row.
     Unset,
     Bits(u64),
-    /// A column of one, for a null and for a type that fits no register.
+    /// A column of one, for a null and for a type that does not [fit](row::fits) 64 bits.
     Other(Box<Stored>),
 }
 
@@ -89,51 +90,53 @@ struct Walk<'a> {
     batch: &'a Batch,
     terms: Terms,
     keys: &'a [u32],
-    /// Those of a row, and those that its state goes to.
-    registers: [Vec<Register>; 2],
+    machine: Option<Machine<'a>>,
+    /// The rows whose terms the machine has.
+    loaded: Range<usize>,
     /// The first values that each row would give its key, once a key needs them.
     first: Option<(Vec<ArrayRef>, Vec<BadRow>)>,
 }
 
 impl Walk<'_> {
-    /// Moves a key's state on by those of `rows` that come before any that is another key's or unusual.
+    /// Moves a key's state on by some of `rows` that come before any that is another key's or unusual.
     /// Returns the row that it stops at.
     #[inline(always)]
-    fn on_registers(&mut self, rows: Range<usize>, state: &mut [Value], traces: &mut [Trace]) -> usize {
-        let Some(recurrence) = &self.step.recurrence else { return rows.start };
-        let [before, after] = &mut self.registers;
-        let mut before = &mut before[..];
-        let mut after = &mut after[..];
-        for (register, value) in before.iter_mut().zip(&*state) {
+    fn on_machine(&mut self, rows: Range<usize>, state: &mut [Value], traces: &mut [Trace]) -> usize {
+        let Some(machine) = &mut self.machine else { return rows.start };
+        if !self.loaded.contains(&rows.start) {
+            self.loaded = rows.start..self.keys.len().min(rows.start + machine::ROWS);
+            self.terms
+                .bits
+                .iter()
+                .enumerate()
+                .for_each(|(term, bits)| machine.load(term, &bits[self.loaded.clone()]));
+        }
+        let first = rows.start - self.loaded.start;
+        for (variable, value) in state.iter().enumerate() {
             let Value::Bits(bits) = value else { return rows.start };
-            *register = Register::from_bits(*bits);
+            machine.set(variable, first, *bits);
         }
-        let key = self.keys[rows.start];
-        let mut row = rows.start;
-        while row < rows.end
-            && self.keys[row] == key
-            && self.terms.valid.as_ref().is_none_or(|valid| valid.is_valid(row))
-        {
-            for (register, bits) in before[state.len()..].iter_mut().zip(&self.terms.bits) {
-                *register = Register::from_bits(bits[row]);
-            }
-            let mut is_unusual = false;
-            for ((update, next), trace) in recurrence.updates.iter().zip(&mut *after).zip(&mut *traces) {
-                *next = update.run(before, &mut is_unusual);
-                trace.bits[row] = next.to_bits();
-            }
-            if is_unusual {
-                break;
-            }
-            std::mem::swap(&mut before, &mut after);
-            row += 1;
+        let keys = &self.keys[rows.start..rows.end.min(self.loaded.end)];
+        let mut count = if self.step.by.is_empty() {
+            keys.len()
+        } else {
+            keys.iter().take_while(|&&key| key == keys[0]).count()
+        };
+        if let Some(valid) = &self.terms.valid {
+            count = (rows.start..rows.start + count).take_while(|&row| valid.is_valid(row)).count();
         }
-        for (value, register) in state.iter_mut().zip(before) {
-            if let Value::Bits(bits) = value {
-                *bits = register.to_bits();
+        let end = machine.run(first..first + count);
+        for (variable, (value, trace)) in state.iter_mut().zip(traces).enumerate() {
+            match (machine.values(variable, first..end), value) {
+                ([only], Value::Bits(bits)) => [trace.bits[rows.start], *bits] = [*only; 2],
+                (all @ [.., last], Value::Bits(bits)) => {
+                    trace.bits[rows.start..][..all.len()].copy_from_slice(all);
+                    *bits = *last;
+                }
+                _ => {}
             }
         }
-        row
+        rows.start + end - first
     }
 
     /// Gives a key its first values from this row, or returns why it cannot.
@@ -192,7 +195,7 @@ impl Walk<'_> {
         let is_new = matches!(state[0], Value::Unset);
         let mut bad = if is_new && status.is_good(row) { self.begin(row, state)? } else { None };
         if bad.is_none() && status.is_good(row) {
-            if is_new && self.on_registers(row..row + 1, state, traces) > row {
+            if is_new && self.on_machine(row..row + 1, state, traces) > row {
                 return Ok(());
             }
             bad = self.on_columns(row, state)?;
@@ -232,17 +235,17 @@ impl Scan for Running {
         let mut terms =
             step.recurrence.as_ref().map_or(Ok(Terms::default()), |recurrence| recurrence.terms(batch))?;
         terms.valid = NullBuffer::union(terms.valid.as_ref(), status.nulls().as_ref());
-        let registers = [(); 2].map(|()| vec![0.0; width + terms.bits.len()]);
-        let mut walk = Walk { step, batch, terms, keys: &keys, registers, first: None };
+        let machine = step.recurrence.as_ref().map(|recurrence| Machine::new(&recurrence.program));
+        let mut walk = Walk { step, batch, terms, keys: &keys, machine, loaded: 0..0, first: None };
         let mut traces = vec![Trace { bits: vec![0; batch.rows()], others: Vec::new() }; width];
         let mut row = 0;
         while let Some(&key) = keys.get(row) {
             let state = &mut self.values[key as usize * width..][..width];
-            row = walk.on_registers(row..keys.len(), state, &mut traces);
-            if keys.get(row) == Some(&key) {
+            let reached = walk.on_machine(row..keys.len(), state, &mut traces);
+            if reached == row {
                 walk.with_care(row, state, &mut traces, status)?;
-                row += 1;
             }
+            row = reached.max(row + 1);
         }
         Ok(traces
             .into_iter()

@@ -73,7 +73,7 @@ impl Packing {
             columns.push(column);
         }
         Ok(Batch {
-            ids: RowNumbers::Listed(ids.as_primitive::<UInt64Type>().values().to_vec()),
+            ids: RowNumbers::Listed(ids.as_primitive::<UInt64Type>().values().clone()),
             identified: ids.nulls().filter(|nulls| nulls.null_count() > 0).cloned(),
             ..Batch::numbered(
                 batch_of(Schema::new(fields).into(), columns, ids.len())?,

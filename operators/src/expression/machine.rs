@@ -1,0 +1,214 @@
+//! Runs recurrences: expressions that give each variable's value after a row from the values before it.
+//!
+//! Each row waits for the one before, so what counts is how soon one result reaches the next operation.
+//! The machine therefore keeps its latest result in an accumulator. Everything else lies in one array, which
+//! has a short column for each variable, input, constant and intermediate result.
+
+use std::ops::Range;
+
+use super::arithmetic::{greatest, least, row_value};
+use super::row::{Function, Operator, RowForm, for_nan};
+
+/// The rows that its memory holds.
+pub(crate) const ROWS: usize = 256;
+/// A column begins with a place for the value before its first row.
+const STRIDE: usize = ROWS + 8;
+
+/// What an instruction does with the accumulator and its operand. The reversed ones take the operand first.
+#[derive(Clone, Copy)]
+enum Code {
+    Load,
+    Add,
+    Subtract,
+    SubtractReversed,
+    Multiply,
+    Divide,
+    DivideReversed,
+    Least,
+    LeastReversed,
+    Greatest,
+    GreatestReversed,
+    /// The instruction's operand is the position of a call.
+    Call,
+}
+
+impl Code {
+    /// For an accumulator that holds the first operand, and for one that holds the second.
+    fn of(operator: Operator) -> [Self; 2] {
+        match operator {
+            Operator::Add => [Self::Add; 2],
+            Operator::Subtract => [Self::Subtract, Self::SubtractReversed],
+            Operator::Multiply => [Self::Multiply; 2],
+            Operator::Divide => [Self::Divide, Self::DivideReversed],
+            Operator::Least => [Self::Least, Self::LeastReversed],
+            Operator::Greatest => [Self::Greatest, Self::GreatestReversed],
+        }
+    }
+}
+
+/// Its result goes to the accumulator and to `target`. Addresses are those for row 0.
+struct Instruction {
+    code: Code,
+    operand: usize,
+    target: usize,
+}
+
+/// The columns of its schema are the variables, and then the inputs.
+pub(crate) struct Program {
+    instructions: Vec<Instruction>,
+    calls: Vec<(Function, [usize; 3])>,
+    /// The addresses of the constants, with their bits.
+    constants: Vec<(usize, u64)>,
+    variables: usize,
+    columns: usize,
+}
+
+/// The address of a column's first row.
+fn address(column: usize) -> usize {
+    column * STRIDE + 1
+}
+
+impl Program {
+    /// There is one of `updates` for each variable, and at least one.
+    pub(crate) fn new(updates: &[RowForm], inputs: usize) -> Self {
+        let variables = updates.len();
+        let mut program = Self {
+            instructions: Vec::new(),
+            calls: Vec::new(),
+            constants: Vec::new(),
+            variables,
+            columns: variables + inputs,
+        };
+        for (variable, update) in updates.iter().enumerate() {
+            let result = program.compile(update);
+            match program.instructions.last_mut() {
+                Some(last) if last.target == result => last.target = address(variable),
+                _ => program.instructions.push(Instruction {
+                    code: Code::Load,
+                    operand: result,
+                    target: address(variable),
+                }),
+            }
+        }
+        program
+    }
+
+    /// The address of what the accumulator holds. A row begins with the last variable's value before it.
+    fn held(&self) -> usize {
+        self.instructions.last().map_or(address(self.variables - 1) - 1, |last| last.target)
+    }
+
+    fn new_column(&mut self) -> usize {
+        self.columns += 1;
+        address(self.columns - 1)
+    }
+
+    fn push(&mut self, code: Code, operand: usize) -> usize {
+        let target = self.new_column();
+        self.instructions.push(Instruction { code, operand, target });
+        target
+    }
+
+    /// Returns the address of the form's value.
+    fn compile(&mut self, form: &RowForm) -> usize {
+        match form {
+            RowForm::Constant(bits) => {
+                let column = self.new_column();
+                self.constants.push((column, *bits));
+                column
+            }
+            RowForm::Column(column) => address(*column) - usize::from(*column < self.variables),
+            RowForm::Operation(operator, operands) => {
+                let [a, b] = [self.compile(&operands[0]), self.compile(&operands[1])];
+                let [code, reversed] = Code::of(*operator);
+                if self.held() == b {
+                    return self.push(reversed, a);
+                }
+                if self.held() != a {
+                    self.push(Code::Load, a);
+                }
+                self.push(code, b)
+            }
+            RowForm::Call(function, operands) => {
+                let mut addresses = [0; 3];
+                addresses
+                    .iter_mut()
+                    .zip(operands.iter())
+                    .for_each(|(address, form)| *address = self.compile(form));
+                self.calls.push((function.clone(), addresses));
+                self.push(Code::Call, self.calls.len() - 1)
+            }
+        }
+    }
+}
+
+/// A program with its memory, which holds the bits of values.
+pub(crate) struct Machine<'a> {
+    program: &'a Program,
+    memory: Vec<u64>,
+}
+
+impl<'a> Machine<'a> {
+    pub(crate) fn new(program: &'a Program) -> Self {
+        let mut memory = vec![0; program.columns * STRIDE];
+        program.constants.iter().for_each(|&(address, bits)| memory[address..][..ROWS].fill(bits));
+        Self { program, memory }
+    }
+
+    /// Sets an input's values, for at most [`ROWS`] rows.
+    pub(crate) fn load(&mut self, input: usize, values: &[u64]) {
+        self.memory[address(self.program.variables + input)..][..values.len()].copy_from_slice(values);
+    }
+
+    /// Sets a variable's value before a row.
+    #[inline]
+    pub(crate) fn set(&mut self, variable: usize, row: usize, bits: u64) {
+        self.memory[address(variable) + row - 1] = bits;
+    }
+
+    /// A variable's values after some rows.
+    #[inline]
+    pub(crate) fn values(&self, variable: usize, rows: Range<usize>) -> &[u64] {
+        &self.memory[address(variable)..][rows]
+    }
+
+    /// Goes through some rows until one is unusual, and returns where it has stopped.
+    #[inline]
+    pub(crate) fn run(&mut self, rows: Range<usize>) -> usize {
+        let Program { instructions, calls, variables, .. } = self.program;
+        let instructions = instructions.as_slice();
+        let memory = self.memory.as_mut_slice();
+        let mut result = f64::from_bits(memory[address(variables - 1) + rows.start - 1]);
+        for row in rows.clone() {
+            for &Instruction { code, operand: at, target } in instructions {
+                let operand = || f64::from_bits(memory[at + row]);
+                result = match code {
+                    Code::Load => operand(),
+                    Code::Add => row_value(result + operand()),
+                    Code::Subtract => row_value(result - operand()),
+                    Code::SubtractReversed => row_value(operand() - result),
+                    Code::Multiply => row_value(result * operand()),
+                    Code::Divide => row_value(result / operand()),
+                    Code::DivideReversed => row_value(operand() / result),
+                    Code::Least => extreme(least, result, operand()),
+                    Code::LeastReversed => extreme(least, operand(), result),
+                    Code::Greatest => extreme(greatest, result, operand()),
+                    Code::GreatestReversed => extreme(greatest, operand(), result),
+                    Code::Call => {
+                        let (function, operands) = &calls[at];
+                        let [a, b, c] = operands.map(|at| memory[at + row]);
+                        let Some(bits) = function(a, b, c) else { return row };
+                        f64::from_bits(bits)
+                    }
+                };
+                memory[target + row] = result.to_bits();
+            }
+        }
+        rows.end
+    }
+}
+
+#[inline(always)]
+fn extreme(choose: impl Fn(f64, f64) -> f64, a: f64, b: f64) -> f64 {
+    if a.is_nan() || b.is_nan() { for_nan(move || choose(a, b)) } else { choose(a, b) }
+}
