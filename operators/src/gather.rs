@@ -1,16 +1,12 @@
 //! Looks up many values in one table.
 
-use std::mem::MaybeUninit;
 use std::ops::BitOr;
 
 use arrow::datatypes::ArrowNativeType;
 use fearless_simd::{prelude::*, u8x64};
 
 use crate::kernels::padded;
-use crate::simd::{prefetch, prefetch_ahead, vectorized};
-
-/// How many eights of values ahead [`gather_uncached`] asks for them.
-const EIGHTS_AHEAD: usize = 12;
+use crate::simd::vectorized;
 
 /// The table's value at the `place` of each index, or `None` if one is past its end.
 #[inline(always)]
@@ -19,45 +15,12 @@ pub(crate) fn gather<T: Copy, I: Copy>(
     indices: &[I],
     place: impl Fn(I) -> usize,
 ) -> Option<Vec<T>> {
-    gather_with(table, indices, place, |_, _| {})
-}
-
-/// As [`gather`], for a table that is not in the cache.
-pub(crate) fn gather_uncached<T: Copy>(table: &[T], rows: &[u32]) -> Option<Vec<T>> {
-    let eights = rows.as_chunks::<8>().0;
-    gather_with(
-        table,
-        rows,
-        |row| row as usize,
-        |at, room| {
-            prefetch_ahead(room);
-            if let Some(later) = eights.get(at + EIGHTS_AHEAD) {
-                // Rows mostly ascend, and then a cache line holds several of them.
-                let step = (32 / size_of::<T>()).clamp(1, 8);
-                later
-                    .iter()
-                    .step_by(step)
-                    .for_each(|&row| prefetch(table.as_ptr().wrapping_add(row as usize)));
-            }
-        },
-    )
-}
-
-/// `before` is told of each eight values, and where they will go.
-#[inline(always)]
-fn gather_with<T: Copy, I: Copy>(
-    table: &[T],
-    indices: &[I],
-    place: impl Fn(I) -> usize,
-    before: impl Fn(usize, &[MaybeUninit<T>; 8]),
-) -> Option<Vec<T>> {
     let mut found = Vec::with_capacity(indices.len());
     let room = &mut found.spare_capacity_mut()[..indices.len()];
     let (room_eights, room_rest) = room.as_chunks_mut::<8>();
     let (eights, rest) = indices.as_chunks::<8>();
     // The compiler does not unroll a loop that may end early.
-    for (eight, (room, indices)) in room_eights.iter_mut().zip(eights).enumerate() {
-        before(eight, room);
+    for (room, indices) in room_eights.iter_mut().zip(eights) {
         for at in 0..8 {
             room[at].write(*table.get(place(indices[at]))?);
         }

@@ -118,6 +118,68 @@ fn a_scan_follows_a_plain_loop_for_each_key() {
     }
 }
 
+/// Each operator has the state on either side, and a variable reads the others as they were.
+#[test]
+fn a_scan_without_keys_follows_a_plain_loop_through_every_operator() {
+    let mut noise = Noise(5);
+    let values: Vec<_> = (0..700).map(|_| noise.uniform() + 0.5).collect();
+    let step = "op = 'scan', state = { a = '1.0', stock = '3', same = '7', b = '2.0' }, next = { \
+        a = 'least(v / a, 3) + (v - b) * (a - v) / 8', \
+        stock = 'if(stock < 2, stock + 5, stock) - (v > 1)', \
+        b = 'greatest(v / 2, least(1.5, greatest(b / v, a / 4)))' }";
+    let result = reproducibly(&pipeline_text("", &[step]), &table([("v", floats(values.clone()))]));
+    let found = ["a", "stock", "same", "b"].map(|name| numbers(&result[name]));
+    let mut state = [1.0, 3.0, 7.0, 2.0];
+    for (row, v) in values.into_iter().enumerate() {
+        let [a, stock, same, b] = state;
+        state = [
+            f64::min(v / a, 3.0) + (v - b) * (a - v) / 8.0,
+            if stock < 2.0 { stock + 5.0 } else { stock } - f64::from(v > 1.0),
+            same,
+            f64::max(v / 2.0, f64::max(b / v, a / 4.0).min(1.5)),
+        ];
+        assert_eq!(found.each_ref().map(|column| column[row]), state, "row {row}");
+    }
+}
+
+/// Rows stop at different passes, and with `breaking` one whole group goes bad on the way.
+#[test]
+fn totals_in_a_loop_count_truths_and_leave_out_nulls_and_bad_rows() {
+    let rows = 600;
+    let input = table([("n", integers(0..rows)), ("side", integers((0..rows).map(|n| n % 3)))]);
+    for breaking in [9, 2] {
+        let step = format!(
+            "op = 'repeat', times = 'n % 7', index = 'pass', state = {{ x = 'n' }}, \
+            next = {{ x = '(x + odd + known + if(side = 1 and pass = {breaking}, n + 9223372036854775807, 0)) % 1009' }}, \
+            step = [{{ op = 'totals', by = 'side', \
+            columns = {{ odd = 'sum((x + pass) % 2 = 1)', known = 'count(nullif(x % 5, 0))' }} }}]"
+        );
+        let mut expected: Vec<_> = (0..rows).map(Some).collect();
+        for pass in 0..6 {
+            let change = |side| {
+                let own = expected.iter().skip(side).step_by(3).flatten();
+                own.map(|x| (x + pass) % 2 + i64::from(x % 5 != 0)).sum::<i64>()
+            };
+            let changes = [0, 1, 2].map(change);
+            for (n, x) in (0..).zip(&mut expected).filter(|(n, _)| n % 7 > pass) {
+                *x = x
+                    .filter(|_| n % 3 != 1 || pass != breaking)
+                    .map(|x| (x + changes[n as usize % 3]) % 1009);
+            }
+        }
+        let result = reproducibly(&pipeline_text("on_error = 'null'", &[&step]), &input);
+        assert_eq!(&result["x"], &integers(expected));
+    }
+}
+
+#[test]
+fn an_inner_loop_reads_its_own_index_and_the_outer_one() {
+    let step = "op = 'repeat', times = 4, index = 'i', state = { x = '0' }, next = { x = 'x + y' }, step = [\
+        { op = 'repeat', times = 'i', index = 'j', state = { y = 'i' }, next = { y = 'y + 10 * i + 100 * j' } }]";
+    // The passes add 0, 1 + 10, 2 + 40 + 100 and 3 + 90 + 300.
+    assert_eq!(numbers(&run_rows(&[step], 2)["x"]), [546.0; 2]);
+}
+
 #[test]
 fn the_children_of_cross_follow_their_labels() {
     let scratch = Scratch::new();

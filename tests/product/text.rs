@@ -32,6 +32,16 @@ fn a_file_as_people_save_it_reads_as_the_clean_one() {
 }
 
 #[test]
+fn later_json_values_are_checked_in_a_column_of_floats() {
+    let read = |value: &str| read("a.jsonl", format!("{{\"a\":0.5}}\n{{\"a\": {value}}}\n"));
+    assert_eq!(numbers(&read("-2E3").unwrap()["a"]), [0.5, -2000.0]);
+    assert_eq!(texts(&read("true").unwrap()["a"]), ["0.5", "true"]);
+    for (value, cause) in [("1e999", "out of range"), ("[1]", "mixes lists"), ("01", "invalid number")] {
+        assert_contains(&read(value).unwrap_err().to_string(), &["line 2", cause]);
+    }
+}
+
+#[test]
 fn joined_json_files_may_keep_their_byte_order_marks() {
     let text = "\u{feff}{\"a\":\"x\"}\n\u{feff}\n\u{feff}{\"a\":\"\u{feff}y\"}\n";
     assert_eq!(texts(&read("a.jsonl", text).unwrap()["a"]), ["x", "\u{feff}y"]);

@@ -132,13 +132,13 @@ pub(super) fn open(file: InputFile, options: &ReadOptions) -> Result<TextFile, F
     let (mut blocks, end) =
         survey((&opened, options.threads), &mut known, |(shape, densest), line, record| {
             let line = lines.get((line as usize).wrapping_sub(1)).copied().unwrap_or(line);
-            *densest = (objects(record.as_bytes()) * BLOCK_BYTES as usize / record.len()).max(*densest);
-            shape.see(line, &typical(record)).map(|()| 0).map_err(|problem| {
-                match problem.starts_with(NO_OBJECT) {
-                    true => format!("line {line} {problem}"),
-                    false => format!("line {line}: {problem}"),
-                }
-            })
+            let seen = shape.see(line, &typical(record));
+            let objects = seen.map_err(|problem| match problem.starts_with(NO_OBJECT) {
+                true => format!("line {line} {problem}"),
+                false => format!("line {line}: {problem}"),
+            })?;
+            *densest = (objects * BLOCK_BYTES as usize / record.len()).max(*densest);
+            Ok(0)
         })?;
     let (shape, densest) = known;
     let types = &options.types;
@@ -190,7 +190,7 @@ impl JsonColumns {
     #[cfg(feature = "kafka")]
     pub(crate) fn of(first: Option<&str>, types: &ColumnTypes) -> Result<Self, Failure> {
         let mut shape = Shape::Null;
-        first.iter().try_for_each(|record| shape.see(1, &typical(record)))?;
+        first.iter().try_for_each(|record| shape.see(1, &typical(record)).map(drop))?;
         Self::settle(shape, types)
     }
 

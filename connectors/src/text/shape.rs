@@ -1,7 +1,7 @@
 //! The type that JSON values have in common.
 
 use std::borrow::Cow;
-use std::cell::LazyCell;
+use std::cell::{Cell, LazyCell};
 use std::fmt;
 
 use arrow::datatypes::{DataType, Field};
@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::guess::Guess;
 use crate::codec::MAX_NESTING;
@@ -68,6 +69,8 @@ struct Seen<'a> {
     depth: usize,
     /// The size of a float of the record, if it was written as a whole number.
     size_of: &'a dyn Fn(f64) -> Option<Size>,
+    /// Counts the objects of the record.
+    objects: &'a Cell<usize>,
     /// Why the value does not go with the others, if it does not.
     problem: &'a mut Option<String>,
 }
@@ -99,7 +102,23 @@ impl<'de> DeserializeSeed<'de> for Seen<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
-        value.deserialize_any(self)
+        if !matches!(self.shape, Shape::Float) {
+            return value.deserialize_any(self);
+        }
+        // One more number tells nothing, unless it is too large. Only an exponent or many digits can make it so.
+        let raw = <&RawValue>::deserialize(value)?;
+        let text = raw.get();
+        match text.as_bytes() {
+            all @ [b'-' | b'0'..=b'9', ..] => {
+                let is_modest = all.len() < 300 && all.iter().all(|&byte| byte <= b'9');
+                if is_modest || text.parse().is_ok_and(f64::is_finite) {
+                    Ok(())
+                } else {
+                    self.refuse("has a number out of range".into())
+                }
+            }
+            _ => raw.deserialize_any(self).map_err(de::Error::custom),
+        }
     }
 }
 
@@ -164,6 +183,7 @@ impl<'de> Visitor<'de> for Seen<'_> {
                 line: self.line,
                 depth: self.depth + 1,
                 size_of: self.size_of,
+                objects: self.objects,
                 problem: self.problem,
             })?
             .is_some()
@@ -179,6 +199,7 @@ impl<'de> Visitor<'de> for Seen<'_> {
             *self.shape = Shape::Object(IndexMap::new());
         }
         let Shape::Object(fields) = self.shape else { return self.refuse(NESTING.into()) };
+        self.objects.update(|count| count + 1);
         let mut at = 0;
         while let Some(Name(name)) = members.next_key()? {
             // Records mostly have their members in one order.
@@ -195,6 +216,7 @@ impl<'de> Visitor<'de> for Seen<'_> {
                 line: self.line,
                 depth: self.depth + 1,
                 size_of: self.size_of,
+                objects: self.objects,
                 problem: self.problem,
             });
             // A few names are enough to find the place.
@@ -214,8 +236,9 @@ fn too_deep() -> String {
 }
 
 impl Shape {
-    /// Takes in one record, or says what is wrong with it.
-    pub(super) fn see(&mut self, line: u64, record: &str) -> Result<(), String> {
+    /// Takes in one record and counts its objects, or says what is wrong with it.
+    pub(super) fn see(&mut self, line: u64, record: &str) -> Result<usize, String> {
+        let objects = Cell::new(0);
         let mut parser = serde_json::Deserializer::from_str(record);
         let mut problem = None;
         let long = LazyCell::new(|| long_integers(record));
@@ -227,9 +250,10 @@ impl Shape {
             line,
             depth: 0,
             size_of: &size_of,
+            objects: &objects,
             problem: &mut problem,
         });
-        seen.and_then(|()| parser.end()).map_err(|cause| {
+        seen.and_then(|()| parser.end()).map(|()| objects.get()).map_err(|cause| {
             match serde_json::from_str::<de::IgnoredAny>(record) {
                 // Valid JSON that the parser refuses has a number that no float holds.
                 Ok(_) if cause.is_syntax() => cause.to_string().replace("at line 1 column", "at column"),

@@ -3,7 +3,12 @@
 //! What is known of the columns seldom changes after a file's start. So later blocks are each shown
 //! to a copy of it, side by side, and only one that changes its copy must be read in turn.
 
+use std::collections::VecDeque;
 use std::io;
+use std::thread;
+
+use arrow::buffer::Buffer;
+use crossbeam_channel::{Sender, bounded, unbounded};
 
 use super::blocks::BLOCK_BYTES;
 use super::lines::whole_lines;
@@ -11,7 +16,6 @@ use crate::codec::Opened;
 
 /// More would wait for the one that reads.
 const MOST_THREADS: usize = 16;
-const BLOCKS_PER_THREAD: usize = 2;
 
 /// Passes over blocks of whole lines from `start` on, until `see` gives nothing for one or changes
 /// what is `known`. `take` gets the start and the result of each in order. Returns where it stopped.
@@ -22,43 +26,57 @@ pub(super) fn skim<K: Clone + PartialEq + Sync, T: Send>(
     see: impl Fn(&mut K, &[u8]) -> Option<T> + Sync,
     mut take: impl FnMut(u64, T),
 ) -> io::Result<u64> {
-    let see_all = |blocks: &[&[u8]]| -> Vec<T> {
-        let mut copy = known.clone();
-        blocks.iter().map_while(|block| see(&mut copy, block).filter(|_| copy == *known)).collect()
-    };
     let threads = threads.clamp(1, MOST_THREADS);
-    // It starts small, as the first block may be the last.
-    let mut count = 2usize;
-    while opened.length.saturating_sub(start) > BLOCK_BYTES {
-        let text = opened.copy(start, (opened.length - start).min(count as u64 * BLOCK_BYTES))?;
-        let mut rest = &text[..];
-        let blocks = std::iter::from_fn(|| {
-            let length = whole_lines(rest.get(..BLOCK_BYTES as usize)?).len();
-            rest.split_off(..length).filter(|block| !block.is_empty())
-        });
-        let blocks: Vec<_> = blocks.collect();
-        let mut shares = blocks.chunks(count.div_ceil(threads));
-        let Some(own) = shares.next() else { break };
-        let seen = std::thread::scope(|scope| {
-            let spawn =
-                |share| Ok((share, std::thread::Builder::new().spawn_scoped(scope, move || see_all(share))?));
-            let others = shares.map(spawn).collect::<io::Result<Vec<_>>>()?;
-            let first = (own, see_all(own));
-            // A block on which a thread panics is read in turn, where that is reported.
-            let others = others.into_iter().map(|(share, thread)| (share, thread.join().unwrap_or_default()));
-            Ok::<Vec<_>, io::Error>(std::iter::once(first).chain(others).collect())
-        })?;
-        for (share, results) in seen {
-            let whole = results.len() == share.len();
-            for (block, result) in share.iter().zip(results) {
-                take(start, result);
-                start += block.len() as u64;
-            }
-            if !whole {
-                return Ok(start);
-            }
+    let (blocks, queue) = unbounded::<(Buffer, Sender<Option<T>>)>();
+    let serve = || {
+        for (block, reply) in &queue {
+            let mut copy = known.clone();
+            // The reader may have stopped at an earlier block.
+            let _ = reply.send(see(&mut copy, &block).filter(|_| copy == *known));
         }
-        count = (2 * count).min(BLOCKS_PER_THREAD * threads);
-    }
-    Ok(start)
+    };
+    thread::scope(|scope| {
+        // The threads end when this is dropped.
+        let blocks = blocks;
+        let mut helpers = Vec::new();
+        let mut waiting = VecDeque::new();
+        let mut end = start;
+        // What has been read beyond that.
+        let mut text = Buffer::default();
+        // It starts with one block at a time, as the first may be the last.
+        for ahead in 1.. {
+            while waiting.len() < ahead.min(2 * threads - 1)
+                && opened.length.saturating_sub(end) > BLOCK_BYTES
+            {
+                if text.len() < BLOCK_BYTES as usize {
+                    text = opened.copy(
+                        end,
+                        (opened.length - end).min((ahead.min(2 * threads) + 1) as u64 * BLOCK_BYTES),
+                    )?;
+                }
+                let block = text.slice_with_length(0, whole_lines(&text[..BLOCK_BYTES as usize]).len());
+                text.advance(block.len());
+                if block.is_empty() {
+                    break;
+                }
+                end += block.len() as u64;
+                let (reply, result) = bounded(1);
+                waiting.push_back((end, result));
+                let _ = blocks.send((block, reply));
+                if helpers.len() < waiting.len().min(threads) {
+                    helpers.push(thread::Builder::new().spawn_scoped(scope, serve)?);
+                }
+            }
+            let Some((next, Ok(Some(seen)))) =
+                waiting.pop_front().map(|(next, result)| (next, result.recv()))
+            else {
+                break;
+            };
+            take(std::mem::replace(&mut start, next), seen);
+        }
+        drop(blocks);
+        // A block on which a thread panics is read in turn, where that is reported.
+        helpers.into_iter().for_each(|helper| drop(helper.join()));
+        Ok(start)
+    })
 }

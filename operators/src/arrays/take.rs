@@ -5,31 +5,56 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, RecordBatch, StringViewArray, UInt32Array, make_array,
 };
-use arrow::buffer::Buffer;
+use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::error::ArrowError;
 
 use super::batch_of;
-use crate::gather::{gather, gather_uncached};
+use crate::bits::{set_rows, set_values};
+use crate::gather::gather;
 
 /// For fewer rows, taking a column apart costs more than it saves.
 const LEAST_ROWS: usize = 512;
 
-/// A way to make some values from others. Each must be a copy of one of those.
+/// A way to make some rows from others.
 pub(crate) trait Rearrangement {
-    /// `None` if it names a value that is not there.
+    /// The number of rows that it makes.
+    fn count(&self) -> usize;
+
+    /// The row that each is a copy of.
+    fn sources(&self) -> Vec<u32>;
+
+    /// The values at those rows, without listing them. It is `None` if one is not there.
     fn apply<T: Copy>(&self, values: &[T]) -> Option<Vec<T>>;
 }
 
 impl Rearrangement for [u32] {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn sources(&self) -> Vec<u32> {
+        self.to_vec()
+    }
+
     fn apply<T: Copy>(&self, values: &[T]) -> Option<Vec<T>> {
-        // A value that is wanted only once is unlikely to be in the cache.
-        if self.len() <= values.len() {
-            gather_uncached(values, self)
-        } else {
-            gather(values, self, |row| row as usize)
-        }
+        gather(values, self, |row| row as usize)
+    }
+}
+
+/// A mask keeps the rows that are true.
+impl Rearrangement for BooleanBuffer {
+    fn count(&self) -> usize {
+        self.count_set_bits()
+    }
+
+    fn sources(&self) -> Vec<u32> {
+        set_rows(self)
+    }
+
+    fn apply<T: Copy>(&self, values: &[T]) -> Option<Vec<T>> {
+        (values.len() == self.len()).then(|| set_values(self, values))
     }
 }
 

@@ -1,12 +1,17 @@
 //! Groups that can give their keys back.
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::{concat, take_arrays};
+use arrow::datatypes::Int64Type;
 use arrow::error::ArrowError;
+use fearless_simd::{i64x8, prelude::*};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::groups::{Groups, plain};
-use super::{Stored, memory};
+use super::{Stored, memory, take_rows};
+use crate::arrays::Runs;
+use crate::bits::breaks;
+use crate::simd::vectorized;
 
 /// As [`Groups`], with each group's key. It serializes as its keys.
 #[derive(Debug, Default)]
@@ -24,6 +29,15 @@ impl KeptGroups {
 
     /// The group of each row of the key columns.
     pub fn assign(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>, ArrowError> {
+        let Some(starts) = run_starts(columns) else { return self.assign_each(columns, rows) };
+        let starts = UInt32Array::from(starts);
+        let groups = self.assign_each(&take_rows(columns, &starts)?, starts.len())?;
+        let ends = starts.values()[1..].iter().copied().chain([rows as u32]);
+        let lengths = ends.zip(starts.values()).map(|(end, start)| end - start).collect();
+        Ok(Runs::new(0, 0, lengths).spread(|run| groups[run], |group, _| group))
+    }
+
+    fn assign_each(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>, ArrowError> {
         let known = self.count();
         let groups = self.groups.assign(columns, rows)?;
         if self.count() > known {
@@ -54,6 +68,19 @@ impl KeptGroups {
     }
 }
 
+/// The rows that begin a run of equal keys, if the key is one integer and its first runs are long enough to pay
+/// for that. The children of rows come in such runs.
+fn run_starts(columns: &[ArrayRef]) -> Option<Vec<u32>> {
+    const PROBED: usize = 256;
+    const LEAST_LENGTH: usize = 4;
+    let [column] = columns else { return None };
+    let keys = column.as_primitive_opt::<Int64Type>().filter(|keys| keys.null_count() == 0)?.values();
+    let changes = keys.get(..PROBED)?.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    (changes < PROBED / LEAST_LENGTH).then(|| {
+        vectorized!(simd => breaks(simd, keys, #[inline(always)] |before: i64x8<_>, key| !key.simd_eq(before)))
+    })
+}
+
 impl Serialize for KeptGroups {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let keys = self.keys().and_then(|keys| Stored::columns(keys, self.count()));
@@ -69,5 +96,36 @@ impl<'de> Deserialize<'de> for KeptGroups {
             groups.assign(keys.columns(), keys.num_rows()).map_err(de::Error::custom)?;
         }
         Ok(groups)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::Int64Array;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn runs_of_keys_are_numbered_as_they_first_appear(runs in prop::collection::vec((-20..20i64, 1..40usize), 1..90)) {
+            let keys: Vec<_> = runs.into_iter().flat_map(|(key, length)| std::iter::repeat_n(key, length)).collect();
+            let mut groups = KeptGroups::default();
+            let mut distinct = Vec::new();
+            for keys in keys.chunks(500) {
+                let found = groups.assign(&[Arc::new(Int64Array::from(keys.to_vec()))], keys.len()).unwrap();
+                prop_assert_eq!(found.len(), keys.len());
+                for (key, group) in keys.iter().zip(found) {
+                    distinct.extend((!distinct.contains(key)).then_some(*key));
+                    prop_assert_eq!(distinct[group as usize], *key);
+                }
+            }
+            let kept = groups.keys().unwrap();
+            prop_assert_eq!(kept[0].as_primitive::<Int64Type>(), &Int64Array::from(distinct));
+        }
     }
 }

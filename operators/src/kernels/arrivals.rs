@@ -32,12 +32,17 @@ pub fn arrivals(values: &mut [f64], ordinals: &[u64], count: impl Fn(usize) -> u
         *value = log_left;
     }
     exp_each(values);
-    for (value, &ordinal) in values.iter_mut().zip(ordinals) {
-        // Rounding in the exponential must not put two events out of order.
-        share = f64::from_bits(
-            (share.to_bits() & u64::from(ordinal != 0).wrapping_neg()).max((1.0 - *value).to_bits()),
-        );
-        *value = share;
+    // Rounding in the exponential must not put two events out of order, though it seldom does.
+    let inversions = vectorized!(_ => {
+        values.iter_mut().for_each(|value| *value = 1.0 - *value);
+        let ordinals = &ordinals[..values.len()];
+        (1..values.len()).map(|at| usize::from((ordinals[at] != 0) & (values[at] < values[at - 1]))).sum::<usize>()
+    });
+    if inversions > 0 || values.first().is_some_and(|&first| first < share) {
+        for (value, &ordinal) in values.iter_mut().zip(ordinals) {
+            share = if ordinal == 0 { *value } else { share.max(*value) };
+            *value = share;
+        }
     }
-    *clock = Clock { log_left, share };
+    *clock = Clock { log_left, share: values.last().copied().unwrap_or(share) };
 }

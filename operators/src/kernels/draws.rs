@@ -136,7 +136,16 @@ impl Draws<'_> {
             && total == self.bounds.rows()
             && matches!(self.uniforms, Uniforms::Keyed(_, ids) if ids.is_shuffled());
         let size = if is_shuffled { MOST_SHUFFLED } else { size };
-        (0..total).step_by(size).map(move |first| first..total.min(first + size))
+        // Tiles that begin where a block does waste none of its numbers.
+        let skipped = match self.uniforms {
+            Uniforms::Keyed(_, RowNumbers::From(first)) if total > size && total == self.bounds.rows() => {
+                (first % 8) as usize
+            }
+            _ => 0,
+        };
+        (0..skipped + total)
+            .step_by(size)
+            .map(move |first| first.saturating_sub(skipped)..total.min(first + size - skipped))
     }
 
     fn has_short_rows(&self) -> bool {

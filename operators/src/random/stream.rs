@@ -6,7 +6,7 @@ use twox_hash::XxHash3_64;
 use super::RowNumbers;
 use super::fractions::{Octet, fractions};
 use super::philox::{self, Block};
-use crate::bits::{set_rows, test_pairs};
+use crate::bits::breaks;
 use crate::simd::vectorized;
 
 /// The 16-bit digits in a uniform number.
@@ -258,7 +258,9 @@ fn in_runs<T: Copy + Default>(
     let mut sources = Vec::new();
     let mut values = Vec::new();
     for (ids, out) in ids.chunks(2 * GATHERED).zip(out.chunks_mut(2 * GATHERED)) {
-        let starts = run_starts(ids);
+        let starts = vectorized!(simd => breaks(simd, ids, #[inline(always)] |before: u64x8<_>, id| {
+            !id.simd_eq(before + 1) | (id & (DIGITS - 1)).simd_eq(0)
+        }));
         counters.resize(starts.len(), [0; 2]);
         sources.resize(starts.len(), 0);
         let mut used = 0;
@@ -280,17 +282,6 @@ fn in_runs<T: Copy + Default>(
             }
         });
     }
-}
-
-/// The rows whose identity does not follow that of the row before within one block.
-fn run_starts(ids: &[u64]) -> Vec<u32> {
-    let begins = vectorized!(simd => test_pairs(simd, [&ids[..ids.len() - 1], &ids[1..]], #[inline(always)] |before: u64x8<_>, own| {
-        !own.simd_eq(before + 1) | (own & (DIGITS - 1)).simd_eq(0)
-    }));
-    let mut starts = set_rows(&begins);
-    starts.iter_mut().for_each(|row| *row += 1);
-    starts.insert(0, 0);
-    starts
 }
 
 fn pick<T: Copy>(values: &[T], sources: &[u16], out: &mut [T]) {

@@ -1,17 +1,21 @@
 //! Rows on their way through a pipeline.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::LazyLock;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::compute::take;
 use arrow::datatypes::{FieldRef, Fields, Schema};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::BadRow;
-use crate::arrays::{Stored, batch_of, join_batches, nested, positions, take_batch};
+use crate::arrays::{
+    Rearrangement, Stored, batch_of, join_batches, nested, positions, rearranged, take_batch,
+};
 use crate::random::RowNumbers;
 
 static NO_ROWS: LazyLock<RecordBatch> = LazyLock::new(|| RecordBatch::new_empty(Schema::empty().into()));
@@ -138,16 +142,39 @@ impl Batch {
     /// The given rows, with new identities.
     pub fn take_as(&self, rows: impl Into<ScalarBuffer<u32>>, ids: RowNumbers) -> Result<Self, ArrowError> {
         let rows = rows.into();
-        Ok(Self { ids, origin_rows: self.origin_rows.take(&rows), ..self.take_unnumbered(rows)? })
-    }
-
-    /// The given rows without their identities and places in the input, for when nothing will ask for those.
-    pub(crate) fn take_unnumbered(&self, rows: ScalarBuffer<u32>) -> Result<Self, ArrowError> {
         Ok(Self {
+            ids,
+            origin_rows: self.origin_rows.take(&rows),
             identified: self.identified.as_ref().and_then(|valid| nested::take_nulls(valid, &rows)),
             data: take_batch(&self.data, &UInt32Array::new(rows, None))?,
             ..self.surroundings()
         })
+    }
+
+    /// The rows that `order` makes of these. They keep their identities and places in the input only
+    /// `with_numbers`, as a last step does not need those.
+    pub(crate) fn rearrange(
+        &self,
+        order: &impl Rearrangement,
+        with_numbers: bool,
+    ) -> Result<Self, ArrowError> {
+        let sources = LazyCell::new(|| UInt32Array::from(order.sources()));
+        let column =
+            |column: &ArrayRef| rearranged(column, order).map_or_else(|| take(column, &*sources, None), Ok);
+        let columns = self.data.columns().iter().map(column).collect::<Result<_, _>>()?;
+        let mut batch = Self {
+            data: batch_of(self.data.schema(), columns, order.count())?,
+            identified: self
+                .identified
+                .as_ref()
+                .and_then(|valid| nested::take_nulls(valid, sources.values())),
+            ..self.surroundings()
+        };
+        if with_numbers {
+            batch.ids = self.ids.take(sources.values());
+            batch.origin_rows = self.origin_rows.take(sources.values());
+        }
+        Ok(batch)
     }
 
     /// The same rows with other columns.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef, Schema};
 
-use crate::bits::set_rows;
 use crate::columns::nested;
 use crate::expression::Footprint;
 use crate::expression::{Expression, truth};
@@ -118,8 +117,7 @@ impl ExpandStep for Condition {
             if kept.count_set_bits() == batch.rows() {
                 return Ok(batch);
             }
-            let rows = set_rows(&kept);
-            if demand.numbers { batch.take(rows) } else { batch.take_unnumbered(rows.into()) }
+            batch.rearrange(&kept, demand.numbers)
         }))
     }
 }

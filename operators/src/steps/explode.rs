@@ -10,6 +10,7 @@ use arrow::error::ArrowError;
 
 use super::children::{Brood, Children};
 use crate::Fault;
+use crate::arrays::Rearrangement;
 use crate::columns::nested;
 use crate::kernels::Bounds;
 use crate::step::{
@@ -77,7 +78,7 @@ impl Step {
         good: Option<&NullBuffer>,
     ) -> Result<Batch, ArrowError> {
         let Brood { mut batch, runs } = brood;
-        let nulls = good.and_then(|good| nested::take_nulls(good, &runs.parents()));
+        let nulls = good.and_then(|good| nested::take_nulls(good, &runs.sources()));
         let elements = lists.iter().map(|(values, bounds)| {
             if good.is_none() {
                 return Ok(

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
 use arrow::error::ArrowError;
 
 use super::clock::Clock;
@@ -78,7 +78,12 @@ impl Step {
 
 /// The order of `count` distinct keys. Nulls sort last, as in DuckDB.
 pub(super) fn key_order(keys: &[ArrayRef], count: usize) -> Result<UInt32Array, ArrowError> {
-    if count <= 1 {
+    // Keys that came in order, as row numbers do, need not be written out as bytes to be compared.
+    let ascends = |key: &ArrayRef| {
+        key.as_primitive_opt::<Int64Type>()
+            .is_some_and(|key| key.null_count() == 0 && key.values().is_sorted_by(|a, b| a < b))
+    };
+    if count <= 1 || keys.first().is_some_and(ascends) {
         return Ok((0..count as u32).collect());
     }
     Ok(stable_order(&sort_keys(keys, &[])?).into())

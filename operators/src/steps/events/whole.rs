@@ -8,11 +8,12 @@ use arrow::error::ArrowError;
 
 use super::Step;
 use super::interval::{Intervals, times};
+use crate::arrays::Rearrangement;
 use crate::kernels::arrivals::{Clock, arrivals};
 use crate::kernels::{Bounds, Draws};
 use crate::random::RowNumbers;
 use crate::step::{Batch, Demand, Expansion, RowStatus, StepError, Streams};
-use crate::steps::children::{Brood, Children};
+use crate::steps::children::{Brood, Children, child_ids};
 
 /// What the times of a batch's events are made from.
 struct Timing {
@@ -30,9 +31,9 @@ impl Step {
     fn with_times(&self, brood: Brood, timing: &mut Timing) -> Result<Batch, ArrowError> {
         let Brood { batch, runs } = brood;
         let Timing { counts, intervals, streams, shared_ids, clock } = timing;
-        let parents = runs.parents();
+        let parents = runs.sources();
         let streams = streams.take(&parents);
-        let shared_ids = shared_ids.as_ref().map(|ids| runs.ids(ids));
+        let shared_ids = shared_ids.as_ref().map(|ids| child_ids(&runs, ids));
         let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
         let draws =
             Draws { bounds: &bounds, uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)) };
