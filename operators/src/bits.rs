@@ -96,7 +96,10 @@ pub(crate) fn breaks<S: Simd, T: Copy + Default, V: SimdBase<S, Element = T>>(
     test: impl Fn(V, V) -> V::Mask,
 ) -> Vec<u32> {
     let later = set_rows(&test_pairs(simd, [&values[..values.len() - 1], &values[1..]], test));
-    [0].into_iter().chain(later.into_iter().map(|before| before + 1)).collect()
+    let mut rows = Vec::with_capacity(later.len() + 1);
+    rows.push(0);
+    rows.extend(later.iter().map(|before| before + 1));
+    rows
 }
 
 /// An operand in blocks of 64 rows, which go with the words of a bitmap.

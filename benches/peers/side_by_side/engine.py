@@ -3,6 +3,7 @@
 import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +20,14 @@ from .harness import (
     Result,
     column,
     command,
+    command_call,
     compare,
     real_logits,
     resident_heap,
-    timed_command,
     workload,
     write_arrow,
 )
-from .scaling import in_parts
+from .scaling import exchanged, in_parts
 
 COPIES = 20
 SAMPLE = ("--logits", "logits", "-o", WORK / "tokens.arrow")
@@ -70,10 +71,10 @@ def whole_job() -> Iterator[Result]:
     table = pa.table({"logits": column(real_logits())})
     large = write_arrow("large.arrow", table, COPIES, batch_rows=64)
     units = real_logits().size * COPIES
-    one, two = (timed_command("sample", large, *SAMPLE, "--workers", count) for count in (1, 2))
+    one, two = (command_call("sample", large, *SAMPLE, "--workers", count) for count in (1, 2))
     peers = {"pyarrow + torch": lambda: torch_job(large)}
     yield compare("2 GB file to tokens on 2 cores, per logit", units, 6, two, peers)
-    yield Result("the same, two workers against one", two * 1e9 / units, "one worker", one * 1e9 / units, 1.7)
+    yield compare("the same, two workers against one", units, 1.7, two, {"one worker": one})
     more, single = peak_heap("sample", *tenfold(large), *SAMPLE), peak_heap("sample", large, *SAMPLE)
     yield Result("peak heap at 20 GB", more, "at 2 GB", single, 1 / 1.2, "MiB")
 
@@ -91,7 +92,7 @@ def parquet_job() -> Iterator[Result]:
         "Parquet to tokens, per logit",
         4 * real_logits().size,
         1,
-        timed_command("sample", path, *SAMPLE),
+        command_call("sample", path, *SAMPLE),
         peers,
     )
 
@@ -125,14 +126,16 @@ def cluster() -> Iterator[Result]:
         ("logits", plain, real_logits().size * COPIES * 10, 1.7),
         ("keyed", scan, rows, 0),
     ):
-        (one, _), (two, exchanged) = (
-            in_parts(*job, "--workers", 1, "--processes", count) for count in (1, 2)
-        )
-        label = f"{name}, two processes ({exchanged:.3g} bytes exchanged a row)"
-        yield Result(label, two * 1e9 / units, "one process", one * 1e9 / units, floor)
-        saving = ("--workers", 1, "--checkpoint", WORK / "checkpoint")
+        arguments: list[object] = [*job, "--workers", 1]
+        one, two = (partial(in_parts, arguments, count) for count in (1, 2))
+        label = f"{name}, two processes ({exchanged(two()):.3g} bytes exchanged a row)"
+        yield compare(label, units, floor, two, {"one process": one})
         for every, floor in ("10s", 1 / 1.05), ("1s", 0):
-            saved, _ = in_parts(*job, *saving, "--checkpoint-every", every)
-            yield Result(
-                f"{name}, checkpoints every {every}", saved * 1e9 / units, "none", one * 1e9 / units, floor
+            saving = [*arguments, "--checkpoint", WORK / "checkpoint", "--checkpoint-every", every]
+            yield compare(
+                f"{name}, checkpoints every {every}",
+                units,
+                floor,
+                partial(in_parts, saving, 1),
+                {"none": one},
             )

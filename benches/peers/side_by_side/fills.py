@@ -9,7 +9,7 @@ import sortilege as sl
 import torch
 from numpy.typing import NDArray
 
-from .harness import Call, Result, best, compare, workload
+from .harness import Call, Result, compare, workload
 
 COUNT = 4_000_000
 RNG = np.random.default_rng(1)
@@ -50,8 +50,8 @@ def numpy_events(rate: float, rows: int) -> NDArray[np.float64]:
 def events() -> Iterator[Result]:
     """Ten events a row."""
     job = sl.Pipeline(seed=1).events(rate=10).columns("events")
-    ours = best(lambda: pa.table(job.run(COUNT // 10)))
-    yield compare("events, per event", COUNT, 0, ours, {"NumPy": lambda: numpy_events(10, COUNT // 10)})
+    peers = {"NumPy": lambda: numpy_events(10, COUNT // 10)}
+    yield compare("events, per event", COUNT, 0, lambda: pa.table(job.run(COUNT // 10)), peers)
 
 
 @workload

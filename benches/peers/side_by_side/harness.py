@@ -43,22 +43,31 @@ def workload(function: Workload) -> Workload:
     return function
 
 
-def best(call: Call, runs: int = 5) -> float:
-    """The best time in seconds of at least `runs` calls, and of a second's worth."""
+def best(call: Call, runs: int = 5, seconds: float = 1) -> float:
+    """The best time in seconds of at least `runs` calls, and of `seconds` of them."""
     times: list[float] = []
-    while len(times) < runs or sum(times) < 1:
+    while len(times) < runs or sum(times) < seconds:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return min(times)
 
 
-def compare(name: str, units: int, floor: float, ours: Call | float, peers: Mapping[str, Call]) -> Result:
+def best_in_turns(*calls: Call, turns: int = 5) -> list[float]:
+    """The best time of each call. They take turns, so that all meet the same disturbances; a slow one stops early."""
+    times: list[list[float]] = [[] for _ in calls]
+    for turn in range(turns):
+        for call, own in zip(calls, times, strict=True):
+            if turn < 3 or sum(own) < 5:
+                own.append(best(call, runs=1, seconds=1 / turns))
+    return [min(own) for own in times]
+
+
+def compare(name: str, units: int, floor: float, ours: Call, peers: Mapping[str, Call]) -> Result:
     """Sets our time against the fastest peer's, in nanoseconds for each of `units`."""
-    theirs, peer = min((best(call, runs=3), peer) for peer, call in peers.items())
-    return Result(
-        name, (best(ours) if callable(ours) else ours) * 1e9 / units, peer, theirs * 1e9 / units, floor
-    )
+    own, *others = best_in_turns(ours, *peers.values())
+    theirs, peer = min(zip(others, peers, strict=True))
+    return Result(name, own * 1e9 / units, peer, theirs * 1e9 / units, floor)
 
 
 @cache
@@ -94,9 +103,9 @@ def command(*arguments: object) -> list[str]:
     return [str(RELEASE / "sortilege"), *map(str, arguments), "--seed=1", "--overwrite", "--quiet"]
 
 
-def timed_command(*arguments: object) -> float:
-    """The best time of the command line, from start to exit."""
-    return best(lambda: subprocess.run(command(*arguments), check=True))
+def command_call(*arguments: object) -> Call:
+    """A call that runs the command line from start to exit."""
+    return lambda: subprocess.run(command(*arguments), check=True)
 
 
 def resident_heap(process: int) -> float:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import sortilege as sl
 
 from .flight import connect, serving
-from .harness import THREADS, WORK, Result, best, column, timed_command, workload, write_arrow
+from .harness import THREADS, WORK, Result, best, column, command_call, workload, write_arrow
 from .jobs import EXAMPLES
 from .services import percentiles
 from .survey import RNG, run
@@ -45,7 +45,7 @@ def interfaces() -> Iterator[Result]:
             sink.columns = ['{kept}']""")
         job = sl.Pipeline.from_toml(file)
         python = best(run(job, table)) * 1e9 / ROWS
-        command = timed_command("run", file, "-i", source, "-o", WORK / "stepped.arrow", "--workers", 1)
+        command = best(command_call("run", file, "-i", source, "-o", WORK / "stepped.arrow", "--workers", 1))
         yield Result(f"{op}, command line, per row", command * 1e9 / ROWS, "Python", python, 0)
         read = [name for name in table.column_names if name in ["at", *re.findall(r"\w+", settings)]]
         batch = table.select(read).to_batches(BATCH_ROWS)[0]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from .harness import THREADS, WORK, Result, compare, timed_command, workload
+from .harness import THREADS, WORK, Call, Result, command_call, compare, workload
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 MODES = ["walk", "bike", "bus", "car"]
@@ -18,10 +18,10 @@ YEARS, EVENTS = 1_000_000, 10_000
 RNG = np.random.default_rng(1)
 
 
-def example(name: str) -> float:
-    """Our best time for an example, run on the files in the work directory."""
+def example(name: str) -> Call:
+    """A call that runs an example on the files in the work directory."""
     pipeline = shutil.copy(EXAMPLES / name, WORK)
-    return timed_command("run", pipeline, "--workers", THREADS, "-o", WORK / "result.csv")
+    return command_call("run", pipeline, "--workers", THREADS, "-o", WORK / "result.csv")
 
 
 def numpy_modes() -> object:

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import sortilege as sl
 
-from .harness import THREADS, WORK, Call, Result, best, command, compare, workload, write_arrow
+from .harness import THREADS, WORK, Call, Result, best_in_turns, command, compare, workload, write_arrow
 
 ROWS = 20_000_000
 TOTALS = {"total": "sum(x)", "n": "count()"}
@@ -47,7 +47,7 @@ def sharded_state() -> Iterator[Result]:
     table = keyed_rows()
     for key in "few", "many":
         job = sl.Pipeline().aggregate(by=key, columns=TOTALS)
-        two = best(partial(collect, job, table), runs=3)
+        two = partial(collect, job, table)
         name = f"aggregate by {key} keys, per row"
         yield compare(name, ROWS, 1.5, two, {"one worker": partial(collect, job, table, 1)})
         text = f"select {key}, sum(x), count(*) from rows group by 1 order by 1"
@@ -59,7 +59,7 @@ def sharded_state() -> Iterator[Result]:
     polars = {"Polars": sliding.agg(pl.col("x").mean()).collect}
     yield compare("sliding mean by 1,000 keys, per row", ROWS, 1, partial(collect, job, table), polars)
     narrow = table.select(["t", "x"])
-    ours = best(partial(collect, sl.Pipeline().sort(by="x"), narrow, memory=8 << 30), runs=3)
+    ours = partial(collect, sl.Pipeline().sort(by="x"), narrow, memory=8 << 30)
     sorts = {
         "Polars": partial(frame.select("t", "x").sort, "x", maintain_order=True),
         "DuckDB": partial(query, narrow, "select * from rows order by x"),
@@ -89,25 +89,27 @@ def sampled_rows() -> Iterator[Result]:
         "Polars": partial(frame.sample, fraction=1.0, shuffle=True),
         "DuckDB": partial(query, table, "select * from rows order by random()"),
     }
-    shuffled = best(partial(collect, sl.Pipeline(seed=1).shuffle(), table, memory=8 << 30), runs=3)
+    shuffled = partial(collect, sl.Pipeline(seed=1).shuffle(), table, memory=8 << 30)
     yield compare("shuffle in memory, per row", ROWS, 1, shuffled, peers)
 
 
-def in_parts(*arguments: object) -> tuple[float, float]:
-    """A fresh run's best time, and the bytes that its processes exchange for each row."""
-    call = [part for part in command(*arguments, "-o", f"{WORK}/parts/") if part != "--quiet"]
-    summaries = []
+def in_parts(arguments: list[object], processes: int) -> str:
+    """Runs a job afresh, and gives its summary."""
+    shutil.rmtree(WORK / "checkpoint", ignore_errors=True)
+    call = [
+        part
+        for part in command(*arguments, "--processes", processes, "-o", f"{WORK}/parts/")
+        if part != "--quiet"
+    ]
+    return subprocess.run(call, check=True, capture_output=True, text=True).stderr
 
-    def run() -> None:
-        shutil.rmtree(WORK / "checkpoint", ignore_errors=True)
-        summaries.append(subprocess.run(call, check=True, capture_output=True, text=True).stderr)
 
-    seconds = best(run)
+def exchanged(summary: str) -> float:
+    """The bytes that a run's processes have exchanged for each row."""
     counts = {
-        noun: int(count.replace(",", ""))
-        for count, noun in re.findall(r"(\d[\d,]*) (\w+)", summaries[0])[::-1]
+        noun: int(count.replace(",", "")) for count, noun in re.findall(r"(\d[\d,]*) (\w+)", summary)[::-1]
     }
-    return seconds, counts.get("bytes", 0) / counts["rows"]
+    return counts.get("bytes", 0) / counts["rows"]
 
 
 def side_by_side(arguments: list[object]) -> None:
@@ -134,11 +136,11 @@ def sharded_processes() -> Iterator[Result]:
         "shuffle": "shuffle --memory=4GiB",
     }.items():
         arguments = [*job.split(), file, "--format=arrow", "--workers=1"]
-        (one, _), (two, exchanged) = (in_parts(*arguments, "--processes", count) for count in (1, 2))
+        calls: list[Call] = [partial(in_parts, arguments, count) for count in (1, 2)]
         has_floor = name not in ("sliding mean", "shuffle")
-        label = f"{name}, two processes ({exchanged:.3g} bytes exchanged a row)"
-        yield Result(label, two * 1e9 / ROWS, "one process", one * 1e9 / ROWS, 1.5 if has_floor else 0)
-        if has_floor:
-            both = best(partial(side_by_side, arguments), runs=3)
-            label = f"{name}, two separate jobs at once"
-            yield Result(label, both * 1e9 / (2 * ROWS), "one process", one * 1e9 / ROWS, 0)
+        calls += [partial(side_by_side, arguments)] if has_floor else []
+        one, two, *separate = (seconds * 1e9 / ROWS for seconds in best_in_turns(*calls))
+        label = f"{name}, two processes ({exchanged(in_parts(arguments, 2)):.3g} bytes exchanged a row)"
+        yield Result(label, two, "one process", one, 1.5 if has_floor else 0)
+        for both in separate:
+            yield Result(f"{name}, two separate jobs at once", both / 2, "one process", one, 0)

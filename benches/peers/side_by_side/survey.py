@@ -11,7 +11,7 @@ import sortilege as sl
 import torch
 
 from . import careful
-from .harness import THREADS, WORK, Call, Result, column, compare, timed_command, workload
+from .harness import THREADS, WORK, Call, Result, column, command_call, compare, workload
 from .services import numpy_sample
 
 RNG = np.random.default_rng(1)
@@ -183,7 +183,7 @@ def survey_files() -> Iterator[Result]:
             picks = numpy_sample(rows.select(list("abcd")).to_numpy(order="c"))
             getattr(rows.with_columns(sample=picks), f"write_{kind}")(sink)
 
-        ours = timed_command(
+        ours = command_call(
             "sample", source, "--logits", "a,b,c,d", "--keep-input", "--workers", THREADS, "-o", sink
         )
         floor = 1 if kind in ("csv", "ndjson") and THREADS > 1 else 0

@@ -9,7 +9,6 @@ use indexmap::IndexMap;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::guess::Guess;
 use crate::codec::MAX_NESTING;
@@ -102,23 +101,7 @@ impl<'de> DeserializeSeed<'de> for Seen<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
-        if !matches!(self.shape, Shape::Float) {
-            return value.deserialize_any(self);
-        }
-        // One more number tells nothing, unless it is too large. Only an exponent or many digits can make it so.
-        let raw = <&RawValue>::deserialize(value)?;
-        let text = raw.get();
-        match text.as_bytes() {
-            all @ [b'-' | b'0'..=b'9', ..] => {
-                let is_modest = all.len() < 300 && all.iter().all(|&byte| byte <= b'9');
-                if is_modest || text.parse().is_ok_and(f64::is_finite) {
-                    Ok(())
-                } else {
-                    self.refuse("has a number out of range".into())
-                }
-            }
-            _ => raw.deserialize_any(self).map_err(de::Error::custom),
-        }
+        value.deserialize_any(self)
     }
 }
 

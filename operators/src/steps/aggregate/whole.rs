@@ -20,7 +20,7 @@ use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError, saved};
 use crate::step::{KeySample, Parcel, Reducer};
 
 /// A table is divided this many groups at a time, which stay in cache while each range takes its own.
-const DIVIDED_GROUPS: usize = 1 << 15;
+const DIVIDED_GROUPS: usize = 1 << 16;
 /// About this many values for quantiles take as long as one group.
 const VALUES_PER_GROUP: usize = 8;
 /// One key is sampled for this many groups, and at least that many in all.
