@@ -167,7 +167,7 @@ fn totals_in_a_loop_count_truths_and_leave_out_nulls_and_bad_rows() {
                     .map(|x| (x + changes[n as usize % 3]) % 1009);
             }
         }
-        let result = reproducibly(&pipeline_text("on_error = 'null'", &[&step]), &input);
+        let result = same_from_the_command_line(&pipeline_text("on_error = 'null'", &[&step]), &input);
         assert_eq!(&result["x"], &integers(expected));
     }
 }
