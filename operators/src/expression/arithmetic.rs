@@ -157,16 +157,27 @@ fn operation(
     Ok(Expression { row: RowForm::operation(operator, [&a.row, &b.row]), ..floats(&a, &b, function)? })
 }
 
-/// As in DuckDB, NaN is above every number. Of equal values the first stays.
+/// Of equal values the first stays.
+#[inline(always)]
+pub(super) fn lesser(a: f64, b: f64) -> f64 {
+    if b < a { b } else { a }
+}
+
+#[inline(always)]
+pub(super) fn greater(a: f64, b: f64) -> f64 {
+    if b > a { b } else { a }
+}
+
+/// As [`lesser`], with NaN above every number, as in DuckDB.
 #[inline(always)]
 pub(super) fn least(a: f64, b: f64) -> f64 {
-    let lesser = if b < a { b } else { a };
+    let lesser = lesser(a, b);
     if a.is_nan() && !b.is_nan() { b } else { lesser }
 }
 
 #[inline(always)]
 pub(super) fn greatest(a: f64, b: f64) -> f64 {
-    let greater = if b > a { b } else { a };
+    let greater = greater(a, b);
     if b.is_nan() && !a.is_nan() { b } else { greater }
 }
 

@@ -6,7 +6,9 @@
 
 use std::ops::Range;
 
-use super::arithmetic::{greatest, least, row_value};
+use bytemuck::cast_slice;
+
+use super::arithmetic::{greater, greatest, least, lesser, row_value};
 use super::row::{Function, Operator, RowForm, for_nan};
 
 /// The rows that its memory holds.
@@ -142,34 +144,38 @@ impl Program {
     }
 }
 
-/// A program with its memory, which holds the bits of values.
+/// A program with its memory. That holds the bits of all values as floats, as a [`Function`] takes them.
 pub(crate) struct Machine<'a> {
     program: &'a Program,
-    memory: Vec<u64>,
+    memory: Vec<f64>,
 }
 
 impl<'a> Machine<'a> {
     pub(crate) fn new(program: &'a Program) -> Self {
-        let mut memory = vec![0; program.columns * STRIDE];
-        program.constants.iter().for_each(|&(address, bits)| memory[address..][..ROWS].fill(bits));
+        let mut memory = vec![0.0; program.columns * STRIDE];
+        program
+            .constants
+            .iter()
+            .for_each(|&(address, bits)| memory[address..][..ROWS].fill(f64::from_bits(bits)));
         Self { program, memory }
     }
 
     /// Sets an input's values, for at most [`ROWS`] rows.
     pub(crate) fn load(&mut self, input: usize, values: &[u64]) {
-        self.memory[address(self.program.variables + input)..][..values.len()].copy_from_slice(values);
+        self.memory[address(self.program.variables + input)..][..values.len()]
+            .copy_from_slice(cast_slice(values));
     }
 
     /// Sets a variable's value before a row.
     #[inline]
     pub(crate) fn set(&mut self, variable: usize, row: usize, bits: u64) {
-        self.memory[address(variable) + row - 1] = bits;
+        self.memory[address(variable) + row - 1] = f64::from_bits(bits);
     }
 
     /// A variable's values after some rows.
     #[inline]
     pub(crate) fn values(&self, variable: usize, rows: Range<usize>) -> &[u64] {
-        &self.memory[address(variable)..][rows]
+        cast_slice(&self.memory[address(variable)..][rows])
     }
 
     /// Goes through some rows until one is unusual, and returns where it has stopped.
@@ -178,10 +184,10 @@ impl<'a> Machine<'a> {
         let Program { instructions, calls, variables, .. } = self.program;
         let instructions = instructions.as_slice();
         let memory = self.memory.as_mut_slice();
-        let mut result = f64::from_bits(memory[address(variables - 1) + rows.start - 1]);
+        let mut result = memory[address(variables - 1) + rows.start - 1];
         for row in rows.clone() {
             for &Instruction { code, operand: at, target } in instructions {
-                let operand = || f64::from_bits(memory[at + row]);
+                let operand = || memory[at + row];
                 result = match code {
                     Code::Load => operand(),
                     Code::Add => row_value(result + operand()),
@@ -190,18 +196,18 @@ impl<'a> Machine<'a> {
                     Code::Multiply => row_value(result * operand()),
                     Code::Divide => row_value(result / operand()),
                     Code::DivideReversed => row_value(operand() / result),
-                    Code::Least => extreme(least, result, operand()),
-                    Code::LeastReversed => extreme(least, operand(), result),
-                    Code::Greatest => extreme(greatest, result, operand()),
-                    Code::GreatestReversed => extreme(greatest, operand(), result),
+                    Code::Least => extreme(lesser, least, result, operand()),
+                    Code::LeastReversed => extreme(lesser, least, operand(), result),
+                    Code::Greatest => extreme(greater, greatest, result, operand()),
+                    Code::GreatestReversed => extreme(greater, greatest, operand(), result),
                     Code::Call => {
                         let (function, operands) = &calls[at];
                         let [a, b, c] = operands.map(|at| memory[at + row]);
-                        let Some(bits) = function(a, b, c) else { return row };
-                        f64::from_bits(bits)
+                        let Some(value) = function(a, b, c) else { return row };
+                        value
                     }
                 };
-                memory[target + row] = result.to_bits();
+                memory[target + row] = result;
             }
         }
         rows.end
@@ -209,6 +215,6 @@ impl<'a> Machine<'a> {
 }
 
 #[inline(always)]
-fn extreme(choose: impl Fn(f64, f64) -> f64, a: f64, b: f64) -> f64 {
-    if a.is_nan() || b.is_nan() { for_nan(move || choose(a, b)) } else { choose(a, b) }
+fn extreme(of_numbers: impl Fn(f64, f64) -> f64, of_any: impl Fn(f64, f64) -> f64, a: f64, b: f64) -> f64 {
+    if a.is_nan() || b.is_nan() { for_nan(move || of_any(a, b)) } else { of_numbers(a, b) }
 }

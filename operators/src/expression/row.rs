@@ -10,7 +10,8 @@ use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
 
 /// It takes the bits of up to three values that [`fit`](fits), and gives those of one or `None` for what is unusual.
-pub(crate) type Function = Arc<dyn Fn(u64, u64, u64) -> Option<u64> + Send + Sync>;
+/// Bits go as floats, as most values are, so that they need not move between the two kinds of register.
+pub(crate) type Function = Arc<dyn Fn(f64, f64, f64) -> Option<f64> + Send + Sync>;
 
 /// The functions of two floats that take less time than a call would.
 #[derive(Clone, Copy)]
@@ -38,7 +39,9 @@ impl RowForm {
         operands: [&Option<Self>; N],
         function: impl Fn([u64; N]) -> Option<u64> + Send + Sync + 'static,
     ) -> Option<Self> {
-        let function = Arc::new(move |a, b, c| function(std::array::from_fn(|at| [a, b, c][at])));
+        let function = Arc::new(move |a: f64, b, c| {
+            function(std::array::from_fn(|at| [a, b, c][at].to_bits())).map(f64::from_bits)
+        });
         Some(Self::Call(function, operands.into_iter().cloned().collect::<Option<_>>()?))
     }
 

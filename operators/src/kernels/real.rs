@@ -153,10 +153,15 @@ pub(crate) fn map_in_two_passes<S: Simd>(
             are_usual &= x.simd_ge(*usual.start()) & x.simd_le(*usual.end());
             *halfway = first(x);
         }
-        let are_usual = are_usual.all_true();
-        for (values, &(a, b)) in tile.iter_mut().zip(&halfway) {
-            let results = second(a, b).to_array();
-            *values = if are_usual { results } else { mended(values, results, &usual, otherwise) };
+        let pairs = tile.iter_mut().zip(&halfway);
+        if are_usual.all_true() {
+            for (values, &(a, b)) in pairs {
+                *values = second(a, b).to_array();
+            }
+        } else {
+            for (values, &(a, b)) in pairs {
+                *values = mended(values, second(a, b).to_array(), &usual, otherwise);
+            }
         }
     }
     rest.copy_from_slice(&last[0][..rest.len()]);
