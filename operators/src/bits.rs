@@ -15,13 +15,12 @@ pub(crate) fn set_rows(mask: &BooleanBuffer) -> Vec<u32> {
 /// The values of the rows that are true. There must be one for each row.
 pub(crate) fn set_values<T: Copy>(mask: &BooleanBuffer, values: &[T]) -> Vec<T> {
     let Some(&any) = values.first() else { return Vec::new() };
-    let (whole, rest) = values.as_chunks::<64>();
-    let last = padded::<T, 64>(rest, any);
+    let blocks = Blocks::padded(values, any);
     let words = mask.bit_chunks();
     at_set_bits(
         || words.iter_padded(),
         |word| {
-            let block = std::hint::black_box(whole.get(word).unwrap_or(&last));
+            let block = blocks.get(word);
             prefetch_ahead(block);
             move |bit| block[bit as usize % 64]
         },
@@ -109,10 +108,16 @@ pub(crate) struct Blocks<'a, T> {
     last: [T; 64],
 }
 
-impl<'a, T: Copy + Default> Blocks<'a, T> {
-    pub(crate) fn new(values: &'a [T], rows: usize) -> Self {
+impl<'a, T: Copy> Blocks<'a, T> {
+    pub(crate) fn new(values: &'a [T], rows: usize) -> Self
+    where
+        T: Default,
+    {
+        Self::padded(values, if values.len() == rows { T::default() } else { values[0] })
+    }
+
+    fn padded(values: &'a [T], fill: T) -> Self {
         let (whole, rest) = values.as_chunks();
-        let fill = if values.len() == rows { T::default() } else { values[0] };
         Self { whole, last: padded(rest, fill) }
     }
 

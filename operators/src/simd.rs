@@ -106,6 +106,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Asks for all of some values, which are about to be read out of order.
+pub(crate) fn prefetch_all<T>(values: &[T]) {
+    values.iter().step_by((64 / size_of::<T>()).max(1)).for_each(|value| prefetch(value));
+}
+
 /// Compiles an expression once per instruction set and runs the chosen one.
 ///
 /// Whatever it calls must be `#[inline(always)]`, or is compiled for the baseline only.

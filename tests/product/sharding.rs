@@ -51,6 +51,37 @@ fn many_groups_are_merged_in_ranges_of_keys() {
     assert_eq!(numbers(&ends["z"]), [*rows.last_key_value().unwrap().0 as f64]);
 }
 
+/// Values drift, so the workers' own quantiles differ. One key is rare, and one has only nulls.
+#[test]
+fn quantiles_of_large_groups_are_exact_though_few_values_move() {
+    let mut noise = Noise(3);
+    let keys: Vec<_> = (0..200_000).map(|at| if at == 77 { 9 } else { noise.below(4) as i64 }).collect();
+    let values: Vec<_> = (0..keys.len()).map(|at| (noise.below(100_000) + at / 50) as i64).collect();
+    let input = table([("k", integers(keys.clone())), ("x", integers(values.clone()))]);
+    let columns = "columns = { low = 'quantile(x, 0)', m = 'median(nullif(x, if(k = 3, x, -1)))', \
+        q = 'quantile(x, 0.25)', tail = 'tail_mean(x, 0.99)' }";
+    however_it_is_spread("source.replications = 2", &[&format!("op = 'aggregate', {columns}")], &input);
+    let result = however_it_is_spread("", &[&format!("op = 'aggregate', by = 'k', {columns}")], &input);
+    let mut groups = BTreeMap::<_, Vec<i64>>::new();
+    keys.into_iter().zip(values).for_each(|(key, value)| groups.entry(key).or_default().push(value));
+    let quartile = |values: &mut Vec<i64>| {
+        values.sort_unstable();
+        let rank = (values.len() - 1) as f64 / 4.0;
+        let [low, high] = [rank.floor(), rank.ceil()].map(|rank| values[rank as usize] as f64);
+        low + (high - low) * rank.fract()
+    };
+    assert_eq!(numbers(&result["q"]), groups.values_mut().map(quartile).collect::<Vec<_>>());
+    assert_eq!(result["m"].null_count(), 1);
+
+    let scratch = Scratch::new();
+    let uniform = "op = 'uniform', output = 'x'";
+    let median = "op = 'aggregate', columns = { m = 'median(x)' }";
+    scratch.put("job.toml", pipeline_text("source.rows = 1_000_000", &[uniform, median]));
+    let summary = stderr(&scratch.command("run job.toml -o out/ --processes 2").output().unwrap());
+    let bytes = summary.split("with ").nth(1).and_then(|rest| rest.split(' ').next()).expect(&summary);
+    assert!(bytes.replace(',', "").parse::<u64>().unwrap() < 200_000, "{summary}");
+}
+
 #[test]
 fn sharded_windows_find_the_same_late_rows() {
     let mut noise = Noise(2);

@@ -2,7 +2,7 @@
 //!
 //! Each phase begins when the frontier shows that all workers are through the one before:
 //!
-//! 1. Every worker sends a sample of its keys to all others.
+//! 1. Every worker sends a survey, with a sample of its keys, to all others.
 //! 2. All choose the same ranges of keys from those, and send each range's part to its worker.
 //! 3. That worker merges the parts, and tells all others how many results there are.
 //! 4. The results are numbered, and follow the input as new stripes, one for each process.
@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use sortilege_operators::random::RowNumbers;
-use sortilege_operators::step::{Batch, BatchSize, KeySample, Order, Parcel, Reducer, StepError};
+use sortilege_operators::step::{Batch, BatchSize, KeySample, Order, Parcel, Reducer, StepError, Survey};
 use timely::dataflow::Stream;
 use timely::dataflow::channels::pact::{Exchange, Pipeline};
 use timely::dataflow::operators::{Concat, Operator};
@@ -35,10 +35,10 @@ const RANGE_WEIGHT: u64 = 1 << 16;
 
 type Messages<'scope, T> = Stream<'scope, u64, Vec<Wire<T>>>;
 
-/// A worker's keys, and where the input ends if it is that worker which has seen it.
+/// A worker's survey, and where the input ends if it is that worker which has seen it.
 #[derive(Clone, Serialize, Deserialize)]
 struct Sample {
-    keys: Vec<KeySample>,
+    survey: Survey,
     end: Option<Position>,
 }
 
@@ -142,7 +142,8 @@ pub(super) fn reduce<'scope>(
 
     let sampled = holder.clone();
     let samples = phase(ends, ledger, control, move |mut ends| {
-        let sample = Sample { keys: with_reducer(&sampled, |reducer| reducer.sample())?, end: ends.pop() };
+        let sample =
+            Sample { survey: with_reducer(&sampled, |reducer| reducer.survey(workers))?, end: ends.pop() };
         Ok((0..workers).map(|to| Wire::new(to, sample.clone())).collect())
     });
 
@@ -152,8 +153,10 @@ pub(super) fn reduce<'scope>(
             .iter()
             .find_map(|sample| sample.end.clone())
             .ok_or_else(|| Error::Worker("the input has no end".into()))?;
-        let splitters = splitters(samples.into_iter().flat_map(|sample| sample.keys).collect(), workers);
-        let parts = with_reducer(&holder, |reducer| reducer.divide(&splitters))?;
+        let (keys, notes): (Vec<_>, Vec<_>) =
+            samples.into_iter().map(|sample| (sample.survey.keys, sample.survey.note)).unzip();
+        let splitters = splitters(keys.into_iter().flatten().collect(), workers);
+        let parts = with_reducer(&holder, |reducer| reducer.divide(&splitters, &notes))?;
         chosen.replace(Layout { end, ranges: parts.len(), processes, workers: workers / processes });
         Ok(chosen
             .borrow()

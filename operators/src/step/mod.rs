@@ -35,7 +35,7 @@ pub use parcel::Parcel;
 pub(crate) use settings::settings;
 pub use settings::{Operator, SettingInfo, Settings, StepInfo};
 #[doc(hidden)]
-pub use sharding::{Join, KeySample, Reducer, Router, Shard, Sharding};
+pub use sharding::{Join, KeySample, Reducer, Router, Shard, Sharding, Survey};
 #[doc(hidden)]
 pub use spill::{Block, Spill};
 pub use status::{BadRow, RowStatus};

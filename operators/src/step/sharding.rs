@@ -71,16 +71,26 @@ pub struct KeySample {
     pub weight: u64,
 }
 
+/// What a worker tells all others about its state, before they divide theirs.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Survey {
+    /// Keys from which to choose ranges of equal work.
+    pub keys: Vec<KeySample>,
+    /// Anything else, for the step alone to read.
+    pub note: ByteBuf,
+}
+
 /// A state that does not depend on the order of its rows, and whose results are sorted by key.
 ///
 /// When the input ends, the keys are cut into ranges. A new state absorbs each worker's part of one
 /// range, and gives that range's results.
 pub trait Reducer {
-    /// Keys from which to choose ranges of equal work.
-    fn sample(&mut self) -> Result<Vec<KeySample>, StepError>;
+    /// Ends the input of one of this many `workers`.
+    fn survey(&mut self, workers: usize) -> Result<Survey, StepError>;
 
     /// Gives up the state, in one part for the keys below each of `splitters` and one for the rest.
-    fn divide(&mut self, splitters: &[ByteBuf]) -> Result<Vec<Parcel>, StepError>;
+    /// `notes` are from the surveys of all workers.
+    fn divide(&mut self, splitters: &[ByteBuf], notes: &[ByteBuf]) -> Result<Vec<Parcel>, StepError>;
 
     /// Takes in such a part.
     fn absorb(&mut self, part: Parcel) -> Result<(), StepError>;

@@ -15,7 +15,7 @@ use super::sort::Packing;
 use crate::columns::groups::Groups;
 use crate::columns::{Stored, join_batches, memory, positions};
 use crate::step::{
-    Batch, BatchSize, KeySample, Parcel, Reducer, RowStatus, Serial, SerialStep, Sharding, StepError, saved,
+    Batch, BatchSize, Parcel, Reducer, RowStatus, Serial, SerialStep, Sharding, StepError, Survey, saved,
 };
 
 /// The columns that say when a row arrived, and where it stood in the input.
@@ -176,11 +176,11 @@ impl Serial for State {
 }
 
 impl Reducer for State {
-    fn sample(&mut self) -> Result<Vec<KeySample>, StepError> {
-        Ok(Vec::new())
+    fn survey(&mut self, _: usize) -> Result<Survey, StepError> {
+        Ok(Survey::default())
     }
 
-    fn divide(&mut self, splitters: &[ByteBuf]) -> Result<Vec<Parcel>, StepError> {
+    fn divide(&mut self, splitters: &[ByteBuf], _: &[ByteBuf]) -> Result<Vec<Parcel>, StepError> {
         self.leaders.drop_late_rows(&self.step)?;
         let mut held: Vec<_> = std::mem::take(&mut self.leaders).held.into_iter().map(Stored).collect();
         Ok((0..=splitters.len()).map(|_| Parcel::new(std::mem::take(&mut held))).collect())

@@ -1,6 +1,7 @@
 //! What is kept of the rows of each slot.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use arrow::array::{Array, AsArray};
 use arrow::buffer::NullBuffer;
@@ -14,6 +15,7 @@ use super::sketch::Sketch;
 use super::sums::Sums;
 use super::values::Values;
 use crate::bits::set_rows;
+use crate::simd::prefetch_all;
 
 /// What an accumulator keeps.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -204,6 +206,18 @@ impl Accumulators {
             }
         }
         Ok(())
+    }
+
+    /// Brings some slots into the cache, where the kind of accumulator has them side by side.
+    pub(super) fn prefetch(&self, slots: Range<usize>) {
+        for accumulator in &self.all {
+            match accumulator {
+                Accumulator::Count(counts) => prefetch_all(&counts[slots.clone()]),
+                Accumulator::Sum(sums) => prefetch_all(&sums.amounts[slots.clone()]),
+                Accumulator::Extreme(least) => prefetch_all(&least[slots.clone()]),
+                _ => {}
+            }
+        }
     }
 
     /// These slots alone, numbered anew and open to more rows.

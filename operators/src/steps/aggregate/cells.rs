@@ -16,8 +16,8 @@ use super::clock::Pane;
 use super::results::results;
 use super::spans::Spans;
 use super::step::{Step, key_order};
-use crate::columns::KeptGroups;
-use crate::columns::Stored;
+use super::transit::InTransit;
+use crate::columns::{KeptGroups, Stored};
 use crate::step::Shard;
 
 const NONE: u32 = u32::MAX;
@@ -43,7 +43,7 @@ pub(super) struct Share {
     keys: Stored,
     owners: Vec<u32>,
     panes: Vec<Pane>,
-    accumulators: Accumulators,
+    accumulators: InTransit,
 }
 
 /// The results of some windows, by window and then by key.
@@ -121,14 +121,14 @@ impl Cells {
                 keys: Stored::columns(take_arrays(&keys, &own, None)?, own.len())?,
                 owners: cells.iter().map(|&cell| places[self.owners[cell as usize] as usize].1).collect(),
                 panes: cells.iter().map(|&cell| self.panes[cell as usize]).collect(),
-                accumulators: self.accumulators.select(&cells)?,
+                accumulators: InTransit::new(self.accumulators.select(&cells)?),
             })
         };
         routes.into_iter().zip(cells).map(share).collect()
     }
 
     /// Adds the cells of a share, but for those in a window before `first_open`.
-    pub(super) fn absorb(&mut self, mut share: Share, first_open: i64) -> Result<(), ArrowError> {
+    pub(super) fn absorb(&mut self, share: Share, first_open: i64) -> Result<(), ArrowError> {
         let timely: Vec<_> = (0..)
             .zip(&share.panes)
             .filter(|(_, pane)| pane.first >= first_open)
@@ -137,16 +137,17 @@ impl Cells {
         if timely.is_empty() {
             return Ok(());
         }
+        let mut accumulators = share.accumulators.arrive();
         if timely.len() < share.panes.len() {
-            share.accumulators.seal()?;
-            share.accumulators = share.accumulators.select(&timely)?;
+            accumulators.seal()?;
+            accumulators = accumulators.select(&timely)?;
         }
         let keys = self.assign_keys(share.keys.0.columns(), share.keys.0.num_rows())?;
         let slot =
             |cell: u32| self.cell(keys[share.owners[cell as usize] as usize], share.panes[cell as usize]);
         let slots: Vec<_> = timely.into_iter().map(slot).collect();
         self.accumulators.resize(self.panes.len());
-        self.accumulators.merge(share.accumulators, &slots)
+        self.accumulators.merge(accumulators, &slots)
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use arrow::util::display::array_value_to_string;
 use super::accumulators::{Kind, Recipe};
 use super::call::{Call, Formula};
 use super::picks::Prefer;
-use super::values::Statistic;
+use super::ranks::Statistic;
 use crate::columns::{decimals, groups, is_time, nested};
 use crate::expression::syntax::Syntax;
 use crate::expression::{Expression, Footprint};
@@ -68,6 +68,12 @@ pub(super) struct Functions {
 }
 
 impl Functions {
+    /// All that is read from the values which one accumulator keeps, in the order of the functions.
+    pub(super) fn statistics(&self, accumulator: usize) -> Vec<Statistic> {
+        let readers = self.all.iter().filter(|function| function.accumulators == [accumulator]);
+        readers.flat_map(Function::statistics).collect()
+    }
+
     /// Adds a function that is part of the column `name`.
     pub(super) fn bind(&mut self, binder: &mut Binder, name: &str, call: Call) -> Result<(), SettingError> {
         let read_before = binder.declared.reads.len();
@@ -288,7 +294,7 @@ impl Functions {
 
 impl Function {
     /// What it reads from sorted values.
-    pub(super) fn statistics(&self) -> Vec<Statistic> {
+    fn statistics(&self) -> Vec<Statistic> {
         match &self.call.formula {
             Formula::Quantile(levels) => levels.values.iter().copied().map(Statistic::Quantile).collect(),
             Formula::TailMean(levels) => levels.values.iter().copied().map(Statistic::TailMean).collect(),

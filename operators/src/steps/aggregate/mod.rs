@@ -5,6 +5,7 @@
 //! A result sums up a span of slots: one slot without windows, and the window's panes with them.
 
 mod accumulators;
+mod bands;
 mod call;
 mod cells;
 mod clock;
@@ -14,6 +15,7 @@ mod functions;
 mod limbs;
 mod moments;
 mod picks;
+mod ranks;
 mod results;
 mod rows;
 mod sketch;
@@ -21,6 +23,7 @@ mod spans;
 mod step;
 mod sums;
 mod totals;
+mod transit;
 mod values;
 mod whole;
 mod window_shards;

@@ -58,9 +58,7 @@ pub(super) fn results(
             }
             [Accumulator::Values(values)] => {
                 let columns = statistics.entry(function.accumulators[0]).or_insert_with(|| {
-                    let readers =
-                        functions.all.iter().filter(|other| other.accumulators == function.accumulators);
-                    let wanted: Vec<_> = readers.flat_map(Function::statistics).collect();
+                    let wanted = functions.statistics(function.accumulators[0]);
                     values.statistics(spans, &wanted, function.working == DataType::Float64).into_iter()
                 });
                 let own: Vec<_> =

@@ -29,11 +29,17 @@ pub(super) struct Step {
 impl Step {
     /// What a batch contributes, its bad rows included.
     pub(super) fn rows(&self, batch: &Batch, status: &mut RowStatus) -> Result<Rows, StepError> {
+        let rows = self.rows_without_keys(batch, status)?;
+        Ok(Rows { keys: self.row_keys(batch)?, ..rows })
+    }
+
+    /// The same, for rows whose groups are known.
+    pub(super) fn rows_without_keys(&self, batch: &Batch, status: &mut RowStatus) -> Result<Rows, StepError> {
         let mask = batch.identified.clone().filter(|_| self.placeholders);
         let arguments = self.columns.functions.evaluate(batch, status)?;
         let arguments = arguments.into_iter().map(|values| nested::with_nulls(values, mask.clone()));
         Ok(Rows {
-            keys: self.row_keys(batch)?,
+            keys: Vec::new(),
             arguments: arguments.collect::<Result<_, _>>()?,
             counted: batch.identified.clone(),
             are_counted: false,

@@ -27,7 +27,7 @@ const ROWS_FOR_LIMBS: usize = 4;
 pub(super) struct Sums {
     /// That of the fixed-point numbers, once there has been a term.
     exponent: Option<i64>,
-    amounts: Vec<i128>,
+    pub(super) amounts: Vec<i128>,
     /// The terms that are too large or too small for those, by slot and exponent.
     outliers: BTreeMap<(u32, i64), i128>,
 }

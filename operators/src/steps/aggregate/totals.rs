@@ -163,7 +163,7 @@ impl Totaller {
         status: &mut RowStatus,
     ) -> Result<(), StepError> {
         let Some(numbers) = &tally.numbers else { return tally.table.add(&self.step, batch, status) };
-        let rows = Rows { are_counted: true, ..self.step.rows(batch, status)? };
+        let rows = Rows { are_counted: true, ..self.step.rows_without_keys(batch, status)? };
         let slots = batch.column(numbers)?.as_primitive::<UInt32Type>().values();
         Ok(tally.table.accumulators.add(&self.step.columns.functions.recipes, &rows, slots)?)
     }

@@ -1,82 +1,23 @@
 //! Every value of every slot, for exact quantiles and tail means.
 
-use std::ops::{Range, RangeInclusive};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::Float64Array;
 use arrow::buffer::NullBuffer;
 use serde::{Deserialize, Serialize};
 
+use super::bands::{Band, Omitted};
+use super::ranks::{Statistic, near, place};
 use super::rows::tagged_float;
 use super::spans::Spans;
 use crate::columns::order::counts_to_starts;
-use crate::kernels::exact_sum;
 use crate::simd::vectorized;
+use crate::step::saved::as_bytes;
 
-/// The values that show roughly where a large group's quantiles are, and by how many ranks they may
-/// miss: six standard deviations.
-const SAMPLE: usize = 4096;
-const MISS: usize = 192;
 /// A sliding window is kept sorted if at most this many values enter and leave it in one step.
 const FEW_CHANGES: usize = 32;
-
-/// A number that is read from sorted values.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Statistic {
-    /// It is interpolated linearly between the two nearest values, as NumPy does by default.
-    Quantile(f64),
-    /// The mean of the greatest 1 - q share, with part of the value at its edge.
-    TailMean(f64),
-}
-
-impl Statistic {
-    /// The ranks that must be in their sorted places, and the weight that goes with one of them.
-    fn ranks(self, count: usize) -> ([usize; 2], f64) {
-        match self {
-            Self::Quantile(level) => {
-                let rank = (count - 1) as f64 * level;
-                ([rank.floor() as usize, rank.ceil() as usize], rank.fract())
-            }
-            Self::TailMean(level) => {
-                let size = count as f64 - count as f64 * level;
-                // A tenth of 20 is 2, though 0.9 is not a float.
-                let size = if (size - size.round()).abs() <= count as f64 * f64::EPSILON {
-                    size.round()
-                } else {
-                    size
-                };
-                let size = size.max(1.0);
-                ([count - size.ceil() as usize, count - 1], size)
-            }
-        }
-    }
-
-    /// `from_rank` gives the values from a rank on.
-    fn read<'a>(
-        self,
-        count: usize,
-        from_rank: impl Fn(usize) -> &'a [i64],
-        number: impl Fn(i64) -> f64,
-    ) -> f64 {
-        let (ranks, weight) = self.ranks(count);
-        let [low, high] = ranks.map(|rank| number(from_rank(rank)[0]));
-        match (self, high - low) {
-            _ if low == high => low,
-            (Self::Quantile(_), gap) if gap.is_finite() && weight < 0.5 => low + gap * weight,
-            (Self::Quantile(_), gap) if gap.is_finite() => high - gap * (1.0 - weight),
-            (Self::Quantile(_), _) => low * (1.0 - weight) + high * weight,
-            (Self::TailMean(_), _) => {
-                let beyond = &from_rank(ranks[0])[1..];
-                let edge = low * (weight - beyond.len() as f64);
-                let terms = beyond.iter().map(|&tag| number(tag)).chain([edge]).map(exact_sum::term);
-                exact_sum::quotient(
-                    &terms.map(|(exponent, amount)| (exponent, amount.into())).collect::<Vec<_>>(),
-                    weight,
-                )
-            }
-        }
-    }
-}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Values {
@@ -91,6 +32,9 @@ pub(super) struct Values {
     sealed: Arc<Vec<i64>>,
     #[serde(skip)]
     ends: Vec<usize>,
+    /// For the slots that have been [narrowed](Self::narrow), which happens after the last checkpoint.
+    #[serde(skip)]
+    pub(super) omitted: BTreeMap<u32, Omitted>,
 }
 
 /// Runs of tags, each with its slot. They stay where they were sealed, unless they leave the process.
@@ -129,25 +73,6 @@ struct Packed {
     runs: Vec<(u32, usize)>,
 }
 
-/// Tags use all their bits, so they are stored as they lie in memory.
-mod as_bytes {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub(super) fn serialize<S: Serializer>(tags: &[i64], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(bytemuck::cast_slice(tags))
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<i64>, D::Error> {
-        Ok(<&[u8]>::deserialize(deserializer)?
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(i64::from_le_bytes)
-            .collect())
-    }
-}
-
 impl Values {
     pub(super) fn len(&self) -> usize {
         let runs = self.grouped.iter().flat_map(|grouped| &grouped.runs);
@@ -162,6 +87,9 @@ impl Values {
         for mut grouped in other.grouped {
             grouped.runs.iter_mut().for_each(|(slot, _)| *slot = slots[*slot as usize]);
             self.grouped.push(grouped);
+        }
+        for (slot, omitted) in other.omitted {
+            self.omitted.entry(slots[slot as usize]).or_default().add(&omitted);
         }
     }
 
@@ -199,7 +127,8 @@ impl Values {
                 *place += run.len();
             }
         }
-        *self = Self { sealed: sorted.into(), ends: places, ..Self::default() };
+        let omitted = std::mem::take(&mut self.omitted);
+        *self = Self { sealed: sorted.into(), ends: places, omitted, ..Self::default() };
     }
 
     fn run_of(&self, slot: u32) -> Range<usize> {
@@ -213,7 +142,45 @@ impl Values {
     /// These slots alone, numbered anew. It must be sealed, and the result is not.
     pub(super) fn select(&self, slots: &[u32]) -> Self {
         let runs = (0..).zip(slots).map(|(new, &old)| (new, self.run_of(old))).collect();
-        Self { grouped: vec![Grouped { tags: self.sealed.clone(), runs }], ..Self::default() }
+        let omitted = (0..).zip(slots).filter_map(|(new, old)| Some((new, self.omitted.get(old)?.clone())));
+        Self {
+            grouped: vec![Grouped { tags: self.sealed.clone(), runs }],
+            omitted: omitted.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// For each slot, a band for each statistic. It must be sealed.
+    pub(super) fn bands(&self, wanted: &[Statistic]) -> Vec<Band> {
+        let mut bands = Vec::with_capacity(self.ends.len() * wanted.len());
+        let mut held = Vec::new();
+        for slot in 0..self.ends.len() as u32 {
+            let count = self.run_of(slot).len();
+            if count == 0 {
+                bands.extend(wanted.iter().map(|_| Band::EMPTY));
+                continue;
+            }
+            let edges: Vec<_> = wanted.iter().map(|&statistic| Band::ranks(statistic, count)).collect();
+            let skipped = self.arrange(&[slot], Some(&mut edges.concat()), &mut held);
+            bands.extend(
+                edges
+                    .iter()
+                    .map(|[low, high]| Band { least: held[low - skipped], most: held[high - skipped] }),
+            );
+        }
+        bands
+    }
+
+    /// Keeps only the values that lie in one of their slot's `bands`. It must be sealed.
+    pub(super) fn narrow<'a>(&mut self, bands: impl Iterator<Item = &'a [Band]>) {
+        let mut kept = Vec::new();
+        let mut ends = Vec::with_capacity(self.ends.len());
+        for (slot, bands) in (0..).zip(bands) {
+            self.omitted.insert(slot, Omitted::outside(bands, self.of_slot(slot), &mut kept));
+            ends.push(kept.len());
+        }
+        self.sealed = kept.into();
+        self.ends = ends;
     }
 
     /// A column for each statistic, with a row for each span. `float` says what the tags stand for.
@@ -235,6 +202,9 @@ impl Values {
             let slots = &spans.slots[range.clone()];
             let keep_sorted = result + 1 < spans.len() && slides(&range, &spans.range(result + 1));
             let before = sorted.take();
+            // Only whole groups are narrowed, and their spans have one slot.
+            let omitted = slots.first().and_then(|slot| self.omitted.get(slot));
+            let below = |statistic: usize| omitted.map_or(0, |omitted| omitted.below[statistic]);
             let count = match &before {
                 Some(before) => {
                     values(before.end..range.end)
@@ -245,19 +215,20 @@ impl Values {
                 }
                 None => slots.iter().map(|&slot| self.of_slot(slot).len()).sum(),
             };
-            ranks.clear();
-            ranks.extend(wanted.iter().filter(|_| count > 0).flat_map(|statistic| statistic.ranks(count).0));
+            let count = count + omitted.map_or(0, |omitted| omitted.total);
             let mut skipped = 0;
             if before.is_none() {
-                ranks.sort_unstable();
-                ranks.dedup();
-                skipped = self.arrange(slots, if keep_sorted { None } else { Some(&ranks) }, &mut held);
+                ranks.clear();
+                for (at, statistic) in wanted.iter().enumerate().filter(|_| count > 0) {
+                    ranks.extend(statistic.ranks(count).0.map(|rank| rank - below(at)));
+                }
+                skipped = self.arrange(slots, (!keep_sorted).then_some(&mut ranks), &mut held);
             }
-            for (column, statistic) in columns.iter_mut().zip(wanted) {
+            for (at, (column, statistic)) in columns.iter_mut().zip(wanted).enumerate() {
                 column.push(if count == 0 {
                     0.0
                 } else {
-                    statistic.read(count, |rank| &held[rank - skipped..], number)
+                    statistic.read(count, |rank| &held[rank - below(at) - skipped..], number)
                 });
             }
             valid.push(count > 0);
@@ -269,7 +240,12 @@ impl Values {
 
     /// Sets `out` to the slots' values, with those of some `ranks`, or of all, in their sorted places.
     /// It may leave out values that are below or above all these, and returns how many are below.
-    fn arrange(&self, slots: &[u32], ranks: Option<&[usize]>, out: &mut Vec<i64>) -> usize {
+    fn arrange(&self, slots: &[u32], ranks: Option<&mut Vec<usize>>, out: &mut Vec<i64>) -> usize {
+        let ranks = ranks.map(|ranks| {
+            ranks.sort_unstable();
+            ranks.dedup();
+            &ranks[..]
+        });
         out.clear();
         let mut skipped = 0;
         match (slots, ranks) {
@@ -287,42 +263,6 @@ impl Values {
         }
         skipped
     }
-}
-
-/// Puts the values of some ascending ranks in their sorted places. The first value has rank `offset`.
-fn place(values: &mut [i64], ranks: &[usize], offset: usize) {
-    let middle = ranks.len() / 2;
-    if let Some(&rank) = ranks.get(middle) {
-        let (below, _, above) = values.select_nth_unstable(rank - offset);
-        place(below, &ranks[..middle], offset);
-        place(above, &ranks[middle + 1..], rank + 1);
-    }
-}
-
-/// The few of many values that lie near some ranks, and how many are below them. One pass finds
-/// these, where selecting takes several.
-fn near(values: &[i64], ranks: RangeInclusive<usize>) -> Option<(usize, Vec<i64>)> {
-    let stride = values.len() / SAMPLE;
-    if stride < 8 || ranks.end() - ranks.start() > values.len() / 8 {
-        return None;
-    }
-    let mut sample: Vec<_> = values.iter().step_by(stride).copied().collect();
-    sample.sort_unstable();
-    let least = (ranks.start() / stride).checked_sub(MISS).map_or(i64::MIN, |rank| sample[rank]);
-    let most = sample.get(ranks.end() / stride + MISS).copied().unwrap_or(i64::MAX);
-    let mut below = 0;
-    let mut near = Vec::new();
-    let mut kept = [0; 256];
-    vectorized!(_ => for chunk in values.chunks(kept.len()) {
-        below += chunk.iter().filter(|&&value| value < least).count();
-        let mut count = 0;
-        for &value in chunk {
-            kept[count % 256] = value;
-            count += usize::from(value.wrapping_sub(least) as u64 <= most.abs_diff(least));
-        }
-        near.extend_from_slice(&kept[..count]);
-    });
-    (below <= *ranks.start() && below + near.len() > *ranks.end()).then_some((below, near))
 }
 
 #[cfg(test)]

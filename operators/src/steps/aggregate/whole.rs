@@ -9,15 +9,16 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::accumulators::Accumulators;
+use super::bands::Outline;
 use super::format_1;
 use super::results::results;
 use super::spans::Spans;
 use super::step::{Step, key_order};
-use crate::columns::KeptGroups;
-use crate::columns::Stored;
+use super::transit::InTransit;
 use crate::columns::order::{members_of_ranges, sort_keys};
+use crate::columns::{KeptGroups, Stored};
 use crate::step::{Batch, BatchSize, RowStatus, Serial, StepError, saved};
-use crate::step::{KeySample, Parcel, Reducer};
+use crate::step::{KeySample, Parcel, Reducer, Survey};
 
 /// A table is divided this many groups at a time, which stay in cache while each range takes its own.
 const DIVIDED_GROUPS: usize = 1 << 16;
@@ -27,7 +28,7 @@ const VALUES_PER_GROUP: usize = 8;
 const GROUPS_PER_SAMPLE: usize = 1024;
 const LEAST_SAMPLES: usize = 256;
 
-/// It serializes as a [`Part`] does.
+/// It serializes as its keys, and then its accumulators.
 #[derive(Serialize)]
 pub(super) struct Table {
     pub(super) groups: KeptGroups,
@@ -49,7 +50,8 @@ impl Table {
 
     /// Adds a table that has been serialized.
     pub(super) fn load(&mut self, saved: &[u8]) -> Result<(), StepError> {
-        Ok(self.absorb(saved::decode(saved)?)?)
+        let (keys, accumulators) = saved::decode(saved)?;
+        Ok(self.absorb(keys, accumulators)?)
     }
 
     pub(super) fn new(step: &Step) -> Self {
@@ -59,7 +61,7 @@ impl Table {
         }
     }
 
-    fn absorb(&mut self, Part { keys: Stored(keys), accumulators }: Part) -> Result<(), ArrowError> {
+    fn absorb(&mut self, Stored(keys): Stored, accumulators: Accumulators) -> Result<(), ArrowError> {
         if keys.num_rows() == 0 {
             return Ok(());
         }
@@ -73,7 +75,7 @@ impl Table {
 #[derive(Serialize, Deserialize)]
 struct Part {
     keys: Stored,
-    accumulators: Accumulators,
+    accumulators: InTransit,
 }
 
 /// A table whose input has ended.
@@ -95,16 +97,14 @@ impl Whole {
     pub(super) fn new(step: Arc<Step>) -> Self {
         Self { table: Table::new(&step), step, closed: None, emitted: 0 }
     }
-}
 
-impl Reducer for Whole {
-    fn sample(&mut self) -> Result<Vec<KeySample>, StepError> {
-        let Table { groups, accumulators } = &mut self.table;
-        groups.join_keys()?;
+    /// `values` is the number that are kept for quantiles.
+    fn sample_keys(&self, values: usize) -> Result<Vec<KeySample>, StepError> {
+        let groups = &self.table.groups;
         if self.step.by.is_empty() || groups.count() == 0 {
             return Ok(Vec::new());
         }
-        let work = groups.count() + accumulators.values() / VALUES_PER_GROUP;
+        let work = groups.count() + values / VALUES_PER_GROUP;
         let count = (work / GROUPS_PER_SAMPLE).max(LEAST_SAMPLES).min(groups.count());
         let sampled =
             UInt32Array::from_iter_values((0..count).map(|at| (at * groups.count() / count) as u32));
@@ -114,10 +114,24 @@ impl Reducer for Whole {
             .map(|key| KeySample { key: key.data().to_vec().into(), weight: (work / count) as u64 })
             .collect())
     }
+}
 
-    fn divide(&mut self, splitters: &[ByteBuf]) -> Result<Vec<Parcel>, StepError> {
-        let Table { groups, mut accumulators } = std::mem::replace(&mut self.table, Table::new(&self.step));
-        accumulators.seal()?;
+impl Reducer for Whole {
+    fn survey(&mut self, workers: usize) -> Result<Survey, StepError> {
+        let values = self.table.accumulators.values();
+        self.table.groups.join_keys()?;
+        self.table.accumulators.seal()?;
+        let outline = Outline::of(&self.table, values, &self.step.columns.functions, workers)?;
+        Ok(Survey { keys: self.sample_keys(values)?, note: saved::encode(&outline)?.into() })
+    }
+
+    fn divide(&mut self, splitters: &[ByteBuf], notes: &[ByteBuf]) -> Result<Vec<Parcel>, StepError> {
+        let outlines: Vec<Option<Outline>> =
+            notes.iter().map(|note| saved::decode(note)).collect::<Result<_, _>>()?;
+        if let Some(outlines) = outlines.into_iter().collect::<Option<Vec<_>>>() {
+            Outline::narrow(&mut self.table, &outlines)?;
+        }
+        let Table { groups, accumulators } = std::mem::replace(&mut self.table, Table::new(&self.step));
         let keys = groups.keys()?;
         let total = groups.count();
         // The parts can then take its memory.
@@ -131,12 +145,13 @@ impl Reducer for Whole {
                 let own: Vec<_> = keys.iter().map(|key| key.slice(first, count)).collect();
                 members_of_ranges(&sort_keys(&own, &[])?, splitters)
             };
+            accumulators.prefetch(first..first + count);
             for (parts, members) in ranges.iter_mut().zip(members).filter(|(_, members)| !members.is_empty())
             {
                 let members = UInt32Array::from_iter_values(members.into_iter().map(|at| first as u32 + at));
                 parts.push(Part {
                     keys: Stored::columns(take_arrays(&keys, &members, None)?, members.len())?,
-                    accumulators: accumulators.select(members.values())?,
+                    accumulators: InTransit::new(accumulators.select(members.values())?),
                 });
             }
         }
@@ -144,7 +159,8 @@ impl Reducer for Whole {
     }
 
     fn absorb(&mut self, part: Parcel) -> Result<(), StepError> {
-        Ok(part.open::<Vec<Part>>()?.into_iter().try_for_each(|part| self.table.absorb(part))?)
+        let mut parts = part.open::<Vec<Part>>()?.into_iter();
+        Ok(parts.try_for_each(|part| self.table.absorb(part.keys, part.accumulators.arrive()))?)
     }
 }
 
