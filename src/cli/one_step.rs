@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
 use sortilege::step::{SettingInfo, SettingKind, StepInfo};
-use sortilege::{Error, OnError, Pipeline, Result};
+use sortilege::{Error, OnError, Pipeline, Result, steps};
 use toml::{Table, Value};
 
 use super::execute;
@@ -71,18 +71,28 @@ enum BadRows {
     Null,
 }
 
+/// Only the command that is called gets its flags, as making those of all steps takes milliseconds.
 pub(super) fn command(step: &StepInfo) -> Command {
-    let (help, example) = step.help_and_example();
     let dashed = step.op.replace('_', "-");
-    let mut command = Command::new(step.op).args(step.settings.iter().map(flag));
+    described(Command::new(step.op), step).aliases((dashed != step.op).then_some(dashed)).defer(with_flags)
+}
+
+fn with_flags(command: Command) -> Command {
+    let Ok(step) = steps::find(command.get_name()) else { return command };
+    let mut command = command.args(step.settings.iter().map(flag));
     if step.settings.iter().any(|setting| setting.name() == "table") {
         command = TableFlags::augment_args(command).next_help_heading(None);
     }
-    OneStepFlags::augment_args(command)
+    // Derived flags bring a description of their own.
+    described(OneStepFlags::augment_args(command), step)
+}
+
+fn described(command: Command, step: &StepInfo) -> Command {
+    let (help, example) = step.help_and_example();
+    command
         .about(help.lines().next().unwrap_or_default().to_string())
         .long_about(help)
         .after_help(format!("Example:\n  {}", example.replace('\n', "\n  ")))
-        .aliases((dashed != step.op).then_some(dashed))
 }
 
 /// `--seed` is the job's, so a step's column of seeds goes by another name.
