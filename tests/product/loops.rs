@@ -142,6 +142,40 @@ fn a_scan_without_keys_follows_a_plain_loop_through_every_operator() {
     }
 }
 
+/// Programs of one or two operations have loops of their own.
+#[test]
+fn the_shortest_scans_follow_a_plain_loop_for_every_pair_of_operators() {
+    type Operation = (&'static str, fn(f64, f64) -> f64);
+    let operations: [Operation; 11] = [
+        ("@", |state, _| state),
+        ("(@ + v)", |state, v| state + v),
+        ("(@ - v)", |state, v| state - v),
+        ("(v - @)", |state, v| v - state),
+        ("(@ * v)", |state, v| state * v),
+        ("(@ / v)", |state, v| state / v),
+        ("(v / @)", |state, v| v / state),
+        ("least(@, v)", f64::min),
+        ("least(v, @)", f64::min),
+        ("greatest(@, v)", f64::max),
+        ("greatest(v, @)", f64::max),
+    ];
+    let mut noise = Noise(6);
+    let [firsts, seconds] = [(); 2].map(|()| (0..300).map(|_| noise.uniform() + 0.5).collect::<Vec<_>>());
+    let input = table([("v", floats(firsts.clone())), ("w", floats(seconds.clone()))]);
+    for (inner, first) in operations {
+        for (outer, second) in operations {
+            let next = outer.replace('v', "w").replace('@', &inner.replace('@', "s"));
+            let step = format!("op = 'scan', state = {{ s = '2.0' }}, next = {{ s = '{next}' }}");
+            let mut state = 2.0;
+            let expected = firsts.iter().zip(&seconds).map(|(&v, &w)| {
+                state = second(first(state, v), w);
+                state
+            });
+            assert_eq!(numbers(&run(&[&step], &input)["s"]), expected.collect::<Vec<_>>(), "{next}");
+        }
+    }
+}
+
 /// Rows stop at different passes, and with `breaking` one whole group goes bad on the way.
 #[test]
 fn totals_in_a_loop_count_truths_and_leave_out_nulls_and_bad_rows() {

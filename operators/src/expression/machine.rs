@@ -49,10 +49,28 @@ impl Code {
 }
 
 /// Its result goes to the accumulator and to `target`. Addresses are those for row 0.
+#[derive(Clone, Copy)]
 struct Instruction {
     code: Code,
     operand: usize,
     target: usize,
+}
+
+/// Compiles an expression once for each code that an instruction may have.
+macro_rules! with_constant_code {
+    ($instruction:ident => $body:expr) => {
+        with_constant_code!($instruction => $body; Add Subtract SubtractReversed Multiply Divide DivideReversed
+            Least LeastReversed Greatest GreatestReversed)
+    };
+    ($instruction:ident => $body:expr; $($code:ident)*) => {
+        match $instruction.code {
+            $(Code::$code => {
+                let $instruction = Instruction { code: Code::$code, ..$instruction };
+                $body
+            })*
+            Code::Load | Code::Call => $body,
+        }
+    };
 }
 
 /// The columns of its schema are the variables, and then the inputs.
@@ -181,8 +199,28 @@ impl<'a> Machine<'a> {
     /// Goes through some rows until one is unusual, and returns where it has stopped.
     #[inline]
     pub(crate) fn run(&mut self, rows: Range<usize>) -> usize {
-        let Program { instructions, calls, variables, .. } = self.program;
-        let instructions = instructions.as_slice();
+        match self.program.instructions[..] {
+            [only] if rows.len() > 1 => self.run_one(only, rows),
+            [first, second] if rows.len() > 1 => self.run_two(first, second, rows),
+            ref all => self.interpret(all, rows),
+        }
+    }
+
+    #[inline(never)]
+    fn run_one(&mut self, only: Instruction, rows: Range<usize>) -> usize {
+        with_constant_code!(only => self.interpret(&[only], rows))
+    }
+
+    /// Choosing an operation takes longer than doing it, so the shortest programs get loops of their own.
+    /// Those are the usual ones: a moving average, a queue, interest on a balance.
+    #[inline(never)]
+    fn run_two(&mut self, first: Instruction, second: Instruction, rows: Range<usize>) -> usize {
+        with_constant_code!(first => with_constant_code!(second => self.interpret(&[first, second], rows)))
+    }
+
+    #[inline(always)]
+    fn interpret(&mut self, instructions: &[Instruction], rows: Range<usize>) -> usize {
+        let Program { calls, variables, .. } = self.program;
         let memory = self.memory.as_mut_slice();
         let mut result = memory[address(variables - 1) + rows.start - 1];
         for row in rows.clone() {
