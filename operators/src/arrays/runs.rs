@@ -21,6 +21,10 @@ impl Runs {
         Self { first_row, first_ordinal, lengths, total }
     }
 
+    pub(crate) fn lengths(&self) -> &[u32] {
+        &self.lengths
+    }
+
     pub(crate) fn is_single(&self) -> bool {
         self.lengths.len() == 1
     }

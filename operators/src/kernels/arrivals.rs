@@ -17,31 +17,36 @@ pub struct Clock {
 
 /// Replaces each event's uniform number by the share of its interval that has passed.
 ///
-/// An event is the one at its ordinal among `count(position)` of its row. The first row may be
-/// under way, as `clock` says; it is left for the last.
-pub fn arrivals(values: &mut [f64], ordinals: &[u64], count: impl Fn(usize) -> u64, clock: &mut Clock) {
+/// `remaining` counts each event and those after it in its row. The first row may be under way, as `clock`
+/// says; it is left for the last.
+pub fn arrivals(values: &mut [f64], remaining: &[u64], clock: &mut Clock) {
+    // A float with these bits and a count in the others is greater by that count.
+    const TO_FLOAT: f64 = (1u64 << 52) as f64;
+    let remaining = &remaining[..values.len()];
     vectorized!(_ => values.iter_mut().for_each(|value| *value = 1.0 - *value));
     ln_each(values);
+    vectorized!(_ => for (value, remaining) in values.iter_mut().zip(remaining) {
+        *value /= f64::from_bits(remaining | TO_FLOAT.to_bits()) - TO_FLOAT;
+    });
     let Clock { mut log_left, mut share } = *clock;
-    for (at, (value, &ordinal)) in values.iter_mut().zip(ordinals).enumerate() {
-        if ordinal == 0 {
+    for (value, &remaining) in values.iter_mut().zip(remaining) {
+        log_left += *value;
+        *value = log_left;
+        if remaining == 1 {
             std::hint::cold_path();
             log_left = 0.0;
         }
-        log_left += *value / (count(at) - ordinal) as i64 as f64;
-        *value = log_left;
     }
     exp_each(values);
     // Rounding in the exponential must not put two events out of order, though it seldom does.
     let inversions = vectorized!(_ => {
         values.iter_mut().for_each(|value| *value = 1.0 - *value);
-        let ordinals = &ordinals[..values.len()];
-        (1..values.len()).map(|at| usize::from((ordinals[at] != 0) & (values[at] < values[at - 1]))).sum::<usize>()
+        (1..values.len()).map(|at| usize::from((remaining[at - 1] != 1) & (values[at] < values[at - 1]))).sum::<usize>()
     });
     if inversions > 0 || values.first().is_some_and(|&first| first < share) {
-        for (value, &ordinal) in values.iter_mut().zip(ordinals) {
-            share = if ordinal == 0 { *value } else { share.max(*value) };
-            *value = share;
+        for (value, &remaining) in values.iter_mut().zip(remaining) {
+            *value = share.max(*value);
+            share = if remaining == 1 { 0.0 } else { *value };
         }
     }
     *clock = Clock { log_left, share: values.last().copied().unwrap_or(share) };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Bounds;
-use crate::random::{RowNumbers, Stream};
+use crate::random::{DIGITS, RowNumbers, Stream};
 
 /// Where uniform numbers come from.
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +48,7 @@ pub struct Draws<'a> {
 /// Rows with fewer draws than this do not fill the generator's vectors on their own.
 const LONG_ROW: usize = 48;
 /// A loop shuffles no more rows than this among each other.
-const MOST_SHUFFLED: usize = 1 << 15;
+pub(crate) const MOST_SHUFFLED: usize = 1 << 15;
 
 impl Draws<'_> {
     /// Writes the 16-bit digit at `place` of the uniform number of each slot from `first` on.
@@ -139,7 +139,7 @@ impl Draws<'_> {
         // Tiles that begin where a block does waste none of its numbers.
         let skipped = match self.uniforms {
             Uniforms::Keyed(_, RowNumbers::From(first)) if total > size && total == self.bounds.rows() => {
-                (first % 8) as usize
+                (first % DIGITS) as usize
             }
             _ => 0,
         };

@@ -17,6 +17,7 @@ mod rows;
 pub mod scan;
 pub mod uniform;
 
+pub(crate) use draws::MOST_SHUFFLED;
 pub use draws::{Draws, RowStreams, Uniforms};
 pub use real::Real;
 pub(crate) use real::padded;

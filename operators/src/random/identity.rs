@@ -34,7 +34,7 @@ impl From<RowNumbers> for StoredNumbers {
     fn from(numbers: RowNumbers) -> Self {
         match &numbers {
             RowNumbers::From(first) => Self::From(*first),
-            RowNumbers::Offsets(_, all) => Self::Listed((0..all.len()).map(|row| numbers.get(row)).collect()),
+            RowNumbers::Offsets(_, all) => Self::Listed(numbers.list(0..all.len()).into()),
             RowNumbers::Listed(all) => Self::Listed(all.to_vec()),
         }
     }

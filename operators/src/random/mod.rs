@@ -12,6 +12,7 @@ mod twister;
 pub(crate) use identity::first_of_range;
 pub use identity::{RowNumbers, child};
 pub use sequential::{Sequence, SequentialKind};
+pub(crate) use stream::DIGITS;
 pub use stream::{PLACES, Stream};
 
 /// The version of the layout, which is stored in every output.

@@ -12,7 +12,7 @@ use crate::simd::vectorized;
 /// The 16-bit digits in a uniform number.
 pub const PLACES: u32 = 4;
 /// The digits in a block.
-const DIGITS: u64 = 8;
+pub(crate) const DIGITS: u64 = 8;
 /// The scattered draws that are made at a time.
 const GATHERED: usize = 256;
 

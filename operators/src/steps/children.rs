@@ -32,8 +32,13 @@ pub(super) struct Brood {
 pub(super) fn child_ids(runs: &Runs, parents: &RowNumbers) -> RowNumbers {
     match runs.is_single() {
         true => RowNumbers::From(child(parents.get(runs.first_row), runs.first_ordinal)),
-        false => RowNumbers::Listed(runs.spread(|row| child(parents.get(row), 0), u64::wrapping_add).into()),
+        false => RowNumbers::Listed(listed_child_ids(runs, parents).into()),
     }
+}
+
+/// The same, written out.
+pub(super) fn listed_child_ids(runs: &Runs, parents: &RowNumbers) -> Vec<u64> {
+    runs.spread(|row| child(parents.get(row), 0), u64::wrapping_add)
 }
 
 impl Children {

@@ -1,16 +1,18 @@
 //! One row's process, which makes its events a few at a time.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::interval::Interval;
-use crate::kernels::arrivals::{Clock, arrivals};
+use super::shares::shares;
+use crate::arrays::Runs;
+use crate::kernels::arrivals::Clock;
 use crate::kernels::poisson::Poisson;
 use crate::kernels::{Bounds, Draws, PerRow, Uniforms};
 use crate::random::{RowNumbers, Stream, child};
 use crate::simd::vectorized;
+use crate::steps::children::{child_ids, listed_child_ids};
 
 /// The most periods that are looked at in one go.
 const MOST_PERIODS: u64 = 4096;
@@ -84,13 +86,6 @@ impl Made {
     }
 }
 
-/// Consecutive identities, for the events with these ordinals of a row or a period.
-#[inline(always)]
-fn event_ids(parent: u64, ordinals: &Range<u64>) -> impl Iterator<Item = u64> + use<> {
-    let first = child(parent, ordinals.start);
-    (0..(ordinals.end - ordinals.start) as usize).map(move |at| first.wrapping_add(at as u64))
-}
-
 #[derive(Serialize, Deserialize)]
 pub(super) struct Cursor {
     process: Process,
@@ -156,41 +151,38 @@ impl Cursor {
             .map(|period| process.mean * process.profile[(period % process.profile.len() as u64) as usize])
             .collect();
         let first_id = RowNumbers::From(process.period_id(process.drawn_id, self.period));
-        let one_each = |rows| Bounds::Fixed { rows, width: 1 };
+        let bounds = Bounds::Fixed { rows: means.len(), width: 1 };
         let counts = Poisson::default().draw(
             PerRow::Each(&means),
-            &Draws { bounds: &one_each(means.len()), uniforms: Uniforms::Keyed(stream, &first_id) },
+            &Draws { bounds: &bounds, uniforms: Uniforms::Keyed(stream, &first_id) },
         );
 
         let first_period = self.period;
-        let mut stretches = Vec::new();
-        let mut ordinals = Vec::new();
-        let mut totals = Vec::new();
-        let mut drawn_ids = Vec::new();
-        vectorized!(_ => for count in counts.into_iter().map(|count| count as u64) {
-            let own = self.ordinal..count.min(self.ordinal + (most - ordinals.len()) as u64);
-            stretches.push(own.clone());
-            ordinals.extend(own.clone());
-            totals.resize(ordinals.len(), count);
-            drawn_ids.extend(event_ids(process.period_id(process.drawn_id, self.period), &own));
-            self.ordinal = if own.end < count { own.end } else { 0 };
-            if own.end < count {
+        let first_ordinal = self.ordinal;
+        let mut lengths = Vec::with_capacity(counts.len());
+        let mut total = 0;
+        for &count in &counts {
+            let left = count as u64 - self.ordinal;
+            let length = left.min((most - total) as u64);
+            lengths.push(length as u32);
+            total += length as usize;
+            if length < left {
+                self.ordinal += length;
                 break;
             }
+            self.ordinal = 0;
             self.period += 1;
-        });
-        let draws = Draws {
-            bounds: &one_each(ordinals.len()),
-            uniforms: Uniforms::Keyed(stream, &RowNumbers::of(drawn_ids)),
-        };
-        let mut shares = draws.uniforms(0..ordinals.len());
-        arrivals(&mut shares, &ordinals, |at| totals[at], &mut self.clock);
+        }
+        let runs = Runs::new(0, first_ordinal, lengths);
+        let drawn_ids = child_ids(&runs, &first_id);
+        let shares = shares(&runs, &counts, Uniforms::Keyed(stream, &drawn_ids), &mut self.clock);
+        let own_id = RowNumbers::From(process.period_id(process.id, first_period));
         let made = &mut self.made;
-        made.truncate(0);
+        made.ids = listed_child_ids(&runs, &own_id);
+        made.times.clear();
         made.taken = 0;
-        vectorized!(_ => for (period, own) in (first_period..).zip(stretches) {
-            made.ids.extend(event_ids(process.period_id(process.id, period), &own));
-            let own = &shares[made.times.len()..made.ids.len()];
+        vectorized!(_ => for (period, &length) in (first_period..).zip(runs.lengths()) {
+            let own = &shares[made.times.len()..][..length as usize];
             process.interval_of(period).append_times(own, &mut made.times);
         });
         let next_start = process.interval_of(self.period).ends()[0];

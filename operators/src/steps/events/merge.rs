@@ -138,8 +138,10 @@ impl Serial for Merging {
         self.current.cursors.extend(
             cursors.into_iter().zip(is_early).filter_map(|(cursor, is_early)| (!is_early).then_some(cursor)),
         );
-        if !later.is_empty() {
-            self.current.rows.push(batch.take(later)?);
+        match later.len() {
+            0 => {}
+            all if all == batch.rows() => self.current.rows.push(batch.clone()),
+            _ => self.current.rows.push(batch.take(later)?),
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod cursor;
 mod interval;
 mod merge;
+mod shares;
 mod whole;
 
 use std::sync::Arc;

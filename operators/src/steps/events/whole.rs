@@ -8,8 +8,9 @@ use arrow::error::ArrowError;
 
 use super::Step;
 use super::interval::{Intervals, times};
+use super::shares::shares;
 use crate::arrays::Rearrangement;
-use crate::kernels::arrivals::{Clock, arrivals};
+use crate::kernels::arrivals::Clock;
 use crate::kernels::{Bounds, Draws};
 use crate::random::RowNumbers;
 use crate::step::{Batch, Demand, Expansion, RowStatus, StepError, Streams};
@@ -34,11 +35,8 @@ impl Step {
         let parents = runs.sources();
         let streams = streams.take(&parents);
         let shared_ids = shared_ids.as_ref().map(|ids| child_ids(&runs, ids));
-        let bounds = Bounds::Fixed { rows: batch.rows(), width: 1 };
-        let draws =
-            Draws { bounds: &bounds, uniforms: streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)) };
-        let mut shares = draws.uniforms(0..batch.rows());
-        arrivals(&mut shares, &runs.ordinals(), |at| counts[parents[at] as usize].max(1) as u64, clock);
+        let shares =
+            shares(&runs, counts, streams.uniforms(shared_ids.as_ref().unwrap_or(&batch.ids)), clock);
         let tags =
             shares.into_iter().zip(&parents).map(|(share, &row)| intervals.get(row as usize).at(share));
         let times = times(tags.collect(), batch.identified.clone(), self.time.data_type())?;

@@ -13,12 +13,13 @@ use super::removal::Removal;
 use crate::Fault;
 use crate::bits::set_rows;
 use crate::columns::{Numbers, batch_of, join_batches, memory, nested, take_batch, take_rows};
+use crate::kernels::MOST_SHUFFLED;
 use crate::random::RowNumbers;
 use crate::step::{BadRow, Batch, RowStatus, StepError};
 use crate::steps::aggregate::{Tally, Totalled, Totaller};
 
 /// The rows of a tile: enough that a pass's fixed costs do not count, and few enough to stay in cache.
-const TILE_ROWS: usize = 1 << 15;
+const TILE_ROWS: usize = MOST_SHUFFLED;
 const TILE_BYTES: usize = 1 << 20;
 /// The rows that show how wide a pass's columns are.
 const PROBED_ROWS: usize = 8;
