@@ -22,11 +22,15 @@ use super::types::{ColumnTypes, DECLARE};
 use crate::codec::{InputFile, Opened};
 use crate::{Failure, ReadOptions};
 
-/// Python writes `NaN` and `Infinity`, which JSON lacks. This replaces them outside strings.
+/// Python writes `NaN` and `Infinity`, which JSON lacks.
+fn names_non_finite(text: &str) -> bool {
+    memchr::memchr2(b'N', b'I', text.as_bytes()).is_some()
+        && (text.contains("NaN") || text.contains("Infinity"))
+}
+
+/// Replaces those words outside strings.
 fn replace_non_finite(text: &str, replacement: fn(&str) -> String) -> Cow<'_, str> {
-    if memchr::memchr2(b'N', b'I', text.as_bytes()).is_none()
-        || !(text.contains("NaN") || text.contains("Infinity"))
-    {
+    if !names_non_finite(text) {
         return text.into();
     }
     let mut result = String::new();
@@ -70,8 +74,8 @@ fn lines(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Cuts the file into blocks, and returns them with its length. `see` adds a record and its line to
-/// what is `known`, and gives its cells.
+/// Cuts the file into blocks, and returns them with its length. `see` adds a [`typical`] record and its
+/// line to what is `known`, and gives its cells.
 fn survey<K: Clone + PartialEq + Sync>(
     (opened, threads): (&Opened, usize),
     known: &mut K,
@@ -81,11 +85,14 @@ fn survey<K: Clone + PartialEq + Sync>(
         let mut records = Vec::new();
         let mut end = 0;
         let mut count = 0;
-        for line in lines(str::from_utf8(block).ok()?) {
+        let block = str::from_utf8(block).ok()?;
+        let is_typical = !names_non_finite(block);
+        for line in lines(block) {
             end += line.len();
             count += 1;
             if let Some(record) = Some(trimmed(line)).filter(|record| !record.is_empty()) {
-                records.push(((end - record.len()) as u64, see(known, 0, record).ok()?));
+                let cells = if is_typical { see(known, 0, record) } else { see(known, 0, &typical(record)) };
+                records.push(((end - record.len()) as u64, cells.ok()?));
             }
         }
         Some((count, records))
@@ -116,7 +123,7 @@ fn survey<K: Clone + PartialEq + Sync>(
         }
         let record = trimmed(&text);
         if !record.is_empty() {
-            blocks.note(end - record.len() as u64, see(known, line, record)?);
+            blocks.note(end - record.len() as u64, see(known, line, &typical(record))?);
         }
     }
 }
@@ -132,7 +139,7 @@ pub(super) fn open(file: InputFile, options: &ReadOptions) -> Result<TextFile, F
     let (mut blocks, end) =
         survey((&opened, options.threads), &mut known, |(shape, densest), line, record| {
             let line = lines.get((line as usize).wrapping_sub(1)).copied().unwrap_or(line);
-            let seen = shape.see(line, &typical(record));
+            let seen = shape.see(line, record);
             let objects = seen.map_err(|problem| match problem.starts_with(NO_OBJECT) {
                 true => format!("line {line} {problem}"),
                 false => format!("line {line}: {problem}"),
@@ -245,7 +252,7 @@ impl JsonColumns {
             text = lines(&text).map(trimmed).collect::<String>().into();
         }
         let text = replace_non_finite(&text, |word| format!("\"{word}\""));
-        let rows = lines(&text).filter(|line| !line.trim().is_empty()).count();
+        let rows = lines(&text).filter(|line| line.starts_with('{') || !line.trim().is_empty()).count();
         let stored = wanted.fields().iter().map(|field| match self.times.contains_key(field.name()) {
             true => Arc::new(Field::new(field.name(), DataType::Utf8, true)),
             false => field.clone(),

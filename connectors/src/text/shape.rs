@@ -136,6 +136,9 @@ impl<'de> Visitor<'de> for Seen<'_> {
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<(), E> {
+        if let Shape::Float = self.shape {
+            return Ok(());
+        }
         let size = (value.abs() >= i64::MAX as f64).then(|| (self.size_of)(value)).flatten();
         self.scalar(size.map_or(Shape::Float, |size| Shape::Integer { negative: value < 0.0, size }))
     }

@@ -154,6 +154,24 @@ fn protect(out: &mut String, start: usize, escape_formulas: bool) {
     }
 }
 
+/// Writes a line for each row. The first lines show about how much room all need, which saves copying them.
+fn write_lines(
+    rows: usize,
+    out: &mut String,
+    line: impl Fn(usize, &mut String) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    const MOST_RESERVED: usize = 16 << 20;
+    let start = out.len();
+    for row in 0..rows {
+        if row == rows / 16 {
+            out.reserve(((out.len() - start) * 17).min(MOST_RESERVED));
+        }
+        line(row, out)?;
+        out.push('\n');
+    }
+    Ok(())
+}
+
 impl Encoding for TextEncoding {
     type Piece = String;
     type File = Out;
@@ -164,7 +182,7 @@ impl Encoding for TextEncoding {
             let rows = StructArray::from(convert(&batch, &self.schema)?);
             let Some(separator) = self.separator else {
                 let object = json(&rows)?;
-                (0..rows.len()).try_for_each(|row| object(row, &mut out).map(|()| out.push('\n')))?;
+                write_lines(rows.len(), &mut out, object)?;
                 continue;
             };
             let cells = rows
@@ -175,15 +193,15 @@ impl Encoding for TextEncoding {
             let textual: Vec<_> =
                 rows.fields().iter().map(|field| !field.data_type().is_primitive()).collect();
             let nulls: Vec<_> = rows.columns().iter().map(|column| column.nulls()).collect();
-            for row in 0..rows.len() {
+            write_lines(rows.len(), &mut out, |row, out| {
                 let line = out.len();
                 for ((cell, nulls), &textual) in cells.iter().zip(&nulls).zip(&textual) {
                     let start = out.len();
                     if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
-                        cell(row, &mut out)?;
+                        cell(row, out)?;
                     }
                     if textual {
-                        protect(&mut out, start, self.escape_formulas);
+                        protect(out, start, self.escape_formulas);
                     }
                     out.push(separator);
                 }
@@ -195,8 +213,8 @@ impl Encoding for TextEncoding {
                         &format!("\"\"{}", separator.to_string().repeat(cells.len().saturating_sub(1))),
                     );
                 }
-                out.push('\n');
-            }
+                Ok(())
+            })?;
         }
         Ok(out)
     }
