@@ -56,6 +56,9 @@ struct Instruction {
     target: usize,
 }
 
+/// A function, and the addresses of its operands.
+type Call = (Function, [usize; 3]);
+
 /// Compiles an expression once for each code that an instruction may have.
 macro_rules! with_constant_code {
     ($instruction:ident => $body:expr) => {
@@ -76,7 +79,7 @@ macro_rules! with_constant_code {
 /// The columns of its schema are the variables, and then the inputs.
 pub(crate) struct Program {
     instructions: Vec<Instruction>,
-    calls: Vec<(Function, [usize; 3])>,
+    calls: Vec<Call>,
     /// The addresses of the constants, with their bits.
     constants: Vec<(usize, u64)>,
     variables: usize,
@@ -199,56 +202,85 @@ impl<'a> Machine<'a> {
     /// Goes through some rows until one is unusual, and returns where it has stopped.
     #[inline]
     pub(crate) fn run(&mut self, rows: Range<usize>) -> usize {
-        match self.program.instructions[..] {
-            [only] if rows.len() > 1 => self.run_one(only, rows),
-            [first, second] if rows.len() > 1 => self.run_two(first, second, rows),
-            ref all => self.interpret(all, rows),
+        match &self.program.instructions[..] {
+            &[only] if rows.len() > 1 => self.run_one(only, rows),
+            &[first, second] if rows.len() > 1 => self.run_two(first, second, rows),
+            all => self.interpret(None, None, all, rows),
         }
     }
 
     #[inline(never)]
     fn run_one(&mut self, only: Instruction, rows: Range<usize>) -> usize {
-        with_constant_code!(only => self.interpret(&[only], rows))
+        with_constant_code!(only => self.interpret(Some(only), None, &[], rows))
     }
 
     /// Choosing an operation takes longer than doing it, so the shortest programs get loops of their own.
     /// Those are the usual ones: a moving average, a queue, interest on a balance.
     #[inline(never)]
     fn run_two(&mut self, first: Instruction, second: Instruction, rows: Range<usize>) -> usize {
-        with_constant_code!(first => with_constant_code!(second => self.interpret(&[first, second], rows)))
+        with_constant_code!(first => with_constant_code!(second => self.interpret(Some(first), Some(second), &[], rows)))
     }
 
+    /// The compiler would not see a constant code among `others`.
     #[inline(always)]
-    fn interpret(&mut self, instructions: &[Instruction], rows: Range<usize>) -> usize {
+    fn interpret(
+        &mut self,
+        first: Option<Instruction>,
+        second: Option<Instruction>,
+        others: &[Instruction],
+        rows: Range<usize>,
+    ) -> usize {
         let Program { calls, variables, .. } = self.program;
         let memory = self.memory.as_mut_slice();
-        let mut result = memory[address(variables - 1) + rows.start - 1];
+        let mut accumulator = memory[address(variables - 1) + rows.start - 1];
         for row in rows.clone() {
-            for &Instruction { code, operand: at, target } in instructions {
-                let operand = || memory[at + row];
-                result = match code {
-                    Code::Load => operand(),
-                    Code::Add => row_value(result + operand()),
-                    Code::Subtract => row_value(result - operand()),
-                    Code::SubtractReversed => row_value(operand() - result),
-                    Code::Multiply => row_value(result * operand()),
-                    Code::Divide => row_value(result / operand()),
-                    Code::DivideReversed => row_value(operand() / result),
-                    Code::Least => extreme(lesser, least, result, operand()),
-                    Code::LeastReversed => extreme(lesser, least, operand(), result),
-                    Code::Greatest => extreme(greater, greatest, result, operand()),
-                    Code::GreatestReversed => extreme(greater, greatest, operand(), result),
-                    Code::Call => {
-                        let (function, operands) = &calls[at];
-                        let [a, b, c] = operands.map(|at| memory[at + row]);
-                        let Some(value) = function(a, b, c) else { return row };
-                        value
-                    }
-                };
-                memory[target + row] = result;
+            if let Some(first) = first
+                && !first.execute(&mut accumulator, memory, calls, row)
+            {
+                return row;
+            }
+            if let Some(second) = second
+                && !second.execute(&mut accumulator, memory, calls, row)
+            {
+                return row;
+            }
+            for instruction in others {
+                if !instruction.execute(&mut accumulator, memory, calls, row) {
+                    return row;
+                }
             }
         }
         rows.end
+    }
+}
+
+impl Instruction {
+    /// Returns whether the result is a usual one.
+    #[inline(always)]
+    fn execute(self, accumulator: &mut f64, memory: &mut [f64], calls: &[Call], row: usize) -> bool {
+        let held = *accumulator;
+        let operand = || memory[self.operand + row];
+        *accumulator = match self.code {
+            Code::Load => operand(),
+            Code::Add => row_value(held + operand()),
+            Code::Subtract => row_value(held - operand()),
+            Code::SubtractReversed => row_value(operand() - held),
+            Code::Multiply => row_value(held * operand()),
+            Code::Divide => row_value(held / operand()),
+            Code::DivideReversed => row_value(operand() / held),
+            Code::Least => extreme(lesser, least, held, operand()),
+            Code::LeastReversed => extreme(lesser, least, operand(), held),
+            Code::Greatest => extreme(greater, greatest, held, operand()),
+            Code::GreatestReversed => extreme(greater, greatest, operand(), held),
+            Code::Call => {
+                let (function, operands) = &calls[self.operand];
+                let [a, b, c] = operands.map(|at| memory[at + row]);
+                let Some(value) = function(a, b, c) else { return false };
+                value
+            }
+        };
+        memory[self.target + row] = *accumulator;
+        true
     }
 }
 
