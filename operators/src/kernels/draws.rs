@@ -56,10 +56,9 @@ impl Draws<'_> {
         let slots = first..first + out.len();
         match self.uniforms {
             Uniforms::Given(given) => {
-                let scale = 65536f64.powi(place as i32 + 1);
-                for (digit, uniform) in out.iter_mut().zip(&given[slots]) {
-                    *digit = (uniform.min(1f64.next_down()) * scale) as u128 as u16;
-                }
+                out.iter_mut()
+                    .zip(&given[slots])
+                    .for_each(|(digit, &uniform)| *digit = digit_of(uniform, place));
             }
             Uniforms::Seeded(streams, ids) => {
                 let draws = self.pieces(slots).flat_map(|(row, draws)| {
@@ -165,19 +164,31 @@ impl Draws<'_> {
         match self.uniforms {
             Uniforms::Given(given) => slots.iter().map(|&slot| given[slot]).collect(),
             _ if slots.is_empty() => Vec::new(),
-            Uniforms::Seeded(streams, ids) => Stream::assemble(slots.len(), |place, out| {
-                let draws = slots.iter().map(|&slot| self.locate(slot));
-                Stream::digits_of_each(
-                    place,
-                    draws.map(|(row, draw)| (streams.get(row), ids.get(row), draw as u64)),
-                    out,
-                );
-            }),
-            Uniforms::Keyed(stream, ids) => {
-                let draws = slots.iter().map(|&slot| self.locate(slot));
-                stream.uniforms(draws.map(|(row, draw)| (ids.get(row), draw as u64)))
+            Uniforms::Seeded(..) => {
+                Stream::assemble(slots.len(), |place, out| self.digits_at(place, slots, out))
             }
+            Uniforms::Keyed(stream, ids) => stream.uniforms(self.each_of(ids, slots)),
         }
+    }
+
+    /// Writes their digits at `place`.
+    pub(crate) fn digits_at(&self, place: u32, slots: &[usize], out: &mut [u16]) {
+        match self.uniforms {
+            Uniforms::Given(given) => {
+                out.iter_mut().zip(slots).for_each(|(digit, &slot)| *digit = digit_of(given[slot], place));
+            }
+            Uniforms::Seeded(streams, ids) => {
+                let draws = slots.iter().map(|&slot| self.locate(slot));
+                let draws = draws.map(|(row, draw)| (streams.get(row), ids.get(row), draw as u64));
+                Stream::digits_of_each(place, draws, out);
+            }
+            Uniforms::Keyed(stream, ids) => stream.digits_at(place, self.each_of(ids, slots), out),
+        }
+    }
+
+    /// As [`each`](Self::each), for scattered slots.
+    fn each_of(&self, ids: &RowNumbers, slots: &[usize]) -> impl ExactSizeIterator<Item = (u64, u64)> {
+        slots.iter().map(|&slot| self.locate(slot)).map(|(row, draw)| (ids.get(row), draw as u64))
     }
 
     /// The row and draw number of a slot.
@@ -196,4 +207,10 @@ impl Draws<'_> {
                 (row, slots.start.saturating_sub(own.start)..own.end.min(slots.end) - own.start)
             })
     }
+}
+
+/// A digit of a given uniform number.
+#[inline]
+fn digit_of(uniform: f64, place: u32) -> u16 {
+    (uniform.min(1f64.next_down()) * 65536f64.powi(place as i32 + 1)) as u128 as u16
 }

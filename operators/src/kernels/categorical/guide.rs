@@ -16,6 +16,8 @@ const RUN: usize = 4096;
 const FILL: usize = 16;
 /// One for each value of a digit.
 const MOST_BUCKETS: usize = 1 << 16;
+/// What a leading digit of 1 is worth.
+const DIGIT_UNIT: f64 = 1.0 / 65536.0;
 
 /// The class at each of 2^k evenly spaced uniform numbers. Most draws fall between two equal
 /// classes, and are settled by their leading digit; all get the answer of a binary search.
@@ -29,6 +31,7 @@ pub struct Guide {
 #[derive(Debug, Default)]
 pub struct GuideScratch {
     digits: Vec<u16>,
+    seconds: Vec<u16>,
     open: Vec<usize>,
 }
 
@@ -88,7 +91,7 @@ impl Guide {
         meanwhile: impl Fn(usize),
     ) {
         let last = cdf[cdf.len() - 1].into();
-        let GuideScratch { digits, open } = scratch;
+        let GuideScratch { digits, seconds, open } = scratch;
         digits.resize(RUN, 0);
         for (first, out) in slots.step_by(RUN).zip(out.chunks_mut(RUN)) {
             let digits = &mut digits[..out.len()];
@@ -98,14 +101,25 @@ impl Guide {
                 look_up(&self.classes, self.shift, digits, out, |index| meanwhile(first + index));
                 negatives(simd, out, |index| open.push(first + index));
             });
+            // Searches from the least number that has some leading digits, and says whether the rest matter.
+            let mut is_open = |slot: usize, leading: u32, unit: f64| {
+                let least = f64::from(leading) * unit;
+                let class = self.search(cdf, digits[slot - first], target(least, last));
+                out[slot - first] = class as i32;
+                cdf[class].into() <= target(least + unit, last)
+            };
             // The rest of the leading digit settles most draws in a bucket that holds several classes.
-            open.retain(|slot| {
-                self.shift == 0 || {
-                    let digit = digits[slot - first];
-                    let class = self.search(cdf, digit, target(f64::from(digit) / 65536.0, last));
-                    out[slot - first] = class as i32;
-                    cdf[class].into() <= target((f64::from(digit) + 1.0) / 65536.0, last)
-                }
+            if self.shift > 0 {
+                open.retain(|&slot| is_open(slot, digits[slot - first].into(), DIGIT_UNIT));
+            }
+            // The second digit settles nearly all others, for a quarter of the cost of a whole number.
+            seconds.resize(open.len(), 0);
+            draws.digits_at(1, open, seconds);
+            let mut seconds = seconds.iter();
+            open.retain(|&slot| {
+                let leading =
+                    u32::from(digits[slot - first]) << 16 | seconds.next().map_or(0, |&second| second.into());
+                is_open(slot, leading, DIGIT_UNIT * DIGIT_UNIT)
             });
             for (slot, uniform) in open.iter().zip(draws.uniforms_at(open)) {
                 out[slot - first] = self.search(cdf, digits[slot - first], target(uniform, last)) as i32;
@@ -179,5 +193,42 @@ impl Search {
             self.uniforms = draws.uniforms(self.ready.clone());
         }
         &self.uniforms[slots.start - self.ready.start..][..slots.len()]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::{Bounds, Uniforms};
+    use crate::random::{RowNumbers, Stream};
+
+    /// Some classes are so light that two digits do not tell them apart, and some have no weight.
+    #[test]
+    fn a_guide_gives_what_a_binary_search_gives() {
+        let stream = Stream::new(1, "s", 0);
+        let noise = stream.uniforms((0..20_000usize).map(|row| (row as u64, 1)));
+        let weights = noise.iter().map(|&uniform| if uniform < 0.1 { 0.0 } else { uniform.powi(12) });
+        let add = |sum: &mut f64, weight: f64| {
+            *sum += weight;
+            Some(*sum)
+        };
+        let cdf: Vec<_> = weights.scan(0.0, add).collect();
+        let last = cdf[cdf.len() - 1];
+        let edges = cdf.iter().map(|entry| entry / last);
+        let edges: Vec<_> =
+            edges.flat_map(|edge| [edge.next_down().max(0.0), edge, edge.next_up().min(1.0)]).collect();
+        let bounds = Bounds::Fixed { rows: edges.len(), width: 1 };
+        for uniforms in [Uniforms::Given(&edges), Uniforms::Keyed(stream, &RowNumbers::From(5))] {
+            let draws = Draws { bounds: &bounds, uniforms };
+            let search = |uniform| cdf.partition_point(|&entry| entry <= target(uniform, last)) as i32;
+            let expected: Vec<_> = draws.uniforms(0..edges.len()).into_iter().map(search).collect();
+            for buckets in [256, MOST_BUCKETS] {
+                let mut guide = Guide::default();
+                let mut classes = vec![0; edges.len()];
+                guide.build(&cdf, buckets);
+                guide.draw(&cdf, &draws, 0..edges.len(), &mut classes, &mut GuideScratch::default(), |_| {});
+                assert!(classes == expected, "{buckets} buckets");
+            }
+        }
     }
 }
