@@ -8,17 +8,26 @@ use crate::simd::{prefetch_ahead, vectorized};
 
 /// The rows that are true.
 pub(crate) fn set_rows(mask: &BooleanBuffer) -> Vec<u32> {
-    let words = mask.bit_chunks();
-    set_bits(|| words.iter_padded())
+    let words = words(mask);
+    set_bits(|| words.iter().copied())
+}
+
+/// Arrow's own iterator takes a call for each.
+fn words(mask: &BooleanBuffer) -> Vec<u64> {
+    let chunks = mask.bit_chunks();
+    let mut words = Vec::with_capacity(chunks.chunk_len() + 1);
+    words.extend(chunks.iter());
+    words.push(chunks.remainder_bits());
+    words
 }
 
 /// The values of the rows that are true. There must be one for each row.
 pub(crate) fn set_values<T: Copy>(mask: &BooleanBuffer, values: &[T]) -> Vec<T> {
     let Some(&any) = values.first() else { return Vec::new() };
     let blocks = Blocks::padded(values, any);
-    let words = mask.bit_chunks();
+    let words = words(mask);
     at_set_bits(
-        || words.iter_padded(),
+        || words.iter().copied(),
         |word| {
             let block = blocks.get(word);
             prefetch_ahead(block);

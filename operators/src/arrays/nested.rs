@@ -15,6 +15,7 @@ use arrow::error::ArrowError;
 use serde::Deserialize;
 
 use crate::kernels::Bounds;
+use crate::simd::vectorized;
 
 const TENSOR: &str = "arrow.fixed_shape_tensor";
 
@@ -194,8 +195,7 @@ pub fn wrap(
 
 /// The nulls of the given rows, if they have any.
 pub fn take_nulls(nulls: &NullBuffer, rows: &[u32]) -> Option<NullBuffer> {
-    let (least, greatest) =
-        rows.iter().fold((u32::MAX, 0), |(least, greatest), &row| (least.min(row), greatest.max(row)));
+    let (least, greatest) = vectorized!(_ => rows.iter().fold((u32::MAX, 0), |(least, greatest), &row| (least.min(row), greatest.max(row))));
     // Nulls are few and the rows often close together, so their range is looked at first.
     let nearby = nulls.slice(
         least.min(greatest) as usize,

@@ -42,9 +42,6 @@ impl Sums {
         if values.data_type() == &DataType::Boolean {
             return self.add_truths(slots, &nested::rows_that_are(true, values));
         }
-        if values.null_count() > 0 {
-            return self.add_each(slots, values);
-        }
         // The rows from here on are left for one call, which can then look further ahead.
         let mut pending = 0;
         for (first, own) in (0..).step_by(MOST_ROWS).zip(slots.chunks(MOST_ROWS)) {
@@ -68,6 +65,7 @@ impl Sums {
 
     /// Adds all values or none.
     fn add_limbs(&mut self, slots: &[u32], values: &dyn Array) -> Option<()> {
+        (values.null_count() == 0).then_some(())?;
         let reach = Some(Reach::of(slots, self.amounts.len()))
             .filter(|reach| reach.count * ROWS_FOR_LIMBS <= slots.len())?;
         let totals: Vec<_> = match values.as_primitive_opt::<Float64Type>() {
