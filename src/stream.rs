@@ -20,8 +20,10 @@ type Message = Result<Option<RecordBatch>>;
 
 /// Small batches queue up, so that workers need not wait for the reader to get a core.
 const QUEUED: usize = 32;
-/// A larger batch also needs one of two places, which it holds until it is taken.
+/// A larger batch also needs a place, which it holds until it is taken.
 const LARGE_BYTES: usize = 1 << 18;
+/// For each worker. Full batches in all of them take a quarter of the memory budget.
+const PLACES: usize = 4;
 
 fn is_large(batch: &RecordBatch) -> bool {
     batch_bytes(batch) > LARGE_BYTES
@@ -45,7 +47,7 @@ impl Pipeline {
         let (sender, receiver) = crossbeam_channel::bounded(QUEUED);
         let mut pipeline = self.clone();
         let output = pipeline.sinks.pop().unwrap_or_default().output;
-        let (places, taken_places) = crossbeam_channel::bounded(2);
+        let (places, taken_places) = crossbeam_channel::bounded(options.workers.min(QUEUED) * PLACES);
         let destination = Some(Destination::Sink(Arc::new(Handover {
             batches: sender.clone(),
             places,
