@@ -19,12 +19,12 @@ TOTALS = {"total": "sum(x)", "n": "count()"}
 
 
 @cache
-def keyed_rows() -> pa.Table:
+def keyed_rows(rows: int = ROWS) -> pa.Table:
     """Times, values, a thousand keys, three million keys, and groups of twenty rows."""
     rng = np.random.default_rng(1)
-    times = np.arange(ROWS)
-    keys = {"few": rng.integers(1000, size=ROWS), "many": rng.integers(3_000_000, size=ROWS)}
-    return pa.table({"t": times, "x": rng.random(ROWS), **keys, "g": times // 20})
+    times = np.arange(rows)
+    keys = {"few": rng.integers(1000, size=rows), "many": rng.integers(3_000_000, size=rows)}
+    return pa.table({"t": times, "x": rng.random(rows), **keys, "g": times // 20})
 
 
 def collect(job: sl.Pipeline, table: pa.Table, workers: int = THREADS, memory: int | None = None) -> pa.Table:
@@ -123,9 +123,14 @@ def side_by_side(arguments: list[object]) -> None:
 @workload
 def sharded_processes() -> Iterator[Result]:
     """From an Arrow file to Arrow parts, with one worker in each process."""
-    if THREADS == 1:
-        return
-    file = write_arrow("scaling.arrow", keyed_rows(), batch_rows=65_536)
+    if THREADS > 1:
+        yield from on_two_processes(ROWS)
+        yield from on_two_processes(2 * ROWS)
+
+
+def on_two_processes(rows: int) -> Iterator[Result]:
+    """The cost of starting and merging does not grow with the rows, so their number matters."""
+    file = write_arrow("scaling.arrow", keyed_rows(rows), batch_rows=65_536)
     windows = "--window time=t --window size=40000 --window slide=10000 "
     for name, job in {
         "aggregate by few keys": "aggregate --by few --columns total=sum(x) --columns n=count()",
@@ -139,8 +144,9 @@ def sharded_processes() -> Iterator[Result]:
         calls: list[Call] = [partial(in_parts, arguments, count) for count in (1, 2)]
         has_floor = name not in ("sliding mean", "shuffle")
         calls += [partial(side_by_side, arguments)] if has_floor else []
-        one, two, *separate = (seconds * 1e9 / ROWS for seconds in best_in_turns(*calls))
-        label = f"{name}, two processes ({exchanged(in_parts(arguments, 2)):.3g} bytes exchanged a row)"
+        one, two, *separate = (seconds * 1e9 / rows for seconds in best_in_turns(*calls))
+        job_name = f"{name}, {rows // 1_000_000}M rows"
+        label = f"{job_name}, two processes ({exchanged(in_parts(arguments, 2)):.3g} bytes exchanged a row)"
         yield Result(label, two, "one process", one, 1.5 if has_floor else 0)
         for both in separate:
-            yield Result(f"{name}, two separate jobs at once", both / 2, "one process", one, 0)
+            yield Result(f"{job_name}, two separate jobs at once", both / 2, "one process", one, 0)
