@@ -9,6 +9,8 @@ use arrow::row::{RowConverter, Rows, SortField};
 
 use super::groups::{comparable, plain};
 
+const PREFIX_BYTES: usize = 12;
+
 /// Each row's keys, as bytes that compare as the rows do. `descending` may leave out the last columns.
 pub(crate) fn sort_keys(columns: &[ArrayRef], descending: &[bool]) -> Result<Rows, ArrowError> {
     let columns = columns.iter().map(|column| comparable(&plain(column)?)).collect::<Result<Vec<_>, _>>()?;
@@ -19,11 +21,12 @@ pub(crate) fn sort_keys(columns: &[ArrayRef], descending: &[bool]) -> Result<Row
     RowConverter::new(fields.collect())?.convert_columns(&columns)
 }
 
-/// The first 12 bytes of a key, in the high bits of a number. Most comparisons need no more.
+/// The first [`PREFIX_BYTES`] of a key, in the high bits of a number. Most comparisons need no more.
 #[inline]
 fn prefix(key: &[u8]) -> u128 {
     let number = match (key.first_chunk(), key.last_chunk()) {
-        (Some(&first), Some(&last)) if key.len() <= 16 => {
+        _ if let Some(&first) = key.first_chunk() => u128::from_be_bytes(first),
+        (Some(&first), Some(&last)) => {
             u128::from(u64::from_be_bytes(first)) << 64
                 | u128::from(u64::from_be_bytes(last)) << (128 - 8 * key.len())
         }
@@ -148,26 +151,62 @@ pub(crate) fn stable_order(keys: &Rows) -> Vec<u32> {
         return (0..keys.num_rows() as u32).collect();
     }
     let mut entries: Vec<_> = keys.iter().zip(0..).map(|(key, row)| prefix(key.data()) | row).collect();
-    sort_numbers(&mut entries, &mut Vec::new());
-    if keys.lengths().any(|length| length > 12) {
-        for tied in entries.chunk_by_mut(|a, b| a >> 32 == b >> 32) {
-            tied.sort_by_key(|&entry| keys.row(entry as u32 as usize));
-        }
-    }
+    sort_entries(&mut entries, keys, 0, keys.lengths().max().unwrap_or(0), &mut Vec::new());
     entries.into_iter().map(|entry| entry as u32).collect()
+}
+
+/// Sorts rows whose keys agree in their first `depth` bytes. Each entry has a row's number, and above it the
+/// [`prefix`] of the rest of its key.
+fn sort_entries(entries: &mut [u128], keys: &Rows, depth: usize, longest: usize, room: &mut Vec<u128>) {
+    /// Fewer ties, or deeper ones, are quicker to compare whole.
+    const LEAST_TIED: usize = 16;
+    const DEEPEST: usize = 8 * PREFIX_BYTES;
+    sort_numbers(entries, room);
+    let depth = depth + PREFIX_BYTES;
+    if longest <= depth {
+        return;
+    }
+    let key = |entry: u128| keys.row(entry as u32 as usize).data();
+    for tied in entries.chunk_by_mut(|a, b| a >> 32 == b >> 32) {
+        if tied.len() < LEAST_TIED || depth > DEEPEST {
+            tied.sort_by_key(|&entry| key(entry));
+            continue;
+        }
+        let mut longest = 0;
+        for entry in tied.iter_mut() {
+            let key = key(*entry);
+            longest = key.len().max(longest);
+            *entry = prefix(key.get(depth..).unwrap_or_default()) | u128::from(*entry as u32);
+        }
+        sort_entries(tied, keys, depth, longest, room);
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::StringArray;
+    use arrow::array::{Int64Array, StringArray};
     use proptest::prelude::*;
 
     use super::*;
 
     proptest! {
         #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn rows_are_ordered_as_a_stable_sort_orders_them(
+            rows in prop::collection::vec((0..3i64, prop::option::of("(0123456789){0,1}(x{90})?[ab]{0,3}")), 1..600),
+        ) {
+            let numbers = Int64Array::from_iter_values(rows.iter().map(|row| row.0));
+            let texts: StringArray = rows.iter().map(|row| row.1.as_deref()).collect();
+            let mut expected: Vec<_> = (0..rows.len() as u32).collect();
+            expected.sort_by_key(|&row| {
+                let (number, text) = &rows[row as usize];
+                (number, text.is_none(), text)
+            });
+            prop_assert_eq!(stable_order(&sort_keys(&[Arc::new(numbers), Arc::new(texts)], &[]).unwrap()), expected);
+        }
 
         /// Some keys differ early, and some only after their prefixes.
         #[test]
