@@ -10,7 +10,7 @@ use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
-use super::{doubles, keys};
+use super::{doubles, keys, least};
 use crate::gather::gather;
 use crate::simd::{LOOKAHEAD, UNCACHED_BYTES, prefetch, vectorized};
 use crate::step::{Binder, Names, SettingError};
@@ -72,8 +72,8 @@ impl Groups {
                 let integers = integers.as_primitive::<Int64Type>();
                 self.make_room(rows);
                 if self.count == 0 {
-                    let least = arrow::compute::min(integers).unwrap_or(0);
-                    self.base = if (0..self.reach as i64 / 4).contains(&least) { 0 } else { least };
+                    let first = least(integers).unwrap_or(0);
+                    self.base = if (0..self.reach as i64 / 4).contains(&first) { 0 } else { first };
                 }
                 match integers.null_count() {
                     0 if size_of_val(&self.direct[..]) > UNCACHED_BYTES => {

@@ -29,7 +29,7 @@ impl KeptGroups {
 
     /// The group of each row of the key columns.
     pub fn assign(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>, ArrowError> {
-        let Some(starts) = run_starts(columns) else { return self.assign_each(columns, rows) };
+        let Some(starts) = long_runs(columns) else { return self.assign_each(columns, rows) };
         let starts = UInt32Array::from(starts);
         let groups = self.assign_each(&take_rows(columns, &starts)?, starts.len())?;
         let ends = starts.values()[1..].iter().copied().chain([rows as u32]);
@@ -70,15 +70,28 @@ impl KeptGroups {
 
 /// The rows that begin a run of equal keys, if the key is one integer and its first runs are long enough to pay
 /// for that. The children of rows come in such runs.
-fn run_starts(columns: &[ArrayRef]) -> Option<Vec<u32>> {
+fn long_runs(columns: &[ArrayRef]) -> Option<Vec<u32>> {
     const PROBED: usize = 256;
     const LEAST_LENGTH: usize = 4;
     let [column] = columns else { return None };
-    let keys = column.as_primitive_opt::<Int64Type>().filter(|keys| keys.null_count() == 0)?.values();
+    let keys = plain_integers(column)?;
     let changes = keys.get(..PROBED)?.windows(2).filter(|pair| pair[0] != pair[1]).count();
-    (changes < PROBED / LEAST_LENGTH).then(|| {
-        vectorized!(simd => breaks(simd, keys, #[inline(always)] |before: i64x8<_>, key| !key.simd_eq(before)))
-    })
+    (changes < PROBED / LEAST_LENGTH).then(|| run_starts(keys))
+}
+
+/// The values of an int64 column that has some, and no nulls.
+pub(crate) fn plain_integers(column: &ArrayRef) -> Option<&[i64]> {
+    Some(
+        column
+            .as_primitive_opt::<Int64Type>()
+            .filter(|keys| keys.null_count() == 0 && !keys.is_empty())?
+            .values(),
+    )
+}
+
+/// The rows that begin a run of equal keys. There must be a row.
+pub(crate) fn run_starts(keys: &[i64]) -> Vec<u32> {
+    vectorized!(simd => breaks(simd, keys, #[inline(always)] |before: i64x8<_>, key| !key.simd_eq(before)))
 }
 
 impl Serialize for KeptGroups {

@@ -1,6 +1,6 @@
 //! The values of numeric settings, and their limits.
 
-use arrow::array::{Array, AsArray, Float64Array};
+use arrow::array::{Array, AsArray, Float64Array, Int64Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -39,6 +39,16 @@ pub(crate) fn shortest_decimals(array: &dyn Array) -> Result<Float64Array, Arrow
         .iter()
         .map(|&value| *known.entry(value.to_bits()).or_insert_with(|| shortest(value).unwrap_or(value)));
     Ok(Float64Array::new(values.collect(), nulls))
+}
+
+/// The least value that is not null. Arrow's own kernel is built for the baseline instruction set alone.
+pub(crate) fn least(integers: &Int64Array) -> Option<i64> {
+    match (integers.null_count(), integers.values()) {
+        (0, values) => values
+            .first()
+            .map(|&first| vectorized!(_ => values.iter().fold(first, |least, &value| least.min(value)))),
+        _ => arrow::compute::min(integers),
+    }
 }
 
 /// The values that a numeric setting may take.

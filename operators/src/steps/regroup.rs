@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::Fault;
 use crate::columns::groups::comparable;
 use crate::columns::order::sort_keys;
-use crate::columns::{KeptGroups, Stored};
+use crate::columns::{KeptGroups, Stored, plain_integers, run_starts};
 use crate::kernels::Bounds;
 use crate::step::{
     BadRow, Batch, BatchSize, Binder, Join, Kernel, Operator, Parcel, Router, RowStatus, Serial, SerialStep,
@@ -24,11 +24,15 @@ use crate::step::{
 
 /// The runs of rows that are equal in these columns, and the first row of each.
 pub(super) fn group_bounds(keys: &[ArrayRef]) -> Result<(Bounds, Vec<u32>), ArrowError> {
-    let runs = partition(&keys.iter().map(comparable).collect::<Result<Vec<_>, _>>()?)?.ranges();
-    Ok((
-        Bounds::from_lengths(runs.iter().map(|run| run.len())),
-        runs.iter().map(|run| run.start as u32).collect(),
-    ))
+    let firsts = match keys {
+        [key] if let Some(integers) = plain_integers(key) => run_starts(integers),
+        _ => {
+            let runs = partition(&keys.iter().map(comparable).collect::<Result<Vec<_>, _>>()?)?.ranges();
+            runs.iter().map(|run| run.start as u32).collect()
+        }
+    };
+    let ends = firsts.iter().skip(1).map(|&first| first as usize).chain([keys[0].len()]);
+    Ok((Bounds::from_lengths(ends.zip(&firsts).map(|(end, &first)| end - first as usize)), firsts))
 }
 
 /// The step that the engine puts before one which declares `whole_groups`.

@@ -11,6 +11,7 @@ use super::cells::Share;
 use super::clock::Clock;
 use super::windows::{Pass, Windows};
 use crate::Fault;
+use crate::columns::least;
 use crate::columns::order::{sort_keys, stable_order};
 use crate::random::RowNumbers;
 use crate::step::{Batch, BatchSize, Join, Parcel, Router, RowStatus, Serial, Shard, StepError};
@@ -116,7 +117,7 @@ impl Router for Windows {
 
 /// Marks the rows whose windows had closed before their batch.
 fn report_late(clock: &Clock, times: &Int64Array, first_open: i64, status: &mut RowStatus) {
-    let earliest = arrow::compute::min(times).and_then(|time| clock.pane(time));
+    let earliest = least(times).and_then(|time| clock.pane(time));
     if earliest.is_some_and(|pane| pane.first >= first_open) {
         return;
     }

@@ -186,29 +186,29 @@ impl Step {
         );
         let random = Random::Keyed(self.stream.read(groups, &mut inner)?);
         let (outcome, _, classes) = self.step.pick(groups, random, &mut inner)?;
+        // Of many draws, only each class's first and their number matter. All counts are 0 between groups.
         let mut tallies = Vec::new();
         let mut firsts = Vec::new();
         let wanted =
             [Output::Logprob, Output::RawLogprob, Output::Entropy, Output::RawEntropy, Output::Logsumexp]
                 .map(|output| self.step.sampler.wants(output));
-        let by_slot = wanted[..3].contains(&true);
         for group in 0..groups.rows() {
-            // Of many draws, only each class's first and their number matter.
-            tallies.clear();
-            tallies.resize(classes.range(group).len(), 0);
-            firsts.resize(tallies.len(), 0);
+            tallies.resize(classes.range(group).len().max(tallies.len()), 0);
             if inner.is_good(group) {
                 let slots = outcome.slots.range(group);
-                outcome.classes[slots.clone()].iter().for_each(|&class| tallies[class as usize] += 1);
-                if by_slot {
-                    slots.rev().for_each(|slot| firsts[outcome.classes[slot] as usize] = slot);
+                for (&class, slot) in outcome.classes[slots.clone()].iter().zip(slots) {
+                    if tallies[class as usize] == 0 {
+                        firsts.push((class, slot));
+                    }
+                    tallies[class as usize] += 1;
                 }
+                firsts.sort_unstable();
             } else {
                 tallies[0] = 1;
+                firsts.push((0, 0));
             }
-            for (class, (&times, &slot)) in
-                (0i32..).zip(tallies.iter().zip(&firsts)).filter(|(_, (times, _))| **times > 0)
-            {
+            for (class, slot) in firsts.drain(..) {
+                let times = std::mem::take(&mut tallies[class as usize]);
                 kept.rows.push((first_rows(group) + class as usize) as u32);
                 kept.good.push(inner.is_good(group));
                 kept.classes.push(class.into());
