@@ -252,6 +252,7 @@ impl JsonColumns {
             text = lines(&text).map(trimmed).collect::<String>().into();
         }
         let text = replace_non_finite(&text, |word| format!("\"{word}\""));
+        // Nearly all lines begin an object, which spares trimming them.
         let rows = lines(&text).filter(|line| line.starts_with('{') || !line.trim().is_empty()).count();
         let stored = wanted.fields().iter().map(|field| match self.times.contains_key(field.name()) {
             true => Arc::new(Field::new(field.name(), DataType::Utf8, true)),

@@ -164,6 +164,7 @@ fn write_lines(
     let start = out.len();
     for row in 0..rows {
         if row == rows / 16 {
+            // That is room for the other 15 parts, and some to spare.
             out.reserve(((out.len() - start) * 17).min(MOST_RESERVED));
         }
         line(row, out)?;

@@ -221,7 +221,8 @@ impl<'a> Machine<'a> {
         with_constant_code!(first => with_constant_code!(second => self.interpret(Some(first), Some(second), &[], rows)))
     }
 
-    /// The compiler would not see a constant code among `others`.
+    /// Runs `first`, `second` and `others` on each row. The first two are apart so that the compiler sees it
+    /// when their codes are constants.
     #[inline(always)]
     fn interpret(
         &mut self,

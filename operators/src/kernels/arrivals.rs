@@ -20,7 +20,8 @@ pub struct Clock {
 /// `remaining` counts each event and those after it in its row. The first row may be under way, as `clock`
 /// says; it is left for the last.
 pub fn arrivals(values: &mut [f64], remaining: &[u64], clock: &mut Clock) {
-    // A float with these bits and a count in the others is greater by that count.
+    // A float with these bits and a count in the others is greater by that count. The limit on rates keeps
+    // counts below it.
     const TO_FLOAT: f64 = (1u64 << 52) as f64;
     let remaining = &remaining[..values.len()];
     vectorized!(_ => values.iter_mut().for_each(|value| *value = 1.0 - *value));

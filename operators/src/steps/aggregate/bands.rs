@@ -7,15 +7,17 @@
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-use super::accumulators::Accumulator;
+use super::accumulators::{Accumulator, Kind};
 use super::functions::Functions;
 use super::ranks::{Statistic, keep_between};
 use super::whole::Table;
 use crate::columns::Stored;
 use crate::columns::groups::Groups;
 
-/// All workers get each group's bands. That pays if groups have this many values for each worker, on average.
-const VALUES_PER_READER: usize = 64;
+/// A group's bands are sent to every worker. That pays if the group has this many values for each copy sent.
+const VALUES_PER_COPY: usize = 64;
+/// So few groups cost little even if they are small, and other workers may have many values of them.
+const FEW_GROUPS: usize = 1024;
 /// Each band takes a pass over the values.
 const MOST_BANDS: usize = 16;
 
@@ -32,7 +34,8 @@ impl Band {
     /// The ranks of a band's edges among one worker's `count` values.
     ///
     /// At level q, at most (count - 1) q of them are below the lower edge. Over all workers that adds up to no
-    /// more than the lower rank in the whole group, and likewise above. One more rank covers rounding.
+    /// more than the lower rank in the whole group, and likewise above. The same holds with count q
+    /// for a tail mean, whose upper edge is the greatest value. One more rank covers rounding.
     pub(super) fn ranks(statistic: Statistic, count: usize) -> [usize; 2] {
         let [low, high] = statistic.ranks(count).0;
         [low.saturating_sub(1), (high + 1).min(count - 1)]
@@ -100,7 +103,8 @@ impl Outline {
         workers: usize,
     ) -> Result<Option<Self>, ArrowError> {
         let groups = table.groups.count();
-        if values < groups * workers * VALUES_PER_READER {
+        let keeps_values = functions.recipes.iter().any(|recipe| recipe.kind == Kind::Values);
+        if !keeps_values || (groups > FEW_GROUPS && values < groups * workers * VALUES_PER_COPY) {
             return Ok(None);
         }
         let bands = table.accumulators.all.iter().enumerate().map(|(at, accumulator)| {
@@ -130,6 +134,7 @@ impl Outline {
                 let width = bands.len() / slots.len();
                 joined.resize(count * width, Band::EMPTY);
                 for (&slot, bands) in slots.iter().zip(bands.chunks(width)) {
+                    // A key that only other workers have lies past the end.
                     let own = joined.iter_mut().skip(slot as usize * width);
                     own.zip(bands).for_each(|(own, &band)| own.widen(band));
                 }
