@@ -14,6 +14,7 @@ mod format_1;
 mod functions;
 mod limbs;
 mod moments;
+mod outline;
 mod picks;
 mod ranks;
 mod results;

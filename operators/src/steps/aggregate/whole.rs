@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::accumulators::Accumulators;
-use super::bands::Outline;
 use super::format_1;
+use super::outline::Outline;
 use super::results::results;
 use super::spans::Spans;
 use super::step::{Step, key_order};
@@ -118,20 +118,21 @@ impl Whole {
 
 impl Reducer for Whole {
     fn survey(&mut self, workers: usize) -> Result<Survey, StepError> {
-        let values = self.table.accumulators.values();
-        self.table.groups.join_keys()?;
-        self.table.accumulators.seal()?;
-        let outline = Outline::of(&self.table, values, &self.step.columns.functions, workers)?;
+        let Table { groups, accumulators } = &mut self.table;
+        let values = accumulators.values();
+        groups.join_keys()?;
+        accumulators.seal()?;
+        let outline = Outline::of(groups, accumulators, values, &self.step.columns.functions, workers)?;
         Ok(Survey { keys: self.sample_keys(values)?, note: saved::encode(&outline)?.into() })
     }
 
     fn divide(&mut self, splitters: &[ByteBuf], notes: &[ByteBuf]) -> Result<Vec<Parcel>, StepError> {
         let outlines: Vec<Option<Outline>> =
             notes.iter().map(|note| saved::decode(note)).collect::<Result<_, _>>()?;
+        let Table { groups, mut accumulators } = std::mem::replace(&mut self.table, Table::new(&self.step));
         if let Some(outlines) = outlines.into_iter().collect::<Option<Vec<_>>>() {
-            Outline::narrow(&mut self.table, &outlines)?;
+            Outline::narrow(&groups, &mut accumulators, &outlines)?;
         }
-        let Table { groups, accumulators } = std::mem::replace(&mut self.table, Table::new(&self.step));
         let keys = groups.keys()?;
         let total = groups.count();
         // The parts can then take its memory.
